@@ -1,0 +1,1 @@
+"""keepline inside agent frameworks. Each module needs its own extra."""

@@ -1,0 +1,1 @@
+"""Provider formats, read into neutral parts and written back."""

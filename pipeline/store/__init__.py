@@ -1,0 +1,1 @@
+"""The LMDB copy of the log."""

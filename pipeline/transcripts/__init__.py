@@ -1,0 +1,1 @@
+"""Recorded transcripts, read into events."""

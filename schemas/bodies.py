@@ -1,0 +1,49 @@
+"""Bodies of the events that are not provider messages."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+
+class Target(msgspec.Struct, frozen=True):
+    """The body of `pin`, `unpin`, `retract` and `rewind`."""
+
+    ref: str | int
+
+
+class TaskChange(msgspec.Struct, frozen=True):
+    """The body of `task`: the task so far has ended. The next request starts another."""
+
+    title: str = ""
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """The body of `summary`: advice on how the index should describe a range."""
+
+    ref: str | int
+    text: Annotated[str, Meta(min_length=1, max_length=8000)]
+
+
+class Score(msgspec.Struct, frozen=True):
+    """The body of `score`: among equals, the item with the lower score is evicted first."""
+
+    ref: str | int
+    score: float
+
+
+class Skill(msgspec.Struct, frozen=True):
+    """An entry of a `skills` event. `body` is what loading the skill returns."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=256)]
+    description: str = ""
+    body: str = ""
+    pinned: bool = False
+
+
+class Fact(msgspec.Struct, frozen=True):
+    """An entry of a `memory` event."""
+
+    text: Annotated[str, Meta(min_length=1)]
+    id: str = ""
+    always: bool = False

@@ -1,0 +1,87 @@
+"""JSON as hosts really send it: lone surrogates and NaN included, which msgspec refuses."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+from keepline.schemas.errors import bad_request
+from keepline.schemas.limits import MAX_JSON_DEPTH
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def loads(data: bytes | str) -> Any:
+    """Parse JSON from outside. Raises `bad_request` with the cause."""
+    try:
+        value = loads_trusted(data)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise bad_request(f"malformed JSON: {error}") from None
+    _check_depth(value)
+    return value
+
+
+def loads_trusted(data: bytes | str) -> Any:
+    """Parse JSON that keepline wrote or has already checked."""
+    try:
+        return _decode(data)
+    except (msgspec.MsgspecError, UnicodeError):
+        return json.loads(data)
+
+
+def dumps(value: object) -> bytes:
+    """Compact JSON that keeps every string exactly."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":"), default=_fields).encode()
+
+
+def dumps_well_formed(value: object) -> bytes:
+    """Compact JSON with U+FFFD for each lone surrogate: providers and their SDKs refuse those."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _encode(_mended(value))
+
+
+def well_formed(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _fields(value: msgspec.Struct) -> dict[str, Any]:
+    return msgspec.structs.asdict(value)
+
+
+def _mended(value: object) -> object:
+    if isinstance(value, str):
+        return well_formed(value)
+    if isinstance(value, dict):
+        return {well_formed(key): _mended(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_mended(inner) for inner in value]
+    return value
+
+
+def _check_depth(value: object) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_JSON_DEPTH):
+        if not level:
+            return
+        level = [
+            inner
+            for outer in level
+            for inner in (outer.values() if isinstance(outer, dict) else outer)
+            if isinstance(inner, dict | list)
+        ]
+    if level:
+        raise _too_deep()
+
+
+def _too_deep() -> Exception:
+    return bad_request(f"JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels")

@@ -1,0 +1,36 @@
+"""Refs: an event's position in its session, a result inside an event, or a range of events."""
+
+import re
+from typing import NamedTuple
+
+from keepline.schemas.errors import bad_request, quoted
+
+_REF = re.compile(r"([0-9]{1,15})(?:\.([0-9]{1,6})|-([0-9]{1,15}))?")
+
+
+class Ref(NamedTuple):
+    first: int
+    last: int
+    result: int | None = None
+    is_range: bool = False
+
+    def __str__(self) -> str:
+        if self.result is not None:
+            return f"{self.first}.{self.result}"
+        return f"{self.first}-{self.last}" if self.is_range else str(self.first)
+
+
+def parse_ref(text: str, head: int) -> Ref:
+    """Read a ref; `head` is what the word "head" stands for. It does not check that the ref exists."""
+    if text == "head":
+        return Ref(head, head)
+    match = _REF.fullmatch(text)
+    if not match:
+        raise bad_request(f'{quoted(text)} is not a ref; write "12", "12.2", "12-80" or "head"')
+    first, result, last = (None if group is None else int(group) for group in match.groups())
+    assert first is not None
+    if last is None:
+        return Ref(first, first, result)
+    if last < first:
+        raise bad_request(f"the range {text} ends before it starts")
+    return Ref(first, last, is_range=True)

@@ -1,0 +1,17 @@
+"""The closed sets of words that headers, labels and requests use."""
+
+from typing import Literal
+
+Format = Literal["openai-chat", "anthropic", "openai-responses"]
+Kind = Literal[
+    "message", "tools", "skills", "memory", "pin", "unpin", "retract", "rewind", "task", "share", "summary", "score"
+]
+Origin = Literal["human", "host", "agent", "tool"]
+HalfLife = Literal["session", "task", "snapshot", "step"]
+Idempotency = Literal["repeatable", "volatile", "effectful"]
+Level = Literal["full", "excerpt", "pointer", "folded"]
+
+EXPAND_TOOL = "keepline_expand"
+SEARCH_TOOL = "keepline_search"
+LOAD_TOOL = "keepline_load_tools"
+RECALL_TOOLS = frozenset({EXPAND_TOOL, SEARCH_TOOL, LOAD_TOOL})

@@ -1,0 +1,1 @@
+"""Thin processes around the pipeline. Not public interface."""
