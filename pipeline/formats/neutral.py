@@ -10,6 +10,20 @@ from keepline.schemas.vocabulary import Format
 Json = dict[str, Any]
 
 
+class Tool(msgspec.Struct, frozen=True):
+    name: str
+    description: str
+    parameters: Json
+    # The form it was published in; "mcp" is no provider's, so it is always converted.
+    form: Format | Literal["mcp"] = "mcp"
+    native: Json | None = None
+    annotations: Json = {}
+    server: str = ""
+    pinned: bool = False
+    # Defined or run by its provider, so no other format can declare it.
+    hosted: bool = False
+
+
 class Text(msgspec.Struct, frozen=True):
     text: str
     # The block this was read from. A writer of the same format starts from it, so unknown fields survive.
@@ -43,11 +57,17 @@ class Result(msgspec.Struct, frozen=True):
     edited: bool = False
     # Names of the deferred tools that this result loads, for providers that load them in the conversation.
     loads: tuple[str, ...] = ()
+    # Their definitions. Required with `loads` for openai-responses, which sends a tool's schema where it is loaded.
+    definitions: tuple[Tool, ...] = ()
 
 
 class Thinking(msgspec.Struct, frozen=True):
+    """A block that only its own format carries, and only unchanged."""
+
     text: str
     native: Json | None = None
+    # False for server-side tool blocks and for types that keepline does not know.
+    is_reasoning: bool = True
 
 
 NeutralPart = Text | Media | Call | Result | Thinking
@@ -61,15 +81,3 @@ class Message(msgspec.Struct, frozen=True):
     native: Json | None = None
     # False once the view has dropped, replaced or renamed any part.
     intact: bool = True
-
-
-class Tool(msgspec.Struct, frozen=True):
-    name: str
-    description: str
-    parameters: Json
-    # The form it was published in; "mcp" is no provider's, so it is always converted.
-    form: Format | Literal["mcp"] = "mcp"
-    native: Json | None = None
-    annotations: Json = {}
-    server: str = ""
-    pinned: bool = False

@@ -1,0 +1,147 @@
+"""Reads content blocks. The three formats' block types hardly overlap, so one table serves them all."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec.structs import replace
+
+from keepline.pipeline.formats.fields import a_list, an_object, json_text, optional, required, type_name, unsealed
+from keepline.pipeline.formats.neutral import Json, Media, Text, Thinking
+from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.vocabulary import Format
+
+Content = Text | Media | Thinking
+
+OWN_TYPES: dict[Format, frozenset[str]] = {
+    "openai-chat": frozenset({"text", "refusal", "image_url", "input_audio", "file"}),
+    "anthropic": frozenset({"text", "image", "document", "search_result"}),
+    "openai-responses": frozenset(
+        {"input_text", "output_text", "refusal", "input_image", "input_file", "input_audio", "computer_screenshot"}
+    ),
+}
+
+
+def blocks_of(content: object) -> list[Json]:
+    if not isinstance(content, list | None):
+        raise bad_request(f"content must be a string or an array, not {type_name(content)}")
+    return [an_object(block, "a content block") for block in a_list(content, "content")]
+
+
+def read_content(format: Format, content: object) -> list[Content]:
+    if isinstance(content, str):
+        return [Text(content)] if content else []
+    return [read_block(format, block) for block in blocks_of(content)]
+
+
+def read_block(format: Format, block: Json) -> Content:
+    kind = required(block, "type", "a content block")
+    if kind in ("tool_use", "tool_result"):
+        raise bad_request(f"a {quoted(kind)} block belongs at the top of a message whose format is anthropic")
+    reader = _READERS.get(kind)
+    if reader is None:
+        return opaque(block)
+    part = reader(block)
+    # Hosts mix up the formats' spellings. Without its source, the block is written as this format spells it.
+    return part if kind in OWN_TYPES[format] else replace(part, native=None)
+
+
+def read_output(format: Format, content: object) -> tuple[str, tuple[Media, ...]]:
+    """A result's text and media."""
+    if isinstance(content, str):
+        return content, ()
+    if not is_block_list(content):
+        return ("" if content is None else json_text(content)), ()
+    parts = read_content(format, content)
+    text = "\n".join(part.text for part in parts if not isinstance(part, Media))
+    return text, tuple(part for part in parts if isinstance(part, Media))
+
+
+def is_block_list(content: object) -> bool:
+    """False for the bare data that some hosts put where a result's content belongs."""
+    return (
+        isinstance(content, list)
+        and all(isinstance(block, dict) and isinstance(block.get("type"), str) for block in content)
+        and (not content or any(_is_block(block) for block in content))
+    )
+
+
+def opaque(block: Json) -> Thinking:
+    if block.get("type") in ("thinking", "redacted_thinking"):
+        thought = block.get("thinking")
+        return Thinking(thought if isinstance(thought, str) else "", block)
+    return Thinking(json_text(unsealed(block)[0]), block, is_reasoning=False)
+
+
+def _is_block(block: Json) -> bool:
+    return block["type"] in _READERS or block["type"] in ("tool_reference", "browser_state")
+
+
+def _located(kind: Literal["image", "document"], url: str, block: Json) -> Media:
+    if not url.startswith("data:"):
+        return Media(kind, url=url, native=block)
+    header, _, data = url.partition(",")
+    return Media(kind, header[5:].partition(";")[0], data, native=block)
+
+
+def _text(block: Json) -> Text:
+    return Text(required(block, "text", "a text block"), block)
+
+
+def _image_url(block: Json) -> Media:
+    image = block.get("image_url")
+    if isinstance(image, dict):
+        return _located("image", required(image, "url", "an image_url"), block)
+    if image is None and not block.get("file_id"):
+        raise bad_request("an image block has no image_url")
+    return _located("image", optional(block, "image_url", "an image block"), block)
+
+
+def _file(block: Json) -> Media:
+    file = an_object(block.get("file", block), "a file")
+    data = optional(file, "file_data", "a file")
+    if data and not data.startswith("data:"):
+        return Media("document", "application/pdf", data, native=block)
+    return _located("document", data or optional(file, "file_url", "a file"), block)
+
+
+def _audio(block: Json) -> Media:
+    audio = an_object(block.get("input_audio", block), "input_audio")
+    encoding = optional(audio, "format", "input_audio")
+    return Media("audio", f"audio/{encoding}", optional(audio, "data", "input_audio"), native=block)
+
+
+def _sourced(block: Json) -> Content:
+    kind: Literal["image", "document"] = "image" if block["type"] == "image" else "document"
+    source = an_object(block.get("source"), f"the source of the {kind} block")
+    if source.get("type") == "text":
+        return Text(required(source, "data", "a text source"), block)
+    if source.get("type") == "content":
+        return _passages(block, source.get("content"))
+    media_type, data, url = (optional(source, key, "a source") for key in ("media_type", "data", "url"))
+    return Media(kind, media_type, data, url, block)
+
+
+def _passages(block: Json, content: object) -> Content:
+    if isinstance(content, str):
+        return Text(content, block)
+    passages = blocks_of(content)
+    if any(passage.get("type") != "text" for passage in passages):
+        return opaque(block)
+    return Text("\n".join(_text(passage).text for passage in passages), block)
+
+
+_READERS: dict[str, Callable[[Json], Content]] = {
+    "text": _text,
+    "input_text": _text,
+    "output_text": _text,
+    "refusal": lambda block: Text(required(block, "refusal", "a refusal block"), block),
+    "image_url": _image_url,
+    "input_image": _image_url,
+    "computer_screenshot": _image_url,
+    "file": _file,
+    "input_file": _file,
+    "input_audio": _audio,
+    "image": _sourced,
+    "document": _sourced,
+    "search_result": lambda block: _passages(block, block.get("content")),
+}

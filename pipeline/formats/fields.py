@@ -1,0 +1,90 @@
+"""Checked access to the fields of published JSON, and the fields that each format gives a meaning."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from keepline.pipeline.formats.neutral import Json
+from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.limits import MAX_MESSAGE_PARTS
+from keepline.schemas.records import Role
+
+# Where chat-compatible providers and gateways put reasoning.
+CHAT_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+# Fields of an Anthropic reply that a request's message may not have.
+ANTHROPIC_ENVELOPE = frozenset(
+    {"id", "type", "model", "stop_reason", "stop_sequence", "stop_details", "usage", "container", "context_management"}
+)
+# Signatures and ciphertext: nothing to read, and not priced as text.
+SEALED = frozenset({"signature", "thought_signature", "encrypted_content", "encrypted_index", "data"})
+
+_JSON_TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+
+
+def type_name(value: object) -> str:
+    return _JSON_TYPES.get(type(value), "a number")
+
+
+def an_object(value: object, what: str) -> Json:
+    if not isinstance(value, dict):
+        raise bad_request(f"{what} must be a JSON object, not {type_name(value)}")
+    return value
+
+
+def a_list(value: object, what: str) -> list[Any]:
+    """Null reads as empty."""
+    if value is None:
+        return []
+    if not isinstance(value, list):
+        raise bad_request(f"{what} must be an array, not {type_name(value)}")
+    if len(value) > MAX_MESSAGE_PARTS:
+        raise bad_request(f"{what} has {len(value)} entries; the limit is {MAX_MESSAGE_PARTS}")
+    return value
+
+
+def required(holder: Json, key: str, what: str) -> str:
+    value = holder.get(key)
+    if value is None:
+        raise bad_request(f"{what} has no {key}")
+    if not isinstance(value, str):
+        raise bad_request(f"the {key} of {what} must be a string, not {type_name(value)}")
+    return value
+
+
+def optional(holder: Json, key: str, what: str) -> str:
+    return "" if holder.get(key) is None else required(holder, key, what)
+
+
+def role_of(message: Json, known: Collection[Role]) -> Role:
+    name = required(message, "role", "the message")
+    for role in known:
+        if name == role or (name, role) == ("developer", "system"):
+            return role
+    raise bad_request(f"unknown role {quoted(name)}; expected developer, {', '.join(known)}")
+
+
+def without(holder: Json, keys: Collection[str]) -> Json:
+    return {key: value for key, value in holder.items() if key not in keys}
+
+
+def json_text(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def spaced_json_text(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def unsealed(value: Any) -> tuple[Any, int]:
+    """`value` with its signatures and ciphertext emptied, and their length."""
+    if isinstance(value, list):
+        pairs = [unsealed(inner) for inner in value]
+        return [inner for inner, _ in pairs], sum(length for _, length in pairs)
+    if not isinstance(value, dict):
+        return value, 0
+    rest, sealed = {}, 0
+    for key, inner in value.items():
+        is_sealed = key in SEALED and isinstance(inner, str) and " " not in inner
+        rest[key], length = ("", len(inner)) if is_sealed else unsealed(inner)
+        sealed += length
+    return rest, sealed

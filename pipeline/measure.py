@@ -1,0 +1,107 @@
+"""Weighs a message once, at ingest, so that a prompt can be priced in any format without reading a payload."""
+
+from collections.abc import Collection
+
+from keepline.pipeline.formats.arguments import arguments_object
+from keepline.pipeline.formats.content import is_block_list, read_content
+from keepline.pipeline.formats.fields import ANTHROPIC_ENVELOPE, CHAT_REASONING, json_text, spaced_json_text, unsealed
+from keepline.pipeline.formats.media import media_size
+from keepline.pipeline.formats.neutral import Call, Json, Media, Message, NeutralPart, Result, Text, Thinking
+from keepline.pipeline.formats.tools import safe_name
+from keepline.pipeline.tokens import Vocabulary, count
+from keepline.schemas.records import Size
+from keepline.schemas.vocabulary import Format
+
+# A token is about four bytes, or over five characters of base64, so this errs high.
+_SEALED_CHARS_PER_TOKEN = 4
+_GENERATED_IMAGE_TOKENS = 6240
+
+# The fields that a part's own count covers, or that are not sent.
+_MESSAGE_FIELDS: dict[Format | None, frozenset[str]] = {
+    "openai-chat": frozenset({"role", "content", "tool_calls", "tool_call_id", *CHAT_REASONING}),
+    "anthropic": frozenset({"role", "content", *ANTHROPIC_ENVELOPE}),
+    "openai-responses": frozenset({"role", "content", "type"}),
+}
+_TEXT_FIELDS = frozenset({"type", "text", "refusal", "content"})
+_MEDIA_FIELDS = frozenset({"type", "source", "image_url", "detail", "file", "file_data", "input_audio", "data"})
+_CALL_FIELDS = frozenset({"type", "name", "arguments", "input", "action", "operation", "function", "custom"})
+_RESULT_FIELDS = frozenset({"type", "content", "output", "tools", "tool_use_id", "call_id", "is_error"})
+
+
+def measure(message: Message, vocabulary: Vocabulary = "o200k_base") -> tuple[list[Size], int]:
+    """A size for each part, and the tokens in fields of the message that only its own format carries."""
+    sizes = [_size(part, message.format, vocabulary) for part in message.parts]
+    native = message.native
+    is_bare_item = message.format == "openai-responses" and native and (native.get("type") or "message") != "message"
+    if not native or is_bare_item:
+        return sizes, 0
+    return sizes, _other_fields(native, _MESSAGE_FIELDS[message.format], vocabulary)
+
+
+def _size(part: NeutralPart, format: Format | None, vocabulary: Vocabulary) -> Size:
+    if isinstance(part, Text):
+        return Size(count(part.text, vocabulary), native=_block_fields(part, vocabulary))
+    if isinstance(part, Result):
+        return _result(part, format, vocabulary)
+    if isinstance(part, Call):
+        return _call(part, format, vocabulary)
+    if isinstance(part, Media):
+        return Size(0, native=_block_fields(part, vocabulary), media=(media_size(part, vocabulary),))
+    return Size(_thinking(part, vocabulary))
+
+
+def _call(call: Call, format: Format | None, vocabulary: Vocabulary) -> Size:
+    # Anthropic shows arguments as a parsed object, which can be longer than the string that the model wrote.
+    converted = spaced_json_text(arguments_object(call.arguments))
+    arguments = count(converted, vocabulary)
+    if converted != call.arguments:
+        arguments = max(arguments, count(call.arguments, vocabulary))
+    native = call.native or {}
+    others = _other_fields(native, _CALL_FIELDS | {"call_id" if format == "openai-responses" else "id"}, vocabulary)
+    if isinstance(function := native.get("function"), dict):
+        others += _other_fields(function, _CALL_FIELDS, vocabulary)
+    return Size(count(safe_name(call.name), vocabulary) + arguments, count(call.id, vocabulary), others)
+
+
+def _result(result: Result, format: Format | None, vocabulary: Vocabulary) -> Size:
+    native = result.native or {}
+    # A chat result is its whole message, whose other fields are counted there.
+    others = 0 if format == "openai-chat" else _other_fields(native, _RESULT_FIELDS, vocabulary)
+    content = native.get("output" if format == "openai-responses" else "content")
+    if format and is_block_list(content):
+        others += sum(2 + _block_fields(part, vocabulary) for part in read_content(format, content))
+    media = tuple(media_size(each, vocabulary) for each in result.media)
+    return Size(count(result.text, vocabulary), count(result.call_id, vocabulary), others, media)
+
+
+def _thinking(thinking: Thinking, vocabulary: Vocabulary) -> int:
+    native = thinking.native or {}
+    if native.get("type") == "image_generation_call":
+        return count(thinking.text, vocabulary) + _GENERATED_IMAGE_TOKENS
+    visible, sealed_chars = unsealed(native)
+    hidden = -(-sealed_chars // _SEALED_CHARS_PER_TOKEN)
+    shown = count(json_text(visible) if native else thinking.text, vocabulary)
+    # A signature seals the whole reasoning, of which the visible text is a copy or a summary.
+    return max(shown, hidden) if thinking.is_reasoning else shown + hidden
+
+
+def _block_fields(part: Text | Media | Thinking, vocabulary: Vocabulary) -> int:
+    if not part.native or isinstance(part, Thinking):
+        return 0
+    if isinstance(part, Media) or part.native.get("type") == "document":
+        return _other_fields(part.native, _MEDIA_FIELDS, vocabulary)
+    return _other_fields(part.native, _TEXT_FIELDS, vocabulary)
+
+
+def _other_fields(holder: Json, known: Collection[str], vocabulary: Vocabulary) -> int:
+    """One token and its value for each field, which is what OpenAI documents for `name`."""
+    total = 0
+    for key, value in holder.items():
+        if key in known or value is None or value == [] or key == "cache_control":
+            continue
+        if isinstance(value, str):
+            total += 1 + count(value, vocabulary)
+        else:
+            visible, sealed_chars = unsealed(value)
+            total += 1 + count(json_text(visible), vocabulary) + -(-sealed_chars // _SEALED_CHARS_PER_TOKEN)
+    return total
