@@ -1,0 +1,143 @@
+"""Claude Code session logs."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from keepline.pipeline.transcripts.model import Builder, Entry, Json, ThreadBuilder, as_object, as_text, located, only
+from keepline.schemas.vocabulary import Origin
+
+# The order of a turn's events. The log has them as they happened, with results between the assistant's pieces.
+_PIECE, _RESULT, _AFTER = range(3)
+
+
+def recognises(record: Json) -> bool:
+    return record.get("type") in ("user", "assistant") and isinstance(record.get("message"), dict)
+
+
+def read(records: Sequence[Entry], builder: Builder) -> None:
+    log = _Log(builder)
+    for where, value in records:
+        with located(where):
+            log.read(as_object(value))
+    for conversation in log.conversations.values():
+        conversation.put_in_order()
+
+
+class _Conversation:
+    """Brings the pieces of each assistant message together, ahead of their results.
+
+    The pieces stay separate events, which the assembler joins. Merged into one body, a message that was imported
+    while half written would be published a second time once whole.
+    """
+
+    def __init__(self, thread: ThreadBuilder) -> None:
+        self._thread = thread
+        self._places: list[tuple[int, int]] = []
+        self._turn = 0
+        self._open_message: object = None
+
+    def assistant(self, message: Json, identity: object, origin: Origin | None) -> None:
+        if identity is None or identity != self._open_message:
+            self._turn += 1
+        self._open_message = identity
+        self._add(message, origin, _PIECE)
+
+    def user(self, message: Json, origin: Origin | None, queued: bool = False) -> None:
+        content = message["content"]
+        answers = isinstance(content, list) and any(block["type"] == "tool_result" for block in content)
+        if not (answers or origin or queued):
+            self._open_message = None
+        self._add(message, origin, _RESULT if answers else _AFTER)
+
+    def put_in_order(self) -> None:
+        placed = sorted(zip(self._places, self._thread.events, strict=True), key=lambda pair: pair[0])
+        self._thread.events = [event for _, event in placed]
+
+    def _add(self, message: Json, origin: Origin | None, phase: int) -> None:
+        self._thread.message(message, "anthropic", origin)
+        self._places.append((self._turn, phase))
+
+
+class _Log:
+    def __init__(self, builder: Builder) -> None:
+        self.conversations: dict[str, _Conversation] = {}
+        self._builder = builder
+        self._sidechains: dict[str, str] = {}
+        self._seen: dict[str, object] = {}
+        self._queue: deque[object] = deque()
+        # Newer logs record a queued message twice: as it leaves the queue, and as an attachment.
+        self._deliveries: Counter[tuple[str, str]] = Counter()
+
+    def read(self, record: Json) -> None:
+        conversation = self._conversation(record)
+        kind = record.get("type")
+        if kind in ("user", "assistant") or "role" in record:
+            self._message(record, conversation)
+        elif kind == "queue-operation":
+            self._queue_operation(record, conversation)
+        elif kind == "attachment" and record["attachment"].get("type") == "queued_command":
+            self._deliver(record["attachment"]["prompt"], "attachment", conversation, _origin(record["attachment"]))
+        else:
+            self._builder.skip(kind)
+
+    def _conversation(self, record: Json) -> _Conversation:
+        name = ""
+        if record.get("isSidechain"):
+            uuid = record.get("uuid", "")
+            parent = record.get("parentUuid") or record.get("logicalParentUuid") or ""
+            inherited = self._sidechains.get(parent) or f"agent-{uuid[:8]}"
+            name = self._sidechains[uuid] = f"agent-{record['agentId']}" if record.get("agentId") else inherited
+        elif record.get("parent_tool_use_id"):
+            name = f"agent-{record['parent_tool_use_id']}"
+        if name not in self.conversations:
+            self.conversations[name] = _Conversation(self._builder.thread(name))
+        return self.conversations[name]
+
+    def _message(self, record: Json, conversation: _Conversation) -> None:
+        recorded = as_object(record["message"])
+        message = {"role": record["type"], "content": recorded["content"]} | only(recorded, "role")
+        if uuid := record.get("uuid"):
+            if self._seen.get(uuid) == message:
+                self._builder.skip("repeated record")
+                return
+            self._seen[uuid] = message
+        if record["type"] == "user":
+            conversation.user(message, _origin(record))
+        else:
+            identity = (recorded["id"], record.get("requestId")) if recorded.get("id") else None
+            conversation.assistant(message, identity, "host" if recorded.get("model") == "<synthetic>" else None)
+
+    def _queue_operation(self, record: Json, conversation: _Conversation) -> None:
+        """What is typed during a turn is either dequeued as a user record, or removed and shown within the turn."""
+        operation = record.get("operation")
+        if operation == "enqueue":
+            self._queue.append(record.get("content"))
+        elif operation == "popAll":
+            self._queue.clear()
+        elif self._queue:
+            content = record["content"] if record.get("content") in self._queue else self._queue[0]
+            self._queue.remove(content)
+            if operation == "remove" and content:
+                self._deliver(content, "queue", conversation, None)
+                return
+        self._builder.skip("queue-operation")
+
+    def _deliver(self, content: object, way: str, conversation: _Conversation, origin: Origin | None) -> None:
+        text = _typed_text(content)
+        other = "queue" if way == "attachment" else "attachment"
+        self._deliveries[text, way] += 1
+        if self._deliveries[text, way] > self._deliveries[text, other]:
+            conversation.user({"role": "user", "content": content}, origin, queued=True)
+        else:
+            self._builder.skip("repeated record")
+
+
+def _typed_text(content: object) -> str:
+    if isinstance(content, list):
+        return "\n".join(block.get("text") or as_text(block) for block in content)
+    return as_text(content)
+
+
+def _origin(record: Json) -> Origin | None:
+    sender = record["origin"].get("kind") if isinstance(record.get("origin"), dict) else record.get("commandMode")
+    return "host" if record.get("isMeta") or record.get("isCompactSummary") or sender == "task-notification" else None

@@ -1,0 +1,73 @@
+"""Transcripts on disk or on standard input."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from keepline.pipeline.transcripts.decode import MAX_FILE_BYTES, check_size
+from keepline.pipeline.transcripts.model import Thread, Transcript
+from keepline.pipeline.transcripts.read import read_transcript
+from keepline.schemas.errors import KeeplineError, bad_request
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
+
+
+def read_path(path: Path | None) -> Transcript:
+    """Read a file, or standard input for None. A Claude Code log brings its subagents' logs along as threads."""
+    transcript = _read_one(path)
+    if path is None or transcript.source != "claude-code":
+        return transcript
+    threads = {thread.name: thread for thread in transcript.threads}
+    notes = list(transcript.notes)
+    for log in _subagent_logs(path):
+        try:
+            subagent = _read_one(log)
+        except KeeplineError as error:
+            # A subagent that has only just started must not keep the session from being imported.
+            notes.append(f"a subagent was left out: {error.message}")
+            continue
+        notes += [f"{log.name}: {note}" for note in subagent.notes]
+        for thread in subagent.threads:
+            name = f"{log.stem}/{thread.name}".rstrip("/")
+            inline = threads[name].events if name in threads else []
+            threads[name] = Thread(name, list({event.id: event for event in inline + thread.events}.values()))
+    return Transcript(transcript.source, list(threads.values()), notes)
+
+
+def transcript_files(paths: Iterable[Path]) -> list[Path]:
+    """The given files, and the JSON files under the given folders, less those that `read_path` brings along."""
+    found: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise KeeplineError("not_found", f"{path}: no such file or folder")
+        if not path.is_dir():
+            found.append(path)
+            continue
+        files = sorted(file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and file.is_file())
+        brought_along = {log for file in files for log in _subagent_logs(file)}
+        found += [file for file in files if file not in brought_along and not file.name.endswith(".meta.json")]
+    return list(dict.fromkeys(found))
+
+
+def _subagent_logs(path: Path) -> list[Path]:
+    return sorted((path.parent / path.stem / "subagents").glob("*.jsonl"))
+
+
+def _read_one(path: Path | None) -> Transcript:
+    name = path or "standard input"
+    try:
+        return read_transcript(_read_bytes(path))
+    except FileNotFoundError:
+        raise KeeplineError("not_found", f"{name}: no such file") from None
+    except OSError as error:
+        raise bad_request(f"{name}: {error.strerror}") from None
+    except KeeplineError as error:
+        raise type(error)(error.code, f"{name}: {error.message}") from None
+
+
+def _read_bytes(path: Path | None) -> bytes:
+    if path is None:
+        return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+    check_size(path.stat().st_size)
+    with path.open("rb") as file:
+        return file.read(MAX_FILE_BYTES + 1)

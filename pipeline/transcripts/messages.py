@@ -1,0 +1,116 @@
+"""Lists of provider messages, and the request bodies and run records that hold one."""
+
+from collections.abc import Sequence
+
+from keepline.pipeline.transcripts.model import Entry, Json, ThreadBuilder, as_object, entries, located
+from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.vocabulary import Format
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_LIST_KEYS = ("messages", "traj", "history", "conversation", "input", "items")
+_REQUEST_KEYS = ("request", "body", "responses_create_params")
+_BLOCK_FORMATS: dict[str, Format] = {
+    **dict.fromkeys(("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"), "anthropic"),
+    **dict.fromkeys(("server_tool_use", "mcp_tool_use", "search_result"), "anthropic"),
+    **dict.fromkeys(("input_text", "output_text", "input_image", "input_file"), "openai-responses"),
+    **dict.fromkeys(("image_url", "input_audio", "file"), "openai-chat"),
+}
+# What generation servers record for training. It is most of an item's bytes, and no provider takes it back.
+_TRAINING_KEYS = ("prompt_token_ids", "generation_token_ids", "generation_log_probs", "routed_experts")
+
+
+def is_message(value: object) -> bool:
+    return isinstance(value, dict) and ("role" in value or _is_responses_item(value))
+
+
+def holds_messages(session: Json) -> bool:
+    return bool(_list_key(_request(session)) or _reply(session))
+
+
+def read_session(session: Json, thread: ThreadBuilder) -> Format:
+    """A request body or a record of a run, followed by the provider's reply where that was recorded too."""
+    request = _request(session)
+    key = _list_key(request)
+    listed = entries(request[key], key) if key else []
+    if not key and isinstance(request.get("input"), str):
+        listed = [Entry("input", {"role": "user", "content": request["input"]})]
+    listed += _reply(session)
+    format = _format_of_list(listed) or _format_of_request(request)
+    thread.tools(request.get("tools"), format)
+    for name in ("system", "system_prompt", "instructions"):
+        text = request.get(name)
+        if isinstance(text, str | list) and not (listed and listed[0].value == {"role": "system", "content": text}):
+            thread.system(text, format)
+    return read_list(listed, thread, format)
+
+
+def read_list(listed: Sequence[Entry], thread: ThreadBuilder, format: Format | None = None) -> Format:
+    format = format or _format_of_list(listed) or "openai-chat"
+    for where, value in listed:
+        with located(where):
+            message = as_object(value)
+            _check_role(message)
+            thread.message(_without_bookkeeping(message), _format_of(message) or format)
+    return format
+
+
+def _request(session: Json) -> Json:
+    return next((session[key] for key in _REQUEST_KEYS if isinstance(session.get(key), dict)), session)
+
+
+def _list_key(request: Json) -> str | None:
+    lists = [key for key in _LIST_KEYS if isinstance(request.get(key), list)]
+    return next((key for key in lists if key == "messages" or any(map(is_message, request[key]))), None)
+
+
+def _reply(session: Json) -> list[Entry]:
+    response, path = (session["response"], "response.") if isinstance(session.get("response"), dict) else (session, "")
+    if isinstance(response.get("output"), list) and any(map(is_message, response["output"])):
+        return entries(response["output"], f"{path}output")
+    if isinstance(response.get("choices"), list) and response["choices"]:
+        return [Entry(f"{path}choices[0].message", as_object(response["choices"][0])["message"])]
+    if path and "role" in response:
+        return [Entry("response", {"role": response["role"], "content": response["content"]})]
+    return []
+
+
+def _check_role(message: Json) -> None:
+    if "role" not in message:
+        if not isinstance(message.get("type"), str):
+            raise bad_request("the message has no role")
+    elif message["role"] not in _ROLES:
+        raise bad_request(f"the role is {quoted(message['role'])}; it must be one of {', '.join(_ROLES)}")
+
+
+def _without_bookkeeping(message: Json) -> Json:
+    return {key: value for key, value in message.items() if key not in _TRAINING_KEYS}
+
+
+def _is_responses_item(message: Json) -> bool:
+    kind = message.get("type")
+    return isinstance(kind, str) and (kind == "reasoning" or kind.endswith(("_call", "_call_output")))
+
+
+def _format_of(message: Json) -> Format | None:
+    """None for a message that reads the same in every format."""
+    if "role" not in message:
+        return "openai-responses"
+    if message["role"] in ("tool", "function") or message.get("tool_calls") or message.get("function_call"):
+        return "openai-chat"
+    content = message.get("content")
+    for block in content if isinstance(content, list) else ():
+        if isinstance(block, dict) and (format := _BLOCK_FORMATS.get(str(block.get("type")))):
+            return format
+    return None
+
+
+def _format_of_list(listed: Sequence[Entry]) -> Format | None:
+    return next(filter(None, (_format_of(value) for _, value in listed if isinstance(value, dict))), None)
+
+
+def _format_of_request(request: Json) -> Format:
+    if "messages" not in request and "input" in request:
+        return "openai-responses"
+    tools = request["tools"] if isinstance(request.get("tools"), list) else []
+    anthropic_tools = any(isinstance(tool, dict) and "input_schema" in tool for tool in tools)
+    return "anthropic" if "system" in request or anthropic_tools else "openai-chat"

@@ -1,0 +1,68 @@
+"""Sessions of the pi coding agent, as Anthropic messages."""
+
+from collections.abc import Sequence
+
+from keepline.pipeline.transcripts.model import Builder, Entry, Json, as_object, located, only
+from keepline.schemas.errors import bad_request, quoted
+
+
+def recognises(record: Json) -> bool:
+    return record.get("type") == "message" and isinstance(record.get("message"), dict)
+
+
+def read(records: Sequence[Entry], builder: Builder) -> None:
+    for where, value in records:
+        with located(where):
+            match as_object(value)["type"]:
+                case "message":
+                    _message(value["message"], builder)
+                case "compaction" | "branch_summary":
+                    _from_host(value["summary"], builder)
+                case "custom_message":
+                    _from_host(value["content"], builder)
+                case kind:
+                    builder.skip(kind)
+
+
+def _message(message: Json, builder: Builder) -> None:
+    match message["role"]:
+        case "user" | "assistant" if not message["content"]:
+            builder.skip("empty turn")
+        case "system" | "user" | "assistant" as role:
+            builder.thread().message({"role": role, "content": _content(message["content"])}, "anthropic")
+        case "toolResult":
+            result = {"type": "tool_result", "tool_use_id": message["toolCallId"]}
+            result["content"] = _content(message["content"])
+            if message.get("isError"):
+                result["is_error"] = True
+            builder.thread().message({"role": "user", "content": [result]}, "anthropic")
+        case "bashExecution":
+            _from_host(f"$ {message['command']}\n{message.get('output', '')}", builder)
+        case "custom" | "hookMessage":
+            _from_host(message["content"], builder)
+        case "compactionSummary" | "branchSummary":
+            _from_host(message["summary"], builder)
+        case role:
+            raise bad_request(f"the role {quoted(role)} is not one that pi is known to write")
+
+
+def _from_host(content: object, builder: Builder) -> None:
+    builder.thread().message({"role": "user", "content": _content(content)}, "anthropic", "host")
+
+
+def _content(content: object) -> object:
+    return [_block(block) for block in content] if isinstance(content, list) else content
+
+
+def _block(block: Json) -> Json:
+    match block["type"]:
+        case "text":
+            return only(block, "type", "text")
+        case "thinking":
+            return only(block, "type", "thinking") | {"signature": block.get("thinkingSignature") or ""}
+        case "toolCall":
+            return {"type": "tool_use", "id": block["id"], "name": block["name"], "input": block.get("arguments") or {}}
+        case "image":
+            source = {"type": "base64", "media_type": block["mimeType"], "data": block["data"]}
+            return {"type": "image", "source": source}
+    return block
