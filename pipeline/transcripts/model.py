@@ -29,6 +29,11 @@ class Thread:
     name: str
     events: list[Event]
 
+    @property
+    def is_subagent(self) -> bool:
+        """The other threads are sessions of their own, named by their position in the file."""
+        return bool(self.name) and not self.name.isdigit()
+
 
 @dataclass(frozen=True)
 class Transcript:

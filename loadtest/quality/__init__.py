@@ -1,0 +1,1 @@
+"""How useful the prompts of a policy are, measured on recorded transcripts."""

@@ -1,0 +1,87 @@
+"""Transcripts as the chat histories that every policy is given: no thinking, images or tool lists."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from keepline.pipeline.formats.neutral import Call, Json, Message, Result, Text
+from keepline.pipeline.formats.read import read_message
+from keepline.pipeline.transcripts.files import read_path, transcript_files
+from keepline.pipeline.transcripts.model import Thread, chat_assistant, chat_call, located
+from keepline.pipeline.transcripts.read import NotATranscript
+from keepline.schemas.headers import ERROR, ORIGIN, read_envelope
+
+
+class Recorded(NamedTuple):
+    message: Json
+    # Only what the log itself says: Keepline-Origin and Keepline-Error.
+    headers: dict[str, str]
+
+
+@dataclass(frozen=True)
+class History:
+    name: str
+    messages: list[Recorded]
+
+
+def load_histories(paths: Iterable[Path]) -> tuple[list[History], list[str]]:
+    """The main thread of each session under the paths, and a note for each file in a folder that is no transcript."""
+    given = list(paths)
+    histories, notes = [], []
+    for path in transcript_files(given):
+        try:
+            transcript = read_path(path)
+        except NotATranscript:
+            if path in given:
+                raise
+            notes.append(f"{path} is not a transcript")
+            continue
+        for thread in transcript.threads:
+            if not thread.is_subagent:
+                name = f"{path}#{thread.name}" if thread.name else str(path)
+                with located(name):
+                    histories.append(History(name, chat_history(thread)))
+    return histories, notes
+
+
+def chat_history(thread: Thread) -> list[Recorded]:
+    history: list[Recorded] = []
+    for in_pieces, run in groupby(_messages(thread), key=lambda pair: _is_piece(pair[0])):
+        if in_pieces:
+            pieces = list(run)
+            whole = Message("assistant", tuple(part for piece, _ in pieces for part in piece.parts))
+            history += _as_chat(whole, pieces[0][1])
+        else:
+            history += [recorded for message, headers in run for recorded in _as_chat(message, headers)]
+    return history
+
+
+def _messages(thread: Thread) -> Iterator[tuple[Message, dict[str, str]]]:
+    for number, event in enumerate(thread.events, 1):
+        with located(f"event {number}"):
+            envelope = read_envelope(event.headers)
+            if envelope.kind != "message":
+                continue
+            message = read_message(envelope.format, event.body)
+        yield message, {name: event.headers[name] for name in (ORIGIN, ERROR) if name in event.headers}
+
+
+def _is_piece(message: Message) -> bool:
+    return message.role == "assistant" and message.format != "openai-chat"
+
+
+def _as_chat(message: Message, headers: dict[str, str]) -> Iterator[Recorded]:
+    for part in message.parts:
+        if isinstance(part, Result):
+            result = {"role": "tool", "tool_call_id": part.call_id, "content": part.text}
+            yield Recorded(result, headers | {ERROR: "true"} if part.is_error else headers)
+    texts = [part.text for part in message.parts if isinstance(part, Text) and part.text]
+    calls = [chat_call(part.id, part.name, part.arguments) for part in message.parts if isinstance(part, Call)]
+    if message.role == "assistant" and (texts or calls):
+        yield Recorded(chat_assistant("\n".join(texts), calls), headers)
+    elif texts:
+        # A host's additions and a person's words stay separate parts, as they were sent.
+        content = texts[0] if len(texts) == 1 else [{"type": "text", "text": text} for text in texts]
+        yield Recorded({"role": message.role, "content": content}, headers)
