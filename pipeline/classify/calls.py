@@ -1,0 +1,220 @@
+"""Labels a tool call."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from keepline.pipeline.classify import reasons
+from keepline.pipeline.classify.brief import bounded_key, digest, one_line
+from keepline.pipeline.classify.effects import Effects, riskier
+from keepline.pipeline.classify.rule_types import ToolRule
+from keepline.pipeline.classify.rules import Rules
+from keepline.pipeline.classify.shell import shell_effects
+from keepline.pipeline.classify.targets import ANY, HERE, MAX_PATHS, bounded, has_wildcard, normalise, patched_paths
+from keepline.schemas import jsontext
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.records import Labels
+
+MAX_NAME_CHARS = 128
+_SUMMARY_CHARS = 80
+_MAX_REASONS = 8
+_MAX_WRAPPERS = 4
+_WHEN_CHARS = 4096
+# Holds arguments that are not a JSON object, such as a free-form patch.
+_FREE_FORM = "input"
+_DEFAULT_RULE = ToolRule(name=reasons.DEFAULT, tools=("*",), idempotency="effectful", action="write")
+
+Arguments = dict[str, Any]
+
+
+class _Call(NamedTuple):
+    name: str
+    arguments: Arguments
+    server: str = ""
+
+
+def decode_arguments(text: str) -> Arguments:
+    try:
+        value = jsontext.loads(text) if text.strip() else {}
+    except KeeplineError:
+        value = text
+    return value if isinstance(value, dict) else {_FREE_FORM: value}
+
+
+def values(value: object) -> Iterator[str]:
+    """Every string and number inside decoded JSON, in order."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from values(inner)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def label_call(name: str, arguments: Arguments, rules: Rules) -> Labels:
+    call, matched = _unwrapped(_Call(one_line(name, MAX_NAME_CHARS), arguments), rules)
+    rule = _merged(matched)
+    effects = _effects(call, rule, rules)
+    shows_file = bool(effects.shown) and effects.idempotency != "effectful"
+    whole_file = shows_file and effects.whole and len(effects.shown) == 1
+    names = [found.name for found in matched if found is not _DEFAULT_RULE or not matched[0].idempotency]
+    labels = Labels(
+        origin="tool",
+        idempotency=effects.idempotency,
+        reasons=tuple(dict.fromkeys((names or [reasons.DEFAULT]) + effects.reasons))[:_MAX_REASONS],
+        tool=call.name,
+        summary=one_line(f"{call.name} {_subject(call, rule, effects, rules)[:400]}", _SUMMARY_CHARS),
+        identity=bounded_key(f"file:{effects.shown[0]}") if whole_file else _identity(call, rule, rules),
+        reads=bounded(effects.shown + effects.reads, HERE),
+        writes=bounded(effects.writes, ANY),
+        shows_file=shows_file,
+    )
+    return _with_rule(_with_paths(labels, effects, rules), rule, effects)
+
+
+def _unwrapped(call: _Call, rules: Rules) -> tuple[_Call, list[ToolRule]]:
+    for _ in range(_MAX_WRAPPERS):
+        matched = _matching(call, rules)
+        if _merged(matched).action != "wrap":
+            return call, matched
+        name = _argument(call, "tool", rules)
+        if not name:
+            break
+        inner: object = next((call.arguments[key] for key in rules.arguments["inner"] if call.arguments.get(key)), {})
+        arguments = inner if isinstance(inner, dict) else decode_arguments(" ".join(values(inner)))
+        server = _argument(call, "server", rules)[:MAX_NAME_CHARS] or call.server
+        call = _Call(one_line(name, MAX_NAME_CHARS), arguments, server)
+    return call, [_DEFAULT_RULE]
+
+
+def _matching(call: _Call, rules: Rules) -> list[ToolRule]:
+    """The operator's first rule that fits, if any; then the first built-in one, or the default."""
+    operator, built_in = (
+        next((rule for rule in candidates if _fits(rule, call.arguments)), None)
+        for candidates in rules.for_tool(call.name, call.server)
+    )
+    return [operator, built_in or _DEFAULT_RULE] if operator else [built_in or _DEFAULT_RULE]
+
+
+def _fits(rule: ToolRule, arguments: Arguments) -> bool:
+    def text(value: object) -> str:
+        return (value if isinstance(value, str) else "" if value is None else json.dumps(value))[:_WHEN_CHARS]
+
+    return all(pattern.search(text(arguments.get(name))) for name, pattern in rule.when.items())
+
+
+def _merged(matched: list[ToolRule]) -> ToolRule:
+    if len(matched) == 1:
+        return matched[0]
+    upper, lower = matched
+    if lower is _DEFAULT_RULE and (upper.action or upper.idempotency not in (None, "effectful")):
+        return upper
+    return replace(lower, **{name: value for name, value in asdict(upper).items() if value is not None})
+
+
+def _argument(call: _Call, kind: str, rules: Rules) -> str:
+    for name in rules.arguments[kind]:
+        if (value := call.arguments.get(name)) and isinstance(value, str):
+            return value
+    return ""
+
+
+def _script(call: _Call, rules: Rules) -> str:
+    """Some hosts send a script, some the words of one command, and some a list of scripts."""
+    for name in rules.arguments["command"]:
+        if value := call.arguments.get(name):
+            if isinstance(value, list) and not name.endswith("s"):
+                return shlex.join(values(value))
+            return "\n".join(values(value))
+    return ""
+
+
+def _effects(call: _Call, rule: ToolRule, rules: Rules) -> Effects:
+    directory = _argument(call, "directory", rules)
+    directory = directory and normalise(directory)
+    if rule.action == "shell":
+        return shell_effects(_script(call, rules), directory, rules)
+    words = [word for name in rules.arguments["path"] if name in call.arguments for word in _paths(call, name)]
+    if rule.action == "patch":
+        words += patched_paths("\n".join(values(call.arguments)))
+    paths = [normalise(word, directory) for word in words[: MAX_PATHS + 1]]
+    effects = Effects(rule.idempotency or ("repeatable" if rule.action in ("show", "search") else "effectful"))
+    if rule.action == "show" and paths and not any(map(has_wildcard, words)):
+        effects.shown = effects.reads = paths
+        effects.whole = not any(call.arguments.get(name) for name in rules.arguments["range"])
+    elif rule.action in ("show", "search"):
+        effects.reads = paths or [directory or HERE]
+    elif rule.action in ("write", "patch"):
+        effects.writes = paths or [ANY] * (rule.host_writes is not None)
+    elif rule.action == "write-any":
+        effects.writes = [ANY]
+    return effects
+
+
+def _paths(call: _Call, name: str) -> list[str]:
+    value = call.arguments[name]
+    entries = value[: MAX_PATHS + 1] if isinstance(value, list) else [value]
+    paths = (entry.get("path") if isinstance(entry, dict) else entry for entry in entries)
+    return [path for path in paths if path and isinstance(path, str)]
+
+
+def _subject(call: _Call, rule: ToolRule, effects: Effects, rules: Rules) -> str:
+    """What tells this call from the tool's other calls."""
+    if rule.action == "shell":
+        return _script(call, rules)
+    paths = " ".join(_path_end(path) for path in effects.reads + effects.writes if path not in (ANY, HERE))
+    subject = _argument(call, "subject", rules)[:200]
+    if paths or subject:
+        return f"{subject} {paths}"
+    return " ".join(value[:40] for value, _ in zip(values(call.arguments), range(6), strict=False))
+
+
+def _path_end(path: str) -> str:
+    return path if len(path) <= 60 else "…" + path[-59:]
+
+
+def _identity(call: _Call, rule: ToolRule, rules: Rules) -> str:
+    if rule.topic == "plan":
+        return "plan"
+    asked = {name: value for name, value in call.arguments.items() if name not in rules.arguments["incidental"]}
+    if rule.topic == "skill" and len(asked) == 1:
+        return bounded_key(f"skill:{' '.join(values(asked))}")
+    return f"{digest(call.server, call.name, json.dumps(asked, sort_keys=True)):x}"
+
+
+def _with_paths(labels: Labels, effects: Effects, rules: Rules) -> Labels:
+    """Only a call that does nothing but read can be lasting, or a page fetched beside AGENTS.md would be too."""
+    if effects.idempotency == "effectful":
+        return labels
+    lasting_allowed = effects.idempotency == "repeatable"
+    for rule in rules.paths:
+        if rule.idempotency and any(map(rule.pattern.search, labels.reads)):
+            idempotency = riskier(labels.idempotency or "effectful", rule.idempotency)
+            labels = replace(labels, idempotency=idempotency, reasons=(*labels.reasons, rule.name))
+        if rule.half_life and lasting_allowed and any(map(rule.pattern.search, effects.shown)):
+            names = tuple(dict.fromkeys((*labels.reasons, rule.name)))
+            slot = labels.identity if rule.half_life == "snapshot" else ""
+            labels = replace(labels, half_life=rule.half_life, topic=rule.topic, slot=slot, reasons=names)
+            lasting_allowed = False
+    return labels
+
+
+def _with_rule(labels: Labels, rule: ToolRule, effects: Effects) -> Labels:
+    half_life = rule.half_life or labels.half_life
+    trusted = rule.host_writes and effects.quiet
+    stated = rule.idempotency if rule.action == "shell" else None
+    return replace(
+        labels,
+        origin=rule.origin or labels.origin,
+        half_life=half_life,
+        idempotency=stated or labels.idempotency,
+        topic=labels.topic if rule.topic is None else rule.topic,
+        slot=(rule.slot or labels.slot or f"tool:{labels.tool}") if half_life == "snapshot" else "",
+        reasons=(*labels.reasons, reasons.HOST_WRITES[rule.host_writes])
+        if trusted and rule.host_writes
+        else labels.reasons,
+    )
