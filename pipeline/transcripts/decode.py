@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from keepline.pipeline.transcripts.codepages import decode_legacy
+from keepline.pipeline.transcripts.codepages import legacy_code_page
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request
 
@@ -33,18 +33,19 @@ class Record(NamedTuple):
 
 def decode_text(data: bytes) -> str:
     """The text of a file, with LF line endings and no byte order mark. Raises `bad_request` instead of guessing."""
-    return _decode(data, may_be_torn=False)
+    return _decode(data, may_be_torn=False)[0]
 
 
 def read_records(data: bytes) -> tuple[list[Record], list[str]]:
     """The values of a JSON or JSON Lines file, each with the line it starts on, and notes for the user."""
-    text = _decode(data, may_be_torn=True)
+    text, notes = _decode(data, may_be_torn=True)
     lines = [
         Record(number, content) for number, line in enumerate(text.split("\n"), 1) if (content := line.strip(_PADDING))
     ]
     if len(lines) > 1 and (_is_container(lines[0].value) or _has_bad_first_line(lines)):
-        return _read_lines(lines, terminated=text.endswith("\n"))
-    return _read_documents(text), []
+        records, torn = _read_lines(lines, terminated=text.endswith("\n"))
+        return records, notes + torn
+    return _read_documents(text), notes
 
 
 def check_size(size: int) -> None:
@@ -52,7 +53,7 @@ def check_size(size: int) -> None:
         raise KeeplineError("too_large", f"the file is larger than the limit of {MAX_FILE_BYTES:,} bytes; split it")
 
 
-def _decode(data: bytes, may_be_torn: bool) -> str:
+def _decode(data: bytes, may_be_torn: bool) -> tuple[str, list[str]]:
     check_size(len(data))
     for magic, name in _ARCHIVES.items():
         if data.startswith(magic):
@@ -62,11 +63,11 @@ def _decode(data: bytes, may_be_torn: bool) -> str:
     try:
         text = codecs.getincrementaldecoder(encoding)("surrogatepass").decode(data, final=not may_be_torn)
     except UnicodeDecodeError as error:
-        legacy = None if declared else decode_legacy(data)
+        legacy = None if declared else legacy_code_page(data)
         if legacy is None:
             raise _undecodable(data, encoding, error.start) from None
-        text = legacy
-    return _with_line_feeds(text.lstrip("\ufeff"))
+        return _with_line_feeds(data.decode(legacy)), [f"the file is not UTF-8; it was read as {legacy}"]
+    return _with_line_feeds(text.lstrip("\ufeff")), []
 
 
 def _with_line_feeds(text: str) -> str:
