@@ -16,7 +16,7 @@ _CLEARED = "[old tool result cleared]"
 
 
 class SlidingWindow:
-    """The opening system text, and as many of the newest messages as fit."""
+    """The first message if it is system text, and as many of the newest as fit, like LangChain's trim_messages."""
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
@@ -25,8 +25,8 @@ class SlidingWindow:
         self._opening = 0
 
     def add(self, message: Json, headers: dict[str, str]) -> None:
-        if message["role"] == "system" and self._opening == len(self._messages):
-            self._opening += 1
+        if message["role"] == "system" and not self._messages:
+            self._opening = 1
         self._messages.append(message)
         self._tokens.append(content_of(message).tokens)
 

@@ -31,7 +31,7 @@ def whole_lines(text: str) -> set[str]:
 def argument_values(arguments: str) -> list[str]:
     """The values that the model wrote, without JSON's escapes. Keys come from the schema, not from the history."""
     try:
-        return list(_leaves(jsontext.loads(arguments)))
+        return list(leaves(jsontext.loads(arguments)))
     except KeeplineError:
         return [arguments]
 
@@ -94,9 +94,9 @@ def content_of(message: Json) -> Content:
     return _shared(message["role"], text_parts(message), calls, message.get("tool_call_id"))
 
 
-def _leaves(value: object) -> Iterator[str]:
+def leaves(value: object) -> Iterator[str]:
     if isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(inner)
+            yield from leaves(inner)
     elif value is not None:
         yield str(value)

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, fields
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from keepline.loadtest.quality.content import Content, content_of, exact_strings, whole_lines
+from keepline.loadtest.quality.content import Content, content_of, exact_strings, leaves, whole_lines
 from keepline.loadtest.quality.history import History
 from keepline.loadtest.quality.lasting import Lasting, lasting_items
 from keepline.pipeline.formats.neutral import Json
 from keepline.pipeline.tokens import count
-from keepline.schemas import jsontext
 
 CACHED_PRICE = 0.1
 FRESH_PRICE = 1.25
@@ -174,7 +173,8 @@ def is_paired(prompt: Sequence[Content]) -> bool:
 
 def _contents(request: Json) -> list[Content]:
     """The prompt in the order that a provider caches it, so tool definitions lead."""
-    tools = [{"role": "tools", "content": jsontext.dumps(request["tools"]).decode()}] if request.get("tools") else []
+    # Providers charge for a definition's names, types and descriptions, not for the JSON around them.
+    tools = [{"role": "tools", "content": " ".join(leaves(request["tools"]))}] if request.get("tools") else []
     return [content_of(message) for message in (*tools, *request["messages"])]
 
 
@@ -185,7 +185,15 @@ def _missed(step: Step, prompt: list[Content]) -> Iterator[tuple[MissKind, list[
         lines -= lines & content.lines
     yield "string", sorted(strings)
     yield "line", sorted(lines)
-    whole_parts = {part for content in prompt for part in content.parts}
+    parts = {part for content in prompt for part in content.parts}
     shown = "\n".join(content.text for content in prompt)
-    yield "request", [text for text in step.needs["request"] if text not in whole_parts and text not in shown]
-    yield "lasting", [text for text in step.needs["lasting"] if text not in whole_parts and text not in shown]
+    said = "\n".join(content.text for content in prompt if content.role == "user")
+
+    def is_missing(text: str) -> bool:
+        if len(text) >= MIN_REQUEST_CHARS:
+            return text not in parts and text not in shown
+        # A "yes" is in any long text by chance. It counts in a user message, or where it ends a rejected call's result.
+        return text not in said and not any(part.rstrip().endswith(text) for part in parts)
+
+    yield "request", list(filter(is_missing, step.needs["request"]))
+    yield "lasting", list(filter(is_missing, step.needs["lasting"]))
