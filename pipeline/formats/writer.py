@@ -28,8 +28,12 @@ class Writer(Protocol):
     def lead_in(self, first: Json | None) -> Json | None:
         """A message that must come before `first`, the first one after the opening (None if there is none)."""
 
-    def finish(self, last: list[Json], warn: Warn) -> list[Json]:
-        """What to send in place of the prompt's last few messages, so that it ends as the provider requires."""
+    def finish(self, last: list[Json], warn: Warn, *, turn_lacks_thinking: bool = False) -> list[Json]:
+        """What to send in place of the prompt's last few messages, so that it ends as the provider requires.
+
+        `last` is empty only if the request has no message at all. `turn_lacks_thinking` says that the session uses
+        thinking, and that the first assistant message since the last input is not shown with its own.
+        """
 
     def tools(self, loaded: Sequence[Tool], deferred: Sequence[Tool], warn: Warn) -> list[Json]:
         """The request's tools. `deferred` is empty unless the model's profile has deferred tools."""
