@@ -32,8 +32,8 @@ class ChatWriter(BaseWriter):
             written = self._message(message, warn)
             if message.role != "assistant":
                 inputs.append(written)
-            elif turns and ("role" not in self._own(message) or turns[-1].get("tool_calls")):
-                # Nothing may come between calls and their results, and Responses spreads one turn over items.
+            elif turns and (not self._own(message) or _cannot_stand_alone(turns[-1])):
+                # Other formats spread one turn over several messages.
                 turns[-1] = _joined(turns[-1], written)
             else:
                 turns.append(written)
@@ -130,6 +130,11 @@ def _content(blocks: list[Json], own: Json, role: str) -> str | list[Json] | Non
     if is_plain and not keeps_list and (len(blocks) == 1 or role != "user"):
         return "\n\n".join(block["text"] for block in blocks)
     return blocks
+
+
+def _cannot_stand_alone(turn: Json) -> bool:
+    """Nothing may come between calls and their results, and reasoning is not content."""
+    return bool(turn.get("tool_calls") or (not turn.get("content") and any(map(turn.get, CHAT_REASONING))))
 
 
 def _joined(earlier: Json, later: Json) -> Json:

@@ -70,7 +70,7 @@ class History:
                 {"id": i, "type": "function", "function": f, "index": 0} for i, f in zip(ids, function, strict=True)
             ]
         results = [{"role": "tool", "tool_call_id": i, "content": content(*[image] * self.rough)} for i in ids]
-        return [turn, *(results or [{"role": "user", "name": "ann", "content": content(image)}])]
+        return [turn, *(results or [{"role": "user", "name": "operator", "content": content(image)}])]
 
     def anthropic(self, ids):
         def text():
