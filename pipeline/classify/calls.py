@@ -14,17 +14,13 @@ from keepline.pipeline.classify.rule_types import ToolRule
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.classify.shell import shell_effects
 from keepline.pipeline.classify.targets import ANY, HERE, MAX_PATHS, bounded, has_wildcard, normalise, patched_paths
-from keepline.schemas import jsontext
-from keepline.schemas.errors import KeeplineError
+from keepline.pipeline.formats.arguments import arguments_object
 from keepline.schemas.records import Labels
 
 MAX_NAME_CHARS = 128
 _SUMMARY_CHARS = 80
 _MAX_REASONS = 8
 _MAX_WRAPPERS = 4
-_WHEN_CHARS = 4096
-# Holds arguments that are not a JSON object, such as a free-form patch.
-_FREE_FORM = "input"
 _DEFAULT_RULE = ToolRule(name=reasons.DEFAULT, tools=("*",), idempotency="effectful", action="write")
 
 Arguments = dict[str, Any]
@@ -34,14 +30,6 @@ class _Call(NamedTuple):
     name: str
     arguments: Arguments
     server: str = ""
-
-
-def decode_arguments(text: str) -> Arguments:
-    try:
-        value = jsontext.loads(text) if text.strip() else {}
-    except KeeplineError:
-        value = text
-    return value if isinstance(value, dict) else {_FREE_FORM: value}
 
 
 def values(value: object) -> Iterator[str]:
@@ -61,11 +49,13 @@ def label_call(name: str, arguments: Arguments, rules: Rules) -> Labels:
     effects = _effects(call, rule, rules)
     shows_file = bool(effects.shown) and effects.idempotency != "effectful"
     whole_file = shows_file and effects.whole and len(effects.shown) == 1
-    names = [found.name for found in matched if found is not _DEFAULT_RULE or not matched[0].idempotency]
+    # The default counts as a reason only while no rule says what the call does.
+    decided = len(matched) > 1 and (matched[0].idempotency or matched[0].action)
+    names = [found.name for found in matched if found is not _DEFAULT_RULE or not decided]
     labels = Labels(
         origin="tool",
         idempotency=effects.idempotency,
-        reasons=tuple(dict.fromkeys((names or [reasons.DEFAULT]) + effects.reasons))[:_MAX_REASONS],
+        reasons=tuple(dict.fromkeys(names + effects.reasons))[:_MAX_REASONS],
         tool=call.name,
         summary=one_line(f"{call.name} {_subject(call, rule, effects, rules)[:400]}", _SUMMARY_CHARS),
         identity=bounded_key(f"file:{effects.shown[0]}") if whole_file else _identity(call, rule, rules),
@@ -85,7 +75,7 @@ def _unwrapped(call: _Call, rules: Rules) -> tuple[_Call, list[ToolRule]]:
         if not name:
             break
         inner: object = next((call.arguments[key] for key in rules.arguments["inner"] if call.arguments.get(key)), {})
-        arguments = inner if isinstance(inner, dict) else decode_arguments(" ".join(values(inner)))
+        arguments = inner if isinstance(inner, dict) else arguments_object(" ".join(values(inner)))
         server = _argument(call, "server", rules)[:MAX_NAME_CHARS] or call.server
         call = _Call(one_line(name, MAX_NAME_CHARS), arguments, server)
     return call, [_DEFAULT_RULE]
@@ -102,7 +92,7 @@ def _matching(call: _Call, rules: Rules) -> list[ToolRule]:
 
 def _fits(rule: ToolRule, arguments: Arguments) -> bool:
     def text(value: object) -> str:
-        return (value if isinstance(value, str) else "" if value is None else json.dumps(value))[:_WHEN_CHARS]
+        return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
     return all(pattern.search(text(arguments.get(name))) for name, pattern in rule.when.items())
 
@@ -111,7 +101,7 @@ def _merged(matched: list[ToolRule]) -> ToolRule:
     if len(matched) == 1:
         return matched[0]
     upper, lower = matched
-    if lower is _DEFAULT_RULE and (upper.action or upper.idempotency not in (None, "effectful")):
+    if lower is _DEFAULT_RULE:
         return upper
     return replace(lower, **{name: value for name, value in asdict(upper).items() if value is not None})
 
@@ -135,6 +125,9 @@ def _script(call: _Call, rules: Rules) -> str:
 
 def _effects(call: _Call, rule: ToolRule, rules: Rules) -> Effects:
     directory = _argument(call, "directory", rules)
+    if rule.action != "shell" and directory == _argument(call, "path", rules):
+        # One argument name serves as a shell's working directory and as a search's target.
+        directory = ""
     directory = directory and normalise(directory)
     if rule.action == "shell":
         return shell_effects(_script(call, rules), directory, rules)
@@ -149,7 +142,8 @@ def _effects(call: _Call, rule: ToolRule, rules: Rules) -> Effects:
     elif rule.action in ("show", "search"):
         effects.reads = paths or [directory or HERE]
     elif rule.action in ("write", "patch"):
-        effects.writes = paths or [ANY] * (rule.host_writes is not None)
+        # A file tool that names no file writes one that the host knows. Of an unknown tool, nothing suggests a file.
+        effects.writes = paths or ([] if rule.name == reasons.DEFAULT else [ANY])
     elif rule.action == "write-any":
         effects.writes = [ANY]
     return effects
@@ -167,7 +161,7 @@ def _subject(call: _Call, rule: ToolRule, effects: Effects, rules: Rules) -> str
     if rule.action == "shell":
         return _script(call, rules)
     paths = " ".join(_path_end(path) for path in effects.reads + effects.writes if path not in (ANY, HERE))
-    subject = _argument(call, "subject", rules)[:200]
+    subject = "" if effects.shown or effects.writes[:1] not in ([], [ANY]) else _argument(call, "subject", rules)[:200]
     if paths or subject:
         return f"{subject} {paths}"
     return " ".join(value[:40] for value, _ in zip(values(call.arguments), range(6), strict=False))
@@ -205,7 +199,7 @@ def _with_paths(labels: Labels, effects: Effects, rules: Rules) -> Labels:
 
 def _with_rule(labels: Labels, rule: ToolRule, effects: Effects) -> Labels:
     half_life = rule.half_life or labels.half_life
-    trusted = rule.host_writes and effects.quiet
+    trust = (reasons.HOST_WRITES[rule.host_writes],) if rule.host_writes and effects.quiet else ()
     stated = rule.idempotency if rule.action == "shell" else None
     return replace(
         labels,
@@ -214,7 +208,5 @@ def _with_rule(labels: Labels, rule: ToolRule, effects: Effects) -> Labels:
         idempotency=stated or labels.idempotency,
         topic=labels.topic if rule.topic is None else rule.topic,
         slot=(rule.slot or labels.slot or f"tool:{labels.tool}") if half_life == "snapshot" else "",
-        reasons=(*labels.reasons, reasons.HOST_WRITES[rule.host_writes])
-        if trusted and rule.host_writes
-        else labels.reasons,
+        reasons=labels.reasons + trust,
     )

@@ -65,6 +65,8 @@ def _failed(result: Labels, call: Labels) -> bool:
         return False
     if _has(result.reasons, reasons.ERROR):
         return True
+    if _has(result.reasons, reasons.ERROR_LINE):
+        return call.half_life not in ("session", "task")
     # A traceback in a file that was read, or in a report, is not a failure of the reading.
     return call.idempotency != "repeatable" and not call.shows_file and call.origin == "tool"
 

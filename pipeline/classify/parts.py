@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.brief import bounded_key, digest, one_line
-from keepline.pipeline.classify.calls import MAX_NAME_CHARS, decode_arguments, label_call, values
+from keepline.pipeline.classify.calls import MAX_NAME_CHARS, label_call, values
 from keepline.pipeline.classify.results import label_result
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.classify.strings import exact_strings
 from keepline.pipeline.classify.texts import label_user_text, label_words
+from keepline.pipeline.formats.arguments import arguments_object
 from keepline.pipeline.formats.neutral import Call, Media, Message, NeutralPart, Result, Text
 from keepline.schemas.headers import Envelope
 from keepline.schemas.records import Labels, Part, Role, Size
@@ -45,7 +46,7 @@ def _describe(part: NeutralPart, size: Size, role: Role, rules: Rules) -> Part:
         labels = label_result(part.text, part.is_error, rules)
         return Part("result", size, labels, preview, _strings(part.text), content, _call_id(part.call_id))
     if isinstance(part, Call):
-        arguments = decode_arguments(part.arguments)
+        arguments = arguments_object(part.arguments)
         labels = label_call(part.name, arguments, rules)
         strings, content = _strings("\n".join(values(arguments))), digest(part.name, part.arguments)
         name = one_line(part.name, MAX_NAME_CHARS)

@@ -13,9 +13,10 @@ HEADER_KEY = "header:key"
 # On a call: its results, or its flagged errors, are the host's words and never a file's, a page's or a script's.
 HOST_WRITES = {"results": "host-writes:results", "errors": "host-writes:errors"}
 
-# On a result. The last four are followed by the rule's name.
+# On a result. All but the first are followed by the rule's name.
 FLAGGED = "error:flagged"
 ERROR = "error:"
+ERROR_LINE = "error-line:"
 ERROR_IN_OUTPUT = "error-in-output:"
 STUB = "stub:"
 OBJECTION = "objection:"

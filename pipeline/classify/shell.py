@@ -12,7 +12,9 @@ from keepline.pipeline.classify.targets import ANY, HERE, has_wildcard, normalis
 
 _MAX_NESTING = 8
 _UNKNOWN_COMMAND = CommandRule(name="unknown-command", commands=("*",), writes="any")
-_INSTALLED = re.compile(r"(?:.*/)?\.?s?bin/")
+_INSTALLED = re.compile(
+    r"(?:/usr|/usr/local|/opt/homebrew)?/s?bin/[^/]+$|.*(?:env/bin|envs/[^/]+/bin|node_modules/\.bin)/"
+)
 _VERSIONED = re.compile(r"(?<=^python)[0-9.]+$|(?<=^pip)[0-9.]+$|\.exe$")
 _ASSIGNMENT = re.compile(r"\w+=")
 _SCRIPT_OPTION = re.compile(r"-[a-z]*c")
@@ -112,8 +114,9 @@ class _Judge:
     def _apply(self, rule: CommandRule, command: Command, operands: list[str]) -> None:
         effects = self.effects
         effects.add(rule.name, rule.idempotency)
-        effects.quiet &= rule.quiet
         read = _read_words(rule, operands, command.piped)
+        only_feeds_another = command.captured and rule.idempotency == "repeatable" and not read
+        effects.quiet &= rule.quiet or only_feeds_another
         effects.reads += (_read_path(word, command.directory) for word in read)
         written = _written_words(rule, operands, self.text)
         effects.writes += (_written_path(word, command.directory) for word in written)

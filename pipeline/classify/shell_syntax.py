@@ -92,6 +92,9 @@ class _Reader:
         self._add_arguments(destinations[1:])
         operator = next((child.type for child in node.children if not child.is_named), ">")
         target = _word(destinations[0])
+        is_stdout = ">" in operator and not node.child_by_field_name("descriptor")
+        if target == "/dev/null" and (is_stdout or _text(node).startswith("1>")) and self.script.commands:
+            self.script.commands[-1] = self.script.commands[-1]._replace(captured=True)
         if target in _DEVICES or (operator.endswith("&") and target.isdigit()):
             return
         (self.script.outputs if ">" in operator else self.script.inputs).append((target, self.directory))

@@ -27,15 +27,13 @@ def exact_strings(text: str, limit: int = MAX_STRINGS) -> list[str]:
     if text.startswith(("{", "[")) and "\\" in text:
         text = _ESCAPED_SPACE.sub(" ", text)
     runs = text.encode("ascii", "replace").translate(_ONLY_RUNS).decode().split()
-    found = [run for run in dict.fromkeys(runs) if 6 <= len(run) <= MAX_STRING_CHARS and _EXACT(run)]
-    if len(found) > limit:
-        found = _most_telling(found, Counter(runs), limit)
+    runs = [run for run in runs if len(run) > 5 and not (run.isalpha() and run.islower())]
+    found = [run for run in dict.fromkeys(runs) if len(run) <= MAX_STRING_CHARS and _EXACT(run)]
     if compounds := _compounds(text, limit):
         found = list(dict.fromkeys(found + compounds))
-        if len(found) > limit:
-            found = _most_telling(found, Counter(runs), limit)
-        found.sort(key=text.find)
-    return found
+    if len(found) > limit:
+        found = _most_telling(found, Counter(runs + compounds), limit)
+    return sorted(found, key=text.find) if compounds else found
 
 
 def _sampled(text: str) -> str:
