@@ -94,6 +94,10 @@ class AnthropicWriter(BaseWriter):
         if block and block["type"] == "thinking" and not block.get("signature"):
             warn("thinking without a signature is left out")
             return []
+        if block and block["type"] == "tool_reference":
+            # It must name a tool of the request, and keepline decides which tools those are and which are deferred.
+            warn("a published tool_reference is sent as text")
+            return [_as_text(block, part)]
         return [] if block is None or _is_blank(block) else [_unmarked(block)]
 
     def _call(self, message: Message, call: Call) -> Json:

@@ -210,3 +210,10 @@ def test_phase_is_kept_on_an_edited_message():
 def test_chat_reasoning_published_alone_joins_the_message_after_it():
     history = [{"role": "assistant", "reasoning_content": "Hm."}, {"role": "assistant", "content": "Yes."}]
     assert write(CHAT, history, CHAT).entries == [history[0] | history[1]]
+
+
+def test_a_published_reference_to_an_undeclared_tool_becomes_text():
+    result = RESULT | {"content": [{"type": "tool_reference", "tool_name": "fetch_page"}]}
+    written = write(ANTHROPIC, [*SCREENSHOT[:2], {"role": "user", "content": [result]}], ANTHROPIC)
+    assert "fetch_page" in written.entries[2]["content"][0]["content"][0]["text"]
+    assert violations(ANTHROPIC, written.request) == []
