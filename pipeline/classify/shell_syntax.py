@@ -11,6 +11,10 @@ from keepline.pipeline.classify.targets import normalise
 
 MAX_SCRIPT_CHARS = 32_768
 _MAX_DEPTH = 100
+# The parser recovers from errors in time that grows with the square of these. A time-out would make labels differ
+# from one machine to the next.
+_OPERATORS, _MAX_OPERATORS = "|&;<>(){}[]`$", 1500
+_MAX_WORD_CHARS = 1024
 # Stands for a word's part whose value only the shell knows.
 UNKNOWN = "\x00"
 
@@ -41,12 +45,21 @@ class Script:
 
 
 def parse_script(text: str, directory: str) -> Script:
-    if len(text) > MAX_SCRIPT_CHARS:
+    if not _within_limits(text):
         return Script(understood=False)
     root = Parser(_BASH).parse(text.encode(errors="replace")).root_node
     reader = _Reader(Script(understood=not root.has_error), directory)
     reader.visit(root, 0, captured=False, piped=False)
     return reader.script
+
+
+def _within_limits(text: str) -> bool:
+    return (
+        len(text) <= MAX_SCRIPT_CHARS
+        and UNKNOWN not in text
+        and sum(map(text.count, _OPERATORS)) <= _MAX_OPERATORS
+        and max(map(len, text.split()), default=0) <= _MAX_WORD_CHARS
+    )
 
 
 @dataclass

@@ -166,13 +166,14 @@ def test_a_command_given_as_words_runs_in_its_working_directory():
     "command",
     [
         "cat " + "a " * 20_000,
-        "echo " + "$(" * 5000 + "ls" + ")" * 5000,
+        "echo " + "$(" * 300 + "ls" + ")" * 300,
         "sudo " * 100 + "ls",
-        "(" * 30_000,
-        "cat <<a " * 3000,
-        "cat <<" + "E" * 5000 + "\nx",
+        "ls|" * 2000 + "ls",
+        "(" * 1000,
+        "cat <<a " * 500,
+        "cat " + "+" * 5000,
     ],
-    ids=["long", "deep", "wrapped", "unclosed", "many here-documents", "long delimiter"],
+    ids=["long", "deep", "wrapped", "many operators", "unclosed", "many here-documents", "long word"],
 )
 def test_a_script_past_the_limits_may_do_anything(command):
     labels = shell(command)
