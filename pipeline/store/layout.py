@@ -1,0 +1,131 @@
+"""The store's tables, keys and encodings. docs/architecture.md describes the format."""
+
+import hashlib
+import struct
+import threading
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import msgspec
+import zstandard
+
+from keepline.pipeline.ledger import Ledger
+from keepline.pipeline.log import Edit
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.records import Item, Tag
+from keepline.schemas.subjects import Scope
+
+if TYPE_CHECKING:
+    import lmdb
+
+Transaction: TypeAlias = "lmdb.Transaction[bytes]"
+
+STORE_VERSION = 1
+VERSION_KEY = b"version"
+PROGRESS_KEY = b"progress"
+
+NUMBER = struct.Struct(">Q")
+PAIR = struct.Struct(">QQ")
+
+
+class Tables(NamedTuple):
+    # Large values sit under counters, so that pages fill completely; the other tables point to them.
+    meta: Any  # VERSION_KEY, PROGRESS_KEY
+    sessions: Any  # scope key -> Ledger
+    items: Any  # item number -> scope key + Item
+    order: Any  # session number, position -> item number
+    edits: Any  # session number, position -> Edit
+    payloads: Any  # payload id -> compressed bytes
+    hashes: Any  # sha256 -> payload id, number of events that use it
+    ids: Any  # session number, hash of Keepline-Id, start of sha256 -> nothing
+    waiting: Any  # session number, seq -> Waiting
+    early_tags: Any  # seq, start of sha256 -> Tag
+    pieces: Any  # session number, hash of upload name, piece number -> compressed bytes
+
+
+class Position(msgspec.Struct, frozen=True):
+    """The last message applied from a stream, with enough to recognise it again."""
+
+    seq: int = 0
+    time_ns: int = 0
+    sha256: bytes = b""
+
+
+class Progress(msgspec.Struct):
+    """Committed together with the data, so that reading a message twice changes nothing."""
+
+    store_id: str
+    events: Position = Position()
+    tags: Position = Position()
+    sessions: int = 0
+    items: int = 0
+    payloads: int = 0
+    # Pointers have been emitted for items up to this number.
+    emitted: int = 0
+    # Events up to this sequence had their pointers before this store was built.
+    quiet_through: int = 0
+
+
+class Waiting(msgspec.Struct, array_like=True):
+    """An event whose payload is stored, and that has no position yet."""
+
+    seq: int
+    sha256: bytes
+    bytes: int
+    payload_id: int
+    headers: dict[str, str]
+    refused: str = ""
+    tag: Tag | None = None
+
+
+encode = msgspec.msgpack.encode
+decode_progress = msgspec.msgpack.Decoder(Progress).decode
+decode_ledger = msgspec.msgpack.Decoder(Ledger).decode
+decode_waiting = msgspec.msgpack.Decoder(Waiting).decode
+decode_edit = msgspec.msgpack.Decoder(Edit).decode
+decode_tag = msgspec.msgpack.Decoder(Tag).decode
+_decode_item = msgspec.msgpack.Decoder(Item).decode
+
+SCOPE_KEY_BYTES = 16
+
+
+def short_hash(text: str) -> bytes:
+    """LMDB keys hold 511 bytes at most, so names and ids go in by their hash."""
+    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=SCOPE_KEY_BYTES).digest()
+
+
+def scope_key(scope: Scope) -> bytes:
+    return short_hash(str(scope))
+
+
+class _Codecs(threading.local):
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_codecs = _Codecs()
+
+
+def compress(data: bytes) -> bytes:
+    return _codecs.compress(data)
+
+
+def decompress(data: bytes | None, what: str) -> bytes:
+    if data is None:
+        raise damaged(f"{what} is missing")
+    try:
+        return _codecs.decompress(data)
+    except (zstandard.ZstdError, MemoryError) as error:
+        raise damaged(f"{what} cannot be read ({error})") from None
+
+
+def encode_item(key: bytes, item: Item) -> bytes:
+    return key + compress(encode(item))
+
+
+def decode_item(value: bytes | None) -> Item:
+    return _decode_item(decompress(value and value[SCOPE_KEY_BYTES:], "an item record"))
+
+
+def damaged(what: str) -> KeeplineError:
+    return KeeplineError("corrupt", f"the store is damaged: {what}. Delete it and run `keepline replay`")

@@ -1,0 +1,283 @@
+"""Writing a store: a batch of stream messages becomes one transaction."""
+
+import hashlib
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+import lmdb
+import msgspec
+from msgspec.structs import replace
+
+from keepline.pipeline import intake
+from keepline.pipeline.ledger import Ledger, admit
+from keepline.pipeline.store import layout
+from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.layout import NUMBER, PAIR, Position, Transaction, Waiting
+from keepline.pipeline.store.reader import StoredLog, read_ledger, read_progress, with_prefix
+from keepline.schemas import headers as header_names
+from keepline.schemas import pieces
+from keepline.schemas.errors import KeeplineError, quoted
+from keepline.schemas.records import TAG_HEADER, TAG_VERSION, Item, Reading, Tag
+from keepline.schemas.subjects import Scope
+
+_HASH_PREFIX = 16
+
+
+class Record(NamedTuple):
+    """A message read from a stream. `headers` are its Keepline headers."""
+
+    seq: int
+    time_ns: int
+    subject: str
+    headers: dict[str, str]
+    body: bytes
+
+    @property
+    def position(self) -> Position:
+        return Position(self.seq, self.time_ns, hashlib.sha256(self.body).digest())
+
+
+@contextmanager
+def commit(files: StoreFiles) -> Iterator["Batch"]:
+    try:
+        with files.env.begin(write=True) as txn:
+            batch = Batch(txn, files.tables)
+            yield batch
+            batch.finish()
+    except lmdb.MapFullError:
+        raise KeeplineError("full", f"the store in {files.path} has reached store.max_bytes; raise it") from None
+    except lmdb.DiskError:
+        raise KeeplineError("full", f"the disk that holds {files.path} is full") from None
+    except (lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
+        raise layout.damaged(str(error)) from None
+
+
+class Batch:
+    def __init__(self, txn: Transaction, tables: layout.Tables) -> None:
+        self.progress = read_progress(txn, tables)
+        self.touched: dict[Scope, Ledger] = {}
+        self.admitted: list[tuple[Scope, Item]] = []
+        self._txn = txn
+        self._tables = tables
+        self._relabelled: set[Scope] = set()
+
+    def add_events(self, records: list[Record]) -> None:
+        fresh = [record for record in records if record.seq > self.progress.events.seq]
+        for record in fresh:
+            self._add_event(record)
+        if fresh:
+            self.progress.events = fresh[-1].position
+
+    def add_tags(self, records: list[Record]) -> None:
+        fresh = [record for record in records if record.seq > self.progress.tags.seq]
+        for record in fresh:
+            if tag := read_tag(record):
+                self._add_tag(Scope.of(record.subject), tag)
+        if fresh:
+            self.progress.tags = fresh[-1].position
+
+    def finish(self) -> None:
+        for scope, ledger in self.touched.items():
+            if scope in self._relabelled:
+                self._rejoin(ledger)
+            self._admit_tagged(ledger)
+            self._txn.put(layout.scope_key(scope), layout.encode(ledger), db=self._tables.sessions)
+        # Tags of duplicates and of events that are gone from the log.
+        passed = self._txn.cursor(db=self._tables.early_tags)
+        while passed.first() and NUMBER.unpack_from(passed.key())[0] <= self.progress.events.seq:
+            passed.delete()
+        self._txn.put(layout.PROGRESS_KEY, layout.encode(self.progress), db=self._tables.meta)
+
+    def _find(self, scope: Scope) -> Ledger | None:
+        ledger = self.touched.get(scope) or read_ledger(self._txn, self._tables, layout.scope_key(scope))
+        if ledger:
+            self.touched[scope] = ledger
+        return ledger
+
+    def _add_event(self, record: Record) -> None:
+        scope = Scope.of(record.subject)
+        ledger = self._find(scope)
+        if ledger is None:
+            self.progress.sessions += 1
+            ledger = self.touched[scope] = Ledger(self.progress.sessions, *scope)
+        ledger.seq = record.seq
+        match intake.identify(scope, record.headers, record.body):
+            case intake.Whole():
+                self._hold(ledger, record, record.body)
+            case intake.Unusable(reason):
+                self._hold(ledger, record, record.body, reason)
+            case intake.Piece(upload, number):
+                key = _upload_key(ledger, upload) + NUMBER.pack(number)
+                self._txn.put(key, layout.compress(record.body), db=self._tables.pieces)
+            case intake.Closer(upload, closing):
+                self._close_upload(ledger, record, upload, closing)
+
+    def _close_upload(self, ledger: Ledger, record: Record, upload: str, closing: pieces.Closing) -> None:
+        keys, found, size = [], {}, 0
+        try:
+            for key, value in with_prefix(self._txn, self._tables.pieces, _upload_key(ledger, upload)):
+                keys.append(key)
+                piece = found[NUMBER.unpack(key[-NUMBER.size :])[0]] = layout.decompress(value, "a part of an event")
+                size += len(piece)
+                pieces.check_event_size(size)
+            body = pieces.join(closing, found)
+        except KeeplineError as error:
+            if error.code == "corrupt":
+                raise
+            # A closing message sent twice finds its pieces gone, and is a duplicate like any other.
+            if not self._was_seen(ledger, record.headers, bytes.fromhex(closing.sha256)):
+                self._hold(ledger, record, record.body, f"an event in parts: {error.message}")
+            return
+        for key in keys:
+            self._txn.delete(key, db=self._tables.pieces)
+        headers = {name: value for name, value in record.headers.items() if name != header_names.PART}
+        self._hold(ledger, record._replace(headers=headers), body)
+
+    def _was_seen(self, ledger: Ledger, headers: Mapping[str, str], sha256: bytes) -> bool:
+        prefix = _id_key(ledger, headers)
+        return bool(prefix) and self._txn.get(prefix + sha256[:_HASH_PREFIX], db=self._tables.ids) is not None
+
+    def _hold(self, ledger: Ledger, record: Record, body: bytes, unusable: str = "") -> None:
+        sha256 = hashlib.sha256(body).digest()
+        refused = ""
+        # An upload that failed does not use up its id: the publisher may send the event again.
+        if not unusable and (id_key := _id_key(ledger, record.headers)):
+            earlier = [key for key, _ in with_prefix(self._txn, self._tables.ids, id_key)]
+            if id_key + sha256[:_HASH_PREFIX] in earlier:
+                return
+            if earlier:
+                refused = f"the id {quoted(record.headers[header_names.ID])} was already used for other bytes"
+            self._txn.put(id_key + sha256[:_HASH_PREFIX], b"", db=self._tables.ids)
+        if unusable:
+            tag: Tag | None = Tag(record.seq, sha256, 0, "", Reading(rejected=unusable))
+        else:
+            early = self._txn.pop(_early_key(record.seq, sha256), db=self._tables.early_tags)
+            tag = layout.decode_tag(early) if early else None
+        payload_id = self._put_payload(sha256, body)
+        waiting = Waiting(record.seq, sha256, len(body), payload_id, record.headers, refused, tag)
+        self._txn.put(PAIR.pack(ledger.number, record.seq), layout.encode(waiting), db=self._tables.waiting)
+        ledger.waiting += 1
+
+    def _put_payload(self, sha256: bytes, body: bytes) -> int:
+        known = self._txn.get(sha256, db=self._tables.hashes)
+        if known:
+            payload_id, users = PAIR.unpack(known)
+        else:
+            self.progress.payloads += 1
+            payload_id, users = self.progress.payloads, 0
+            self._txn.put(NUMBER.pack(payload_id), layout.compress(body), db=self._tables.payloads, append=True)
+        self._txn.put(sha256, PAIR.pack(payload_id, users + 1), db=self._tables.hashes)
+        return int(payload_id)
+
+    def _add_tag(self, scope: Scope, tag: Tag) -> None:
+        if tag.seq > self.progress.events.seq:
+            key = _early_key(tag.seq, tag.sha256)
+            held = self._txn.get(key, db=self._tables.early_tags)
+            if held is None or tag.generation > layout.decode_tag(held).generation:
+                self._txn.put(key, layout.encode(tag), db=self._tables.early_tags)
+            return
+        ledger = self._find(scope)
+        if ledger is None:
+            return
+        key = PAIR.pack(ledger.number, tag.seq)
+        if stored := self._txn.get(key, db=self._tables.waiting):
+            waiting = layout.decode_waiting(stored)
+            if waiting.sha256 == tag.sha256 and (waiting.tag is None or tag.generation > waiting.tag.generation):
+                waiting.tag = tag
+                self._txn.put(key, layout.encode(waiting), db=self._tables.waiting)
+        elif tag.generation:
+            self._relabel(ledger, tag)
+
+    def _admit_tagged(self, ledger: Ledger) -> None:
+        log, prefix = self._log(ledger), NUMBER.pack(ledger.number)
+        while ledger.waiting:
+            key, stored = next(with_prefix(self._txn, self._tables.waiting, prefix))
+            held = layout.decode_waiting(stored)
+            if held.tag is None:
+                return
+            item = Item(
+                ledger.head + 1,
+                held.seq,
+                held.sha256,
+                held.bytes,
+                held.tag.reading,
+                held.headers,
+                held.payload_id,
+                held.tag.generation,
+                held.refused,
+            )
+            self.progress.items += 1
+            number = NUMBER.pack(self.progress.items)
+            self._txn.put(PAIR.pack(ledger.number, item.position), number, db=self._tables.order)
+            self.admitted.append((ledger.scope, self._admit(ledger, item, log, number, append=True)))
+            self._txn.delete(key, db=self._tables.waiting)
+            ledger.waiting -= 1
+
+    def _admit(self, ledger: Ledger, item: Item, log: StoredLog, number: bytes, append: bool = False) -> Item:
+        item, edit = admit(ledger, item, log)
+        value = layout.encode_item(layout.scope_key(ledger.scope), item)
+        self._txn.put(number, value, db=self._tables.items, append=append)
+        if edit:
+            self._txn.put(PAIR.pack(ledger.number, item.position), layout.encode(edit), db=self._tables.edits)
+        return item
+
+    def _relabel(self, ledger: Ledger, tag: Tag) -> None:
+        log = self._log(ledger)
+        position = 1 + bisect_left(range(1, ledger.head + 1), tag.seq, key=lambda at: log.item(at).seq)
+        item = log.item(position) if position <= ledger.head else None
+        if item and (item.seq, item.sha256) == (tag.seq, tag.sha256) and tag.generation > item.generation:
+            value = layout.encode_item(
+                layout.scope_key(ledger.scope), replace(item, reading=tag.reading, generation=tag.generation)
+            )
+            self._txn.put(self._item_number(ledger, position), value, db=self._tables.items)
+            self._relabelled.add(ledger.scope)
+
+    def _rejoin(self, ledger: Ledger) -> None:
+        """Admit the whole session again, so that results take their calls' new labels."""
+        head, log = ledger.head, self._log(ledger)
+        for key, _ in list(with_prefix(self._txn, self._tables.edits, NUMBER.pack(ledger.number))):
+            self._txn.delete(key, db=self._tables.edits)
+        ledger.head = ledger.bytes = ledger.tokens = ledger.last_edit = ledger.tools = ledger.turn = 0
+        ledger.pending, ledger.rejected = [], []
+        ledger.revision += 1
+        for item in log.items(1, head):
+            self._admit(ledger, item, log, self._item_number(ledger, item.position))
+
+    def _item_number(self, ledger: Ledger, position: int) -> bytes:
+        number = self._txn.get(PAIR.pack(ledger.number, position), db=self._tables.order)
+        assert number is not None
+        return number
+
+    def _log(self, ledger: Ledger) -> StoredLog:
+        return StoredLog(lambda: nullcontext(self._txn), self._tables, ledger.number)
+
+
+def read_tag(record: Record) -> Tag | None:
+    """None for what is no tag: a publisher can steer the server's acks into TAGS, but not give them a header."""
+    version = record.headers.get(TAG_HEADER)
+    if version is None:
+        return None
+    if version != str(TAG_VERSION):
+        raise KeeplineError(
+            "unsupported_version",
+            f"tag {record.seq} has format {quoted(version)}; this keepline reads {TAG_VERSION}. Upgrade it",
+        )
+    try:
+        return layout.decode_tag(record.body)
+    except msgspec.MsgspecError:
+        return None
+
+
+def _id_key(ledger: Ledger, headers: Mapping[str, str]) -> bytes:
+    event_id = headers.get(header_names.ID)
+    return NUMBER.pack(ledger.number) + layout.short_hash(event_id) if event_id else b""
+
+
+def _upload_key(ledger: Ledger, upload: str) -> bytes:
+    return NUMBER.pack(ledger.number) + layout.short_hash(upload)
+
+
+def _early_key(seq: int, sha256: bytes) -> bytes:
+    return NUMBER.pack(seq) + sha256[:_HASH_PREFIX]
