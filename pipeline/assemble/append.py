@@ -1,0 +1,200 @@
+"""Adding a message to the view. Nothing here changes a closed block."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from keepline.pipeline.assemble import quotes, wording
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.view import Block, Entry, Keep, View
+from keepline.pipeline.log import part_ref
+from keepline.schemas.limits import MAX_MESSAGE_PARTS
+from keepline.schemas.records import Item, Labels, Reading
+
+# A reply of at most this many tokens ("no, do c") means little without the proposal that it answers.
+_SHORT_REPLY_TOKENS = 12
+# Greetings and the like are not the task's first request.
+SUBSTANTIAL_CHARS = 20
+_LARGE_NATIVE_TOKENS = 64
+_KEEP_BY_TOPIC: dict[str, Keep] = {
+    "system": "system",
+    "instructions": "instructions",
+    "constraint": "constraint",
+    "request": "human",
+    "skill": "skill",
+    "plan": "plan",
+}
+
+
+def add_message(view: View, frame: Frame, item: Item, is_hidden: Callable[[int], bool]) -> None:
+    """`is_hidden` says whether the item's result of that number was retracted."""
+    entries = entries_of(frame, item)
+    results = [entry for entry in entries if entry.kind == "result"]
+    results = [entry for number, entry in enumerate(results, 1) if not is_hidden(number)]
+    others = [entry for entry in entries if entry.kind != "result"]
+    if item.reading.role == "assistant":
+        if others:
+            _add_turn(view, frame, item, others)
+        return
+    if results:
+        _add_results(view, frame, item, results)
+    if others:
+        add_input(view, frame, item, others)
+
+
+def entries_of(frame: Frame, item: Item) -> list[Entry]:
+    reading = item.reading
+    entries = []
+    for index, part in enumerate(reading.parts):
+        labels = part.labels if frame.policy.use_labels else _unlabelled(part.labels)
+        cost = frame.pricer.part(part.kind, part.size, reading.format)
+        ref = part_ref(item, index)
+        entry = Entry(
+            item.position, index, ref, part.kind, reading.format, part.size, labels, part.preview, part.strings,
+            part.digest, cost, call_id=part.call_id,
+        )  # fmt: skip
+        if labels.half_life != "step" and part.kind not in ("call", "thinking"):
+            entry.keep = _keep(labels)
+        entries.append(entry)
+    return entries
+
+
+def add_input(view: View, frame: Frame, item: Item, entries: list[Entry], position: int = 0) -> None:
+    from_person = [entry for entry in entries if entry.labels.origin == "human"]
+    if from_person and not position:
+        view.open = 0
+        _keep_proposal(view, from_person)
+        _note_first_request(view, from_person)
+    view.opening = view.opening and item.reading.role == "system"
+    block = view.add_block("input", position or item.position)
+    block.opening = view.opening
+    _add_message_overhead(view, frame, block, item.reading, entries[0])
+    for entry in entries:
+        if block.opening and (entry.keep in ("system", "snapshot") or not frame.policy.use_labels):
+            entry.keep = "opening"
+        view.add_entry(block, entry)
+
+
+def add_quoted(view: View, frame: Frame, block: Block, entry: Entry) -> None:
+    entry.cost = quoted_cost(frame, entry)
+    view.add_entry(block, entry)
+
+
+def quoted_cost(frame: Frame, entry: Entry) -> int:
+    return frame.pricer.part("result", replace(entry.size, framing=0, native=0), None)
+
+
+def stand_in_cost(frame: Frame, call: Entry) -> int:
+    framing = call.size.framing if call.shown_id == call.call_id else frame.count(call.shown_id)
+    return frame.stand_in_cost(wording.stand_in(call.labels)) + framing
+
+
+def _unlabelled(labels: Labels) -> Labels:
+    return Labels(labels.origin, tool=labels.tool, summary=labels.summary)
+
+
+def _keep(labels: Labels) -> Keep:
+    if labels.half_life == "snapshot":
+        return "snapshot"
+    if labels.topic == "request" and labels.half_life == "session":
+        return "constraint"
+    return _KEEP_BY_TOPIC.get(labels.topic) or ("pinned" if labels.half_life == "session" else "plan")
+
+
+def _add_turn(view: View, frame: Frame, item: Item, entries: list[Entry]) -> None:
+    view.opening = False
+    step = view.open_step()
+    if step is None or step is not view.blocks[-1] or not _continues(step, item.reading):
+        view.turns += 1
+        step = view.add_block("step", item.position)
+        step.prompt, view.open = item.reading.prompt, step.number
+    step.last = item.position
+    view.add_overhead(step, frame.pricer.message(item.reading))
+    for entry in entries:
+        view.uses_thinking |= entry.kind == "thinking" and entry.format == frame.format
+        if entry.kind == "call":
+            _name_call(view, frame, entry)
+            entry.cost += stand_in_cost(frame, entry)
+        view.add_entry(step, entry)
+
+
+def _continues(step: Block, reading: Reading) -> bool:
+    """One Responses turn is several events, and some hosts log an Anthropic turn block by block."""
+    last = step.entries[-1]
+    return (
+        step.shape == "step"
+        and reading.format != "openai-chat"
+        and last.format == reading.format
+        and last.kind != "result"
+        and last.level == "full"
+        and len(step.entries) < MAX_MESSAGE_PARTS
+    )
+
+
+def _name_call(view: View, frame: Frame, call: Entry) -> None:
+    shown = call.call_id
+    if shown in view.shown_ids or shown.startswith(quotes.ID_PREFIX) or not frame.writer.accepts_call_id(shown):
+        shown = f"{quotes.ID_PREFIX}{call.position}_{call.index}"
+    call.shown_id = shown
+    view.shown_ids.add(shown)
+    _price_with_id(frame, call)
+
+
+def _price_with_id(frame: Frame, entry: Entry) -> None:
+    if entry.shown_id != entry.call_id:
+        entry.size = replace(entry.size, framing=frame.count(entry.shown_id))
+        entry.cost = frame.pricer.part(entry.kind, entry.size, entry.format)
+
+
+def _add_results(view: View, frame: Frame, item: Item, results: list[Entry]) -> None:
+    view.opening = False
+    step = view.open_step()
+    unanswered: dict[str, list[Entry]] = {}
+    for entry in reversed(step.entries if step else []):
+        if entry.kind == "call" and not entry.answered:
+            unanswered.setdefault(entry.call_id, []).append(entry)
+    for result in results:
+        if step is None or not unanswered.get(result.call_id):
+            lead = wording.quoted_result(result)
+            block = quotes.add_quote(view, frame, item.position, quotes.expand_arguments(result.ref), lead)
+            add_quoted(view, frame, block, result)
+            continue
+        call = unanswered[result.call_id].pop()
+        call.answered, result.shown_id = True, call.shown_id
+        if step.shape == "quote":
+            add_quoted(view, frame, step, result)
+        else:
+            refund = stand_in_cost(frame, call)
+            call.cost -= refund
+            view.charge(step, -refund)
+            _price_with_id(frame, result)
+            if step.last != item.position:
+                _add_message_overhead(view, frame, step, item.reading, result)
+            view.add_entry(step, result)
+        step.last = item.position
+
+
+def _add_message_overhead(view: View, frame: Frame, block: Block, reading: Reading, first: Entry) -> None:
+    cost = frame.pricer.message(reading)
+    if reading.native_tokens > _LARGE_NATIVE_TOKENS:
+        bare = frame.pricer.message(replace(reading, native_tokens=0))
+        first.cost, first.carries_message, cost = first.cost + cost - bare, True, bare
+    view.add_overhead(block, cost)
+
+
+def _note_first_request(view: View, from_person: list[Entry]) -> None:
+    if not view.first_request and any(len(entry.preview) >= SUBSTANTIAL_CHARS for entry in from_person):
+        view.first_request = from_person[0].position
+
+
+def _keep_proposal(view: View, reply: list[Entry]) -> None:
+    if not reply[0].keep or sum(entry.size.tokens for entry in reply) > _SHORT_REPLY_TOKENS:
+        return
+    for block in reversed(view.blocks[-4:]):
+        if block.shape == "step":
+            if all(entry.kind != "call" for entry in block.entries):
+                for entry in block.entries:
+                    entry.keep = entry.keep or ("proposal" if entry.kind == "text" else "")
+            return
+        if any(entry.labels.origin == "human" for entry in block.entries):
+            return

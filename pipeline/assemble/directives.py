@@ -1,0 +1,80 @@
+"""Events that steer the view: `task`, `pin`, `unpin`, `share`, `summary` and `score`.
+
+`retract` and `rewind` never reach the fold. They change which items it is given.
+"""
+
+from keepline.pipeline.assemble import append, quotes, wording
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.view import Entry, View
+from keepline.pipeline.log import Lineage, result_indexes
+from keepline.schemas.records import Directive, Item
+from keepline.schemas.refs import Ref, parse_ref
+
+
+def apply_directive(view: View, frame: Frame, item: Item, directive: Directive, lineage: Lineage) -> None:
+    kind = item.reading.kind
+    if kind == "task":
+        _end_task(view)
+    elif kind == "share" and not directive.ref:
+        own = str(item.position)
+        quotes.add_quote(view, frame, item.position, quotes.expand_arguments(own), wording.shared(own, directive.text))
+    elif kind in ("pin", "unpin", "summary", "score"):
+        ref = parse_ref(directive.ref, item.position - 1)
+        if kind == "pin":
+            _pin(view, frame, item.position, ref, lineage)
+        elif kind == "summary":
+            # A summary of what has since been hidden would show it again.
+            if lineage.covers(ref.first, ref.last, item.position):
+                view.index.offer_summary(ref.first, ref.last, item.position, directive.text)
+        else:
+            for entry in _entries_at(view, ref):
+                if kind == "score":
+                    entry.score = directive.score
+                else:
+                    entry.keep, entry.why = "", "unpinned"
+
+
+def _end_task(view: View) -> None:
+    view.first_request = 0
+    for _, entry in view.entries():
+        if entry.keep == "proposal" or (entry.labels.half_life == "task" and entry.keep not in ("", "pinned")):
+            entry.keep, entry.why = "", "its task ended"
+
+
+def _entries_at(view: View, ref: Ref) -> list[Entry]:
+    entries = [entry for _, entry in view.entries() if ref.first <= entry.position <= ref.last]
+    if ref.result is None:
+        return entries
+    return [entry for entry in entries if entry.kind == "result" and entry.ref in (str(ref), str(ref.first))]
+
+
+def _pin(view: View, frame: Frame, position: int, ref: Ref, lineage: Lineage) -> None:
+    """What is no longer shown whole comes back here, so that earlier messages keep their bytes."""
+    item = frame.in_vocabulary(frame.log.item(ref.first))
+    if item.rejected or lineage.hides(ref.first):
+        return
+    results = result_indexes(item)
+    missing = {
+        entry.index: entry
+        for entry in append.entries_of(frame, item)
+        if entry.kind != "thinking"
+        and (ref.result is None or entry.index == results[ref.result - 1])
+        and not (entry.kind == "result" and lineage.hides(ref.first, results.index(entry.index) + 1))
+    }
+    for entry in _entries_at(view, ref):
+        if entry.level == "full" and entry.index in missing:
+            del missing[entry.index]
+            entry.keep, entry.replaced_by = "opening" if entry.keep == "opening" else "pinned", ""
+    entries = list(missing.values())
+    for entry in entries:
+        entry.keep = "pinned"
+    if not entries:
+        return
+    if item.reading.role in ("system", "user") and not results:
+        view.opening = False
+        append.add_input(view, frame, item, entries, position)
+        return
+    block = quotes.add_quote(view, frame, position, quotes.expand_arguments(str(ref)), wording.pinned_again(str(ref)))
+    for entry in entries:
+        entry.answered = True
+        append.add_quoted(view, frame, block, entry)

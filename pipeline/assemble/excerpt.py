@@ -1,0 +1,57 @@
+"""The head, the tail and the error lines of a text that is too long to show."""
+
+import re
+
+from keepline.pipeline import tokens
+from keepline.pipeline.assemble import wording
+from keepline.pipeline.tokens import Vocabulary
+from keepline.schemas.jsontext import well_formed
+
+_ERROR_WORD = re.compile(r"Error|ERROR|error[:\[]|Exception|Traceback|FAIL|[Ff]ailed|[Ff]atal|FATAL|panic:|denied")
+_SCANNED_CHARS = 2_000_000
+_ERROR_LINES = 20
+_ERROR_LINE_CHARS = 200
+_MARKER_TOKENS = 45
+
+
+def excerpt(text: str, ref: str, allowance: int, vocabulary: Vocabulary) -> str:
+    """At most `allowance` tokens. The marker's cursor counts characters, as `expand`'s does."""
+    room = allowance - _MARKER_TOKENS
+    while room > 0:
+        shown = _excerpt(text, ref, room, vocabulary)
+        over = tokens.count(well_formed(shown), vocabulary) - allowance
+        if over <= 0:
+            return shown
+        room -= over + 4
+    return tokens.head(wording.omission(ref, len(text), 0), allowance, vocabulary)
+
+
+def _excerpt(text: str, ref: str, room: int, vocabulary: Vocabulary) -> str:
+    head = tokens.head(text, int(room * 0.55), vocabulary)
+    head = head[: head.rfind("\n", len(head) * 3 // 4) + 1 or len(head)]
+    errors = tokens.head("\n".join(_error_lines(text, len(head))), room // 6, vocabulary)
+    left = room - tokens.count(well_formed(head + errors), vocabulary)
+    tail = tokens.tail(text[max(len(head), len(text) - 200 * left) :], left, vocabulary)
+    if len(head) + len(tail) == len(text):
+        return text
+    tail = tail[tail.find("\n", 0, len(tail) // 4) + 1 :]
+    errors = "\n".join(line for line in errors.split("\n") if line not in tail)
+    middle = wording.omission(ref, len(text) - len(head) - len(tail), len(head))
+    if errors:
+        middle += f"\n[error lines from that part]\n{errors}\n[…]"
+    return f"{head.removesuffix(chr(10))}\n{middle}\n{tail}"
+
+
+def _error_lines(text: str, start: int) -> list[str]:
+    lines: dict[str, None] = {}
+    end = min(len(text), start + _SCANNED_CHARS)
+    for _ in range(50 * _ERROR_LINES):
+        match = _ERROR_WORD.search(text, start, end)
+        if match is None or len(lines) == _ERROR_LINES:
+            break
+        earliest = max(start, match.start() - _ERROR_LINE_CHARS // 2)
+        first = text.rfind("\n", earliest, match.start()) + 1 or earliest
+        line = text[first : first + _ERROR_LINE_CHARS].partition("\n")[0]
+        lines[line.strip()] = None
+        start = max(first + len(line), match.end())
+    return list(lines)

@@ -1,0 +1,51 @@
+"""`step(view, item)`: the one way in which a view changes."""
+
+from functools import partial
+
+from keepline.pipeline.assemble import append, etags, evict
+from keepline.pipeline.assemble.directives import apply_directive
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.view import View
+from keepline.pipeline.log import Lineage
+from keepline.pipeline.startup import plan as startup
+from keepline.schemas.records import Item, Reading
+
+# The next prompt is not the measured one, so a corrected estimate keeps a margin.
+_USAGE_MARGIN = 1.02
+_LARGEST_SCALE = 4.0
+
+
+def start(frame: Frame) -> View:
+    view = View(scale=frame.profile.factor)
+    startup.begin(view, frame)
+    return view
+
+
+def step(view: View, frame: Frame, item: Item, lineage: Lineage) -> None:
+    view.head = item.position
+    if item.rejected:
+        return
+    reading = item.reading
+    if reading.kind == "message":
+        if reading.input_tokens and reading.role == "assistant":
+            _correct_scale(view, frame, reading)
+        append.add_message(view, frame, frame.in_vocabulary(item), partial(lineage.hides, item.position))
+    elif reading.directive:
+        apply_directive(view, frame, item, reading.directive, lineage)
+    startup.observe(view, frame, item)
+    if evict.is_due(view, frame):
+        evict.evict(view, frame)
+
+
+def _correct_scale(view: View, frame: Frame, reading: Reading) -> None:
+    etag = etags.read_etag(reading.prompt)
+    if etag:
+        if etag.counter != etags.counter_name(frame.profile, frame.format) or not etag.counted:
+            return
+        ratio, least = reading.input_tokens / etag.counted, 1.0
+    elif not view.evictions and reading.format == frame.format:
+        # Without an etag the prompt is known only while it is the whole history, and the model not at all.
+        ratio, least = reading.input_tokens / evict.total(view), frame.profile.factor
+    else:
+        return
+    view.scale = min(max(ratio * _USAGE_MARGIN if ratio > 1 else ratio, least), _LARGEST_SCALE)

@@ -1,0 +1,56 @@
+"""One view of one session, kept up with its log."""
+
+from collections import deque
+from collections.abc import Callable
+
+from keepline.pipeline.assemble import fold
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.prompt import Prompt
+from keepline.pipeline.assemble.render import Renderer
+from keepline.pipeline.assemble.view import View
+from keepline.pipeline.log import Lineage
+from keepline.schemas.records import Item
+
+_ENTRY_BYTES = 1500
+_PROMPTS_REMEMBERED = 4
+
+
+class Follower:
+    """Valid until the session's next retract or rewind, which needs a new one."""
+
+    def __init__(self, frame: Frame, view: View | None = None) -> None:
+        self.frame = frame
+        self.view = view or fold.start(frame)
+        self.renderer = Renderer(frame)
+        self._lineage: Lineage | None = None
+        self._prompt: tuple[int, Prompt] | None = None
+        self._rendered: deque[Prompt] = deque(maxlen=_PROMPTS_REMEMBERED)
+
+    @property
+    def size(self) -> int:
+        """An estimate of the memory held, in bytes."""
+        view = self.view
+        # The factor covers the copies that merging, marking and remembered prompts make.
+        return 20_000 + 3 * self.renderer.size // 2 + 2 * _ENTRY_BYTES * len(view.blocks) + 2 * len(view.index.strings)
+
+    def advance(self, head: int, after_step: Callable[[Item], None] | None = None) -> None:
+        view, frame = self.view, self.frame
+        if head <= view.head:
+            return
+        if self._lineage is None:
+            self._lineage = Lineage(frame.log.edits(), head)
+        self._lineage.extend_to(head)
+        for item in self._lineage.items(frame.log, view.head):
+            fold.step(view, frame, item, self._lineage)
+            if after_step:
+                after_step(item)
+        view.head = head
+
+    def prompt(self) -> Prompt:
+        if self._prompt is None or self._prompt[0] != self.view.head:
+            self._prompt = (self.view.head, self.renderer.render(self.view))
+            self._rendered.append(self._prompt[1])
+        return self._prompt[1]
+
+    def recent_prompt(self, etag: str) -> Prompt | None:
+        return next((prompt for prompt in reversed(self._rendered) if prompt.etag == etag), None)

@@ -1,0 +1,42 @@
+"""An item as text: what `expand` pages through and `search` looks in."""
+
+import json
+
+from keepline.pipeline.classify.brief import one_line
+from keepline.pipeline.classify.lists import read_facts
+from keepline.pipeline.formats.read import part_text, read_message, text_of
+from keepline.pipeline.log import result_indexes
+from keepline.schemas import jsontext
+from keepline.schemas.records import Item
+
+
+def item_text(item: Item, payload: bytes, result: int | None = None) -> str:
+    reading = item.reading
+    if reading.rejected:
+        return payload.decode(errors="replace")
+    if reading.kind == "message":
+        message = read_message(reading.format, payload)
+        return text_of(message) if result is None else part_text(message.parts[result_indexes(item)[result - 1]])
+    if reading.kind == "memory":
+        return "\n".join(fact.text for fact in read_facts(payload))
+    value = jsontext.loads_trusted(payload.strip() or b"{}")
+    if reading.kind in ("share", "summary") and isinstance(value.get("text"), str):
+        return str(value["text"])
+    return json.dumps(value, ensure_ascii=False)
+
+
+def listing_line(item: Item) -> str:
+    """One line that says what an item is."""
+    reading = item.reading
+    if item.rejected:
+        what = f"rejected: {item.rejected}"
+    elif reading.directive:
+        what = f"{reading.kind} {reading.directive.ref} {reading.directive.text}"
+    else:
+        told = [
+            f"calls {part.labels.summary}" if part.kind == "call" else f"{'error ' * part.labels.error}{part.preview}"
+            for part in reading.parts[:8]
+            if part.kind != "thinking"
+        ]
+        what = f"{reading.role or reading.kind}: {' | '.join(told)}"
+    return f"{item.position} ({item.tokens} tokens) {one_line(what, 300)}\n"
