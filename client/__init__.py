@@ -1,1 +1,20 @@
-"""What agents import."""
+"""What agents import. The names listed here are public; the modules beside this one are not."""
+
+from keepline.client.blocking import BlockingClient, BlockingSession
+from keepline.client.context import Context
+from keepline.client.core import Client
+from keepline.client.session import Session
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.wire import Page, SearchReply, State
+
+__all__ = [
+    "BlockingClient",
+    "BlockingSession",
+    "Client",
+    "Context",
+    "KeeplineError",
+    "Page",
+    "SearchReply",
+    "Session",
+    "State",
+]

@@ -1,0 +1,197 @@
+"""One agent's session."""
+
+import base64
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+from keepline.client import events, recall
+from keepline.client.context import Context, context_of, request_after
+from keepline.client.transport import Transport
+from keepline.schemas import headers as names
+from keepline.schemas import wire
+from keepline.schemas.limits import DEFAULT_PAGE_TOKENS, MAX_PAGE_TOKENS
+from keepline.schemas.subjects import Scope
+from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Kind, Origin
+
+# A fresh retrieval is shown in full, so the pages of one step together take this share of the budget at most.
+_RECALL_SHARE = 0.25
+_LARGEST_RECALL_PAGE = 16_000
+_DEFAULTS = {names.FORMAT: "openai-chat", names.KIND: "message"}
+
+
+class Session:
+    """Made by `Client.session`. Every method raises `KeeplineError` when it fails."""
+
+    def __init__(
+        self, transport: Transport, agent: str, name: str, *, format: Format, sole_writer: bool, deltas: bool
+    ) -> None:
+        self.agent = agent
+        self.name = name
+        self.format = format
+        self._transport = transport
+        self._scope = Scope.named(agent, name)
+        self._sole_writer = sole_writer
+        self._deltas = deltas
+        self._last_seq = 0
+        self._budget = 0
+        self._answering = ""
+        self._held: tuple[str | None, dict[str, Any]] = (None, {})
+
+    async def publish(
+        self,
+        message: Any,
+        *,
+        id: str | None = None,
+        format: Format | None = None,
+        kind: Kind = "message",
+        key: str | None = None,
+        origin: Origin | None = None,
+        half_life: HalfLife | None = None,
+        idempotency: Idempotency | None = None,
+        error: bool | None = None,
+        usage: Any = None,
+        if_seq: int | None = None,
+    ) -> int:
+        """Store a message: a dict, an SDK message or whole response, or JSON bytes. Returns its sequence.
+
+        With `if_seq`, it is stored only if that is still the session's last sequence; otherwise `conflict` is raised.
+        """
+        messages, reported = events.messages_of(message) if kind == "message" else ([message], None)
+        usage = reported if usage is None else usage
+        given = {
+            names.FORMAT: format or self.format,
+            names.KIND: kind,
+            names.KEY: key and events.header_text(key),
+            names.ORIGIN: origin,
+            names.HALF_LIFE: half_life,
+            names.IDEMPOTENCY: idempotency,
+            names.ERROR: None if error is None else str(error).lower(),
+            names.USAGE: None if usage is None else events.encode(usage).decode(),
+        }
+        headers = {name: value for name, value in given.items() if value and value != _DEFAULTS.get(name)}
+        seq = 0
+        for number, one in enumerate(messages):
+            event_id = secrets.token_urlsafe(12) if id is None else events.header_text(id)
+            own = {**headers, names.ID: f"{event_id}/{number}" if number else event_id}
+            if self._answering and (usage is not None or events.is_assistant_turn(one)):
+                own[names.PROMPT] = self._answering
+            seq = await self._store(events.encode(one), own, if_seq if if_seq is None or not number else seq)
+        return seq
+
+    async def assemble(
+        self,
+        budget: int,
+        *,
+        format: Format | None = None,
+        model: str | None = None,
+        recall: bool = True,
+        at: str | None = None,
+    ) -> Context:
+        """The best prompt of at most `budget` tokens; with `at`, as it stood just after that ref."""
+        since, held = self._held
+        asked = wire.AssembleRequest(
+            budget=budget,
+            format=format or self.format,
+            model=model,
+            recall=recall,
+            at=at,
+            since=since,
+            after=self._after,
+        )
+        reply = await self._transport.ask(self._scope, "assemble", asked, wire.AssembleReply)
+        request = request_after(reply, held)
+        if self._deltas:
+            self._held = (reply.etag, request)
+        if at is None:
+            self._budget, self._answering = budget, reply.etag
+        return context_of(reply, request)
+
+    async def expand(
+        self, ref: str, *, cursor: str | None = None, max_tokens: int = DEFAULT_PAGE_TOKENS, raw: bool = False
+    ) -> wire.Page:
+        """One page of an item's text. Pass its `next` as `cursor` for the following one."""
+        asked = wire.ExpandRequest(ref=ref, cursor=cursor, max_tokens=max_tokens, raw=raw, after=self._after)
+        return await self._transport.ask(self._scope, "expand", asked, wire.Page)
+
+    async def read(self, ref: str) -> str:
+        """An item's whole text."""
+        return "".join(await self._pages(ref, raw=False))
+
+    async def read_raw(self, ref: str) -> bytes:
+        """The bytes that were published."""
+        return b"".join(map(base64.b64decode, await self._pages(ref, raw=True)))
+
+    async def search(self, query: str, *, limit: int = 10, cursor: str | None = None) -> wire.SearchReply:
+        asked = wire.SearchRequest(query=query, limit=limit, cursor=cursor, after=self._after)
+        return await self._transport.ask(self._scope, "search", asked, wire.SearchReply)
+
+    async def state(self) -> wire.State:
+        """What an agent needs to resume: the newest ref, calls that have no result, and rejected events."""
+        return await self._transport.ask(self._scope, "state", wire.StateRequest(after=self._after), wire.State)
+
+    async def answer(self, message: Any) -> list[str]:
+        """Run the keepline tools that an assistant message calls, and publish the results. Returns the calls' ids."""
+        calls = [call for one in events.messages_of(message)[0] for call in recall.recall_calls(events.plain(one))]
+        for call in calls:
+            text = await recall.run_tool(self, call.name, call.arguments, self._page_tokens(len(calls)))
+            await self.publish(recall.result_message(call, text), format=call.format)
+        return [call.id for call in calls]
+
+    async def run_tool(self, name: str, arguments: Any) -> str:
+        """The result of one call to a keepline tool, for hosts that publish results themselves."""
+        return await recall.run_tool(self, name, arguments, self._page_tokens(1))
+
+    async def set_tools(self, tools: Iterable[Any]) -> int:
+        """Replace the tool list. Tools may be in OpenAI, Anthropic or MCP form."""
+        return await self.publish(list(tools), kind="tools")
+
+    async def set_skills(self, skills: Iterable[Any]) -> int:
+        """Replace the skill catalogue: `{"name", "description", "body"?, "pinned"?}` each."""
+        return await self.publish(list(skills), kind="skills")
+
+    async def set_memory(self, facts: Iterable[Any]) -> int:
+        """Replace the memory: strings, or `{"text", "id"?, "always"?}`."""
+        return await self.publish(list(facts), kind="memory")
+
+    async def task(self, title: str = "") -> int:
+        """End the task so far: its requests, skills and plan start to age."""
+        return await self.publish({"title": title}, kind="task")
+
+    async def pin(self, ref: str) -> int:
+        return await self.publish({"ref": ref}, kind="pin")
+
+    async def unpin(self, ref: str) -> int:
+        return await self.publish({"ref": ref}, kind="unpin")
+
+    async def retract(self, ref: str) -> int:
+        """Hide an event or a range from prompts and searches. `expand` still reads it."""
+        return await self.publish({"ref": ref}, kind="retract")
+
+    async def rewind(self, ref: str) -> int:
+        """Continue from `ref`, or from nothing with "0". What came after it stays readable."""
+        return await self.publish({"ref": ref}, kind="rewind")
+
+    @property
+    def _after(self) -> int | None:
+        return self._last_seq if self._sole_writer and self._last_seq else None
+
+    async def _store(self, body: bytes, headers: dict[str, str], if_seq: int | None = None) -> int:
+        names.read_envelope(headers)
+        seq = await self._transport.publish(self._scope, body, headers, if_seq)
+        self._last_seq = max(self._last_seq, seq)
+        return seq
+
+    async def _pages(self, ref: str, raw: bool) -> list[str]:
+        if ref == "head":
+            ref = (await self.state()).head
+        page = await self.expand(ref, max_tokens=MAX_PAGE_TOKENS, raw=raw)
+        pages = [page.text]
+        while page.next is not None:
+            page = await self.expand(ref, cursor=page.next, max_tokens=MAX_PAGE_TOKENS, raw=raw)
+            pages.append(page.text)
+        return pages
+
+    def _page_tokens(self, calls: int) -> int:
+        total = min(int(self._budget * _RECALL_SHARE), _LARGEST_RECALL_PAGE) if self._budget else DEFAULT_PAGE_TOKENS
+        return max(total // calls, 50)
