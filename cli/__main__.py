@@ -1,0 +1,3 @@
+from keepline.cli.main import main
+
+main()

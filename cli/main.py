@@ -1,0 +1,37 @@
+"""The `keepline` command."""
+
+import sys
+from importlib.metadata import version as installed_version
+from typing import Annotated
+
+import typer
+
+from keepline.cli import importing, inspect, operate, output, run
+from keepline.schemas.errors import KeeplineError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for module in (run, importing, inspect, operate):
+    app.add_typer(module.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        output.say(f"keepline {installed_version('keepline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def keepline(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Budgeted prompts for LLM agents, with nothing lost."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="keepline")
+    except KeeplineError as error:
+        output.note(f"keepline: {error}")
+        sys.exit(1)

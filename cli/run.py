@@ -1,0 +1,60 @@
+"""Commands that run keepline: `up` and `worker`."""
+
+import logging
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from keepline.cli import options, output
+from keepline.workers.settings import load_settings
+from keepline.workers.stack import Stack
+
+commands = typer.Typer()
+
+
+@commands.command()
+def up(
+    data: Annotated[Path, typer.Option(help="The folder for the streams and the store.")] = Path("keepline-data"),
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port on loopback; 0 picks a free one.")] = 4222,
+    config: options.Config = None,
+) -> None:
+    """Run nats-server on loopback and all workers, until interrupted."""
+    load_settings(config).rules()
+    logging.basicConfig(format="%(asctime)s up %(levelname)s %(message)s")
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _interrupt)
+    environment = {"KEEPLINE_CONFIG": str(config.absolute())} if config else {}
+    try:
+        with Stack(data, port, environment=environment, log_to_files=False) as stack:
+            output.say(f"ready {stack.url}")
+            threading.Event().wait()
+    except KeyboardInterrupt:
+        pass
+
+
+@commands.command()
+def worker(
+    role: Annotated[Literal["classifier", "externalizer", "assembler"], typer.Argument()],
+    store: options.StoreFolder = None,
+    url: options.Url = None,
+    shard: options.Shard = None,
+    config: options.Config = None,
+) -> None:
+    """Run one worker."""
+    # FastStream takes half a second to import, which no other command should pay.
+    from keepline.workers.app import serve
+    from keepline.workers.roles import ROLES
+
+    settings = load_settings(config, url=url, shard=shard, store_path=store)
+    if role == "classifier":
+        settings.rules()
+    elif role in ("externalizer", "assembler"):
+        settings.store_path  # noqa: B018 - fails now, not after connecting
+    serve(role, settings, ROLES[role])
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt

@@ -1,0 +1,54 @@
+import itertools
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from keepline.client import Client
+from keepline.workers.stack import Stack
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("KEEPLINE_") and name != "KEEPLINE_CORPUS"]:
+    del os.environ[name]
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """A real server and real workers, shared by the tests that leave them running."""
+    with Stack(tmp_path_factory.mktemp("stack")) as running:
+        yield running
+
+
+@pytest.fixture
+def own_stack(tmp_path):
+    """For a test that stops or kills something."""
+    with Stack(tmp_path / "data") as running:
+        yield running
+
+
+@pytest.fixture
+def name():
+    """A session name that no other test uses."""
+    return f"session-{next(_numbers)}"
+
+
+@pytest.fixture
+async def client(stack):
+    async with Client.connect(stack.url) as connected:
+        yield connected
+
+
+@pytest.fixture
+def session(client, name):
+    return client.session("agent", name)

@@ -1,0 +1,74 @@
+"""Read your writes: a request waits until the store holds all that its session had published."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from keepline.client.requester import NoAnswer
+from keepline.pipeline.ledger import Ledger
+from keepline.pipeline.store.reader import Store
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.subjects import Scope
+from keepline.workers.streams import Streams
+
+# Only for a wake-up that was lost, or a sequence that belongs to another session.
+_LOOK_AGAIN_SECONDS = 0.25
+
+
+class Freshness:
+    def __init__(self, streams: Streams, store: Store, wait_seconds: float) -> None:
+        self._streams = streams
+        self._store = store
+        self._wait_seconds = wait_seconds
+        self._waiting: dict[Scope, set[asyncio.Future[None]]] = {}
+
+    def wake(self, scopes: Iterable[Scope] | None) -> None:
+        for scope in list(self._waiting) if scopes is None else scopes:
+            for waiter in self._waiting.get(scope, ()):
+                _release(waiter)
+
+    async def ledger(self, scope: Scope, after: int | None) -> Ledger | None:
+        """The session, once it reflects `after` or, without that, its last event in the stream."""
+        deadline = time.monotonic() + self._wait_seconds
+        seq = await self._last_seq(scope) if after is None else after
+        while True:
+            settled, ledger = self._store.settled(scope, seq)
+            if settled:
+                return ledger
+            if time.monotonic() >= deadline:
+                raise self._behind(seq)
+            await self._next_commit(scope)
+
+    async def _last_seq(self, scope: Scope) -> int:
+        try:
+            return await self._streams.last_seq(self._streams.events, scope.subject("events", self._streams.shard))
+        except NoAnswer as silence:
+            raise KeeplineError("behind", f"JetStream cannot say what the session's last event is: {silence}") from None
+
+    async def _next_commit(self, scope: Scope) -> None:
+        loop = asyncio.get_running_loop()
+        waiter: asyncio.Future[None] = loop.create_future()
+        waiters = self._waiting.setdefault(scope, set())
+        waiters.add(waiter)
+        timer = loop.call_later(_LOOK_AGAIN_SECONDS, _release, waiter)
+        try:
+            await waiter
+        finally:
+            timer.cancel()
+            waiters.discard(waiter)
+            if not waiters:
+                del self._waiting[scope]
+
+    def _behind(self, seq: int) -> KeeplineError:
+        reached = self._store.progress().events.seq
+        cause = (
+            f"the store has read the log up to sequence {reached} of {seq}; is the externalizer running?"
+            if reached < seq
+            else "an event of this session has no tag yet; is a classifier running?"
+        )
+        return KeeplineError("behind", f"after {self._wait_seconds:g} s, {cause}")
+
+
+def _release(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -1,0 +1,119 @@
+"""Pulling from a consumer without pause.
+
+nats-py's `fetch` loop, its ordered consumer and FastStream's pull subscriber each wait, reorder or skip messages.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import nats.errors
+from nats.aio.msg import Msg
+
+from keepline.client.requester import NoAnswer
+from keepline.schemas import jsontext
+from keepline.workers.streams import Streams
+
+_EXPIRES_SECONDS = 2.0
+_GRACE_SECONDS = 1.5
+_PULL_BYTES = 16 * 1024 * 1024
+
+
+class Delivery(NamedTuple):
+    """What the server says of a message in its ack subject."""
+
+    attempts: int
+    seq: int
+    consumer_seq: int
+    time_ns: int
+    pending: int
+
+    @classmethod
+    def of(cls, message: Msg) -> "Delivery":
+        tokens = message.reply.split(".")
+        # Newer servers put a domain and an account hash first.
+        start = 4 if len(tokens) == 9 else 6
+        return cls(*map(int, tokens[start : start + 5]))
+
+
+class Puller:
+    """Keeps one pull request open. `run` ends only by `NoAnswer`, when the consumer needs looking at."""
+
+    def __init__(self, streams: Streams, stream: str, consumer: str, receive: Callable[[Msg], None]) -> None:
+        self._streams = streams
+        self._consumer = f"{stream}.{consumer}"
+        self._receive = receive
+        self._inbox = f"_INBOX.{secrets.token_hex(12)}."
+        self._request = 0
+        self._messages_left = self._bytes_left = 0
+        self._done = asyncio.Event()
+        self._failure: NoAnswer | None = None
+        self.received = 0
+
+    async def run(self, room: Callable[[], Awaitable[int]], idle: Callable[[dict[str, Any]], None]) -> None:
+        """`room` waits until messages are wanted and says how many. `idle` is shown the consumer when none came."""
+        connection = self._streams.connection
+        subscription = await connection.subscribe(self._inbox + "*", cb=self._on_message, pending_bytes_limit=1 << 30)
+        try:
+            while True:
+                wanted, before = await room(), self.received
+                await self._pull(wanted)
+                if self.received == before:
+                    info = await self._streams.api(f"CONSUMER.INFO.{self._consumer}")
+                    if self.received == before:
+                        idle(info)
+        except nats.errors.Error as error:
+            raise NoAnswer(str(error)) from None
+        finally:
+            self._failure = self._failure or NoAnswer("stopped")
+            with suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+    async def _pull(self, wanted: int) -> None:
+        connection = self._streams.connection
+        if self._failure:
+            raise self._failure
+        max_bytes = max(_PULL_BYTES, 2 * connection.max_payload)
+        # A request whose bytes run out exactly ends without a status, so it counts as done a little early.
+        self._messages_left, self._bytes_left = wanted, max_bytes * 3 // 4
+        self._request += 1
+        self._done.clear()
+        request = {"batch": wanted, "max_bytes": max_bytes, "expires": int(_EXPIRES_SECONDS * 1e9)}
+        reply = f"{self._inbox}{self._request}"
+        await connection.publish(f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}", jsontext.dumps(request), reply)
+        while not self._done.is_set():
+            heard = self.received
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_EXPIRES_SECONDS + _GRACE_SECONDS):
+                    await self._done.wait()
+            if not self._done.is_set() and heard == self.received:
+                raise NoAnswer("the consumer went silent")
+        if self._failure:
+            raise self._failure
+
+    async def _on_message(self, message: Msg) -> None:
+        if self._failure:
+            return
+        if not message.reply:
+            self._on_status(message)
+            return
+        try:
+            self._receive(message)
+        except NoAnswer as failure:
+            self._failure = failure
+        self.received += 1
+        self._messages_left -= 1
+        self._bytes_left -= len(message.data) + 256
+        if self._failure or self._messages_left <= 0 or self._bytes_left <= 0:
+            self._done.set()
+
+    def _on_status(self, message: Msg) -> None:
+        if message.subject != f"{self._inbox}{self._request}":
+            return
+        headers = message.headers or {}
+        status, description = headers.get("Status"), headers.get("Description", "")
+        if status not in ("404", "408") and "MaxBytes" not in description and "Batch Completed" not in description:
+            self._failure = NoAnswer(f"the consumer answered {status} {description}")
+        self._done.set()

@@ -1,0 +1,118 @@
+"""Child processes that are restarted when they die, and that never outlive their parent."""
+
+import logging
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+# Leads the children's process group. Its input closes when the parent ends, even by SIGKILL.
+_REAPER = "trap '' TERM; read _; kill -TERM 0; sleep 2; kill -KILL 0"
+_STOP_SECONDS = 15
+_STEADY_SECONDS = 5
+_LONGEST_PAUSE_SECONDS = 5
+
+log = logging.getLogger("keepline")
+
+
+@dataclass
+class _Child:
+    command: Sequence[str]
+    environment: Mapping[str, str] | None
+    output: Path | None
+    process: subprocess.Popen[bytes]
+    started: float
+    pause: float = 0.05
+    due: float | None = None
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._reaper = subprocess.Popen(
+            ["/bin/sh", "-c", _REAPER],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        self._children: dict[str, _Child] = {}
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+
+    def start(
+        self,
+        name: str,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        output: Path | None = None,
+    ) -> None:
+        """Without `output`, the child writes to this process's standard error."""
+        with self._lock:
+            process = self._spawn(command, environment, output)
+            self._children[name] = _Child(command, environment, output, process, time.monotonic())
+
+    def pid(self, name: str) -> int:
+        return self._children[name].process.pid
+
+    def has_died(self, name: str) -> bool:
+        """Whether the child ended at any time since `start`."""
+        child = self._children[name]
+        return child.pause > _Child.pause or child.process.poll() is not None
+
+    def stop(self, *names: str) -> None:
+        with self._lock:
+            processes = [self._children.pop(name).process for name in names if name in self._children]
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            try:
+                process.wait(_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._watcher.join()
+        self.stop(*self._children)
+        self._reaper.kill()
+        self._reaper.communicate()
+
+    def _spawn(
+        self, command: Sequence[str], environment: Mapping[str, str] | None, output: Path | None
+    ) -> subprocess.Popen[bytes]:
+        sink = output.open("ab") if output else None
+        try:
+            return subprocess.Popen(
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=sink or subprocess.DEVNULL,
+                stderr=sink,
+                process_group=self._reaper.pid,
+            )
+        finally:
+            if sink:
+                sink.close()
+
+    def _watch(self) -> None:
+        while not self._closing.wait(0.05):
+            with self._lock:
+                for name, child in self._children.items():
+                    self._revive(name, child, time.monotonic())
+
+    def _revive(self, name: str, child: _Child, now: float) -> None:
+        if child.process.poll() is None:
+            return
+        if child.due is None:
+            steady = now - child.started > _STEADY_SECONDS
+            child.pause = min(2 * (_Child.pause if steady else child.pause), _LONGEST_PAUSE_SECONDS)
+            child.due = now + child.pause
+            log.warning("%s ended with status %d; starting it again", name, child.process.returncode)
+        elif now >= child.due:
+            child.process = self._spawn(child.command, child.environment, child.output)
+            child.started, child.due = now, None
