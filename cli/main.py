@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from keepline.cli import importing, inspect, operate, output, run
+from keepline.cli import demo, importing, inspect, loadtest, mcp, operate, output, report, run, status, weigh
 from keepline.schemas.errors import KeeplineError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (run, importing, inspect, operate):
+for module in (demo, run, importing, inspect, weigh, report, status, operate, mcp, loadtest):
     app.add_typer(module.commands)
 
 

@@ -84,7 +84,7 @@ class Block(msgspec.Struct, array_like=True):
 
     @property
     def lasting(self) -> bool:
-        return any([entry.keep for entry in self.entries])
+        return any(entry.keep for entry in self.entries)
 
 
 class View(msgspec.Struct, array_like=True):

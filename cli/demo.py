@@ -1,0 +1,5 @@
+"""`keepline demo`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`keepline loadtest chaos`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`keepline loadtest quality`."""
+
+import typer
+
+commands = typer.Typer()

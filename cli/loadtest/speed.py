@@ -1,0 +1,5 @@
+"""`keepline loadtest`: the speed scenarios."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`keepline loadtest startup`."""
+
+import typer
+
+commands = typer.Typer()

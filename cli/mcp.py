@@ -1,0 +1,5 @@
+"""`keepline mcp`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`keepline report`."""
+
+import typer
+
+commands = typer.Typer()

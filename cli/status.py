@@ -1,0 +1,5 @@
+"""`keepline status`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`keepline weigh`."""
+
+import typer
+
+commands = typer.Typer()
