@@ -37,7 +37,7 @@ def up(
 
 @commands.command()
 def worker(
-    role: Annotated[Literal["classifier", "externalizer", "assembler"], typer.Argument()],
+    role: Annotated[Literal["classifier", "externalizer", "assembler", "courier", "summarizer"], typer.Argument()],
     store: options.StoreFolder = None,
     url: options.Url = None,
     shard: options.Shard = None,

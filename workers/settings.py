@@ -44,6 +44,21 @@ class AssemblerSettings(Section, frozen=True):
     # How long a request waits for the store to reach its session's last event before it gets `behind`.
     wait_seconds: Annotated[float, Meta(gt=0)] = 4.0
     max_requests: Positive = 2048
+    # Answer only to `_INBOX.<agent>.`, so that one agent cannot aim a reply at another.
+    strict_inbox: bool = False
+
+
+class SummarizerSettings(Section, frozen=True):
+    # The base URL of an OpenAI-compatible endpoint. Empty turns the summarizer off.
+    url: str = ""
+    model: str = ""
+    api_key: str = ""
+    timeout_seconds: Annotated[float, Meta(gt=0)] = 60.0
+    range_tokens: Positive = 6000
+    max_summary_tokens: Positive = 200
+    fan_in: Annotated[int, Meta(ge=2)] = 4
+    concurrency: Positive = 2
+    agents: tuple[str, ...] = ("*",)
 
 
 class Settings(Section, frozen=True):
@@ -53,6 +68,9 @@ class Settings(Section, frozen=True):
     store: StoreSettings = StoreSettings()
     classifier: ClassifierSettings = ClassifierSettings()
     assembler: AssemblerSettings = AssemblerSettings()
+    summarizer: SummarizerSettings = SummarizerSettings()
+    # A team's name, and its agents' names or shell-style patterns.
+    teams: dict[str, tuple[str, ...]] = {}
     policy: Policy = Policy()
 
     @property

@@ -12,6 +12,7 @@ from typing import Self
 from keepline.client import BlockingClient
 from keepline.pipeline.store.locks import lock_folder
 from keepline.schemas.errors import KeeplineError
+from keepline.workers.settings import Settings, load_settings
 from keepline.workers.supervisor import Supervisor
 
 WORKERS = ("classifier", "externalizer", "assembler")
@@ -43,6 +44,11 @@ def claim_port(port: int = 0) -> int:
         return int(probe.getsockname()[1])
 
 
+def workers_for(settings: Settings) -> tuple[str, ...]:
+    optional = {"courier": settings.teams, "summarizer": settings.summarizer.url}
+    return (*WORKERS, *(name for name, wanted in optional.items() if wanted))
+
+
 class Stack:
     """`with Stack(data) as stack:` serves at `stack.url`. `environment` adds KEEPLINE_* settings for the workers."""
 
@@ -56,6 +62,8 @@ class Stack:
         self.url = f"nats://{_HOST}:{self.port}"
         self._environment = {**os.environ, **(environment or {})}
         self._log_to_files = log_to_files
+        self._settings = load_settings(environment=self._environment)
+        self.workers = workers_for(self._settings)
 
     def __enter__(self) -> Self:
         self._lock = lock_folder(self.data, "up.lock", f"another keepline is running in {self.data}")
@@ -63,7 +71,7 @@ class Stack:
             (self.data / name).mkdir(mode=0o700, exist_ok=True)
         self.supervisor = Supervisor()
         try:
-            self.start(SERVER, *WORKERS)
+            self.start(SERVER, *self.workers)
             self.wait_until_serving()
         except BaseException:
             self.__exit__()
@@ -71,7 +79,7 @@ class Stack:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop(*WORKERS)
+        self.stop(*self.workers)
         self.supervisor.close()
         os.close(self._lock)
 
@@ -99,7 +107,7 @@ class Stack:
                     client.session("_", "_").state()
                 return
             except KeeplineError as error:
-                for name in (SERVER, *WORKERS):
+                for name in (SERVER, *self.workers):
                     if self.supervisor.has_died(name):
                         raise KeeplineError("unavailable", f"{name} did not start{self._last_words(name)}") from None
                 if time.monotonic() > deadline:
