@@ -1,5 +1,52 @@
 """`keepline loadtest quality`."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from keepline.cli import options, output
+from keepline.loadtest.quality import report
+from keepline.loadtest.quality.baselines import BASELINES
+from keepline.loadtest.quality.history import load_histories
+from keepline.loadtest.quality.keepline_policy import Contender
+from keepline.loadtest.quality.run import score
+from keepline.schemas.errors import bad_request
+from keepline.workers.settings import load_settings
+
 commands = typer.Typer()
+
+
+@commands.command()
+def quality(
+    paths: Annotated[list[Path], typer.Argument(help="Transcripts, or folders of them.")],
+    budget: Annotated[list[int] | None, typer.Option(min=1, help="May be repeated. Default: 32000.")] = None,
+    ablations: Annotated[bool, typer.Option("--ablations", help="Also without labels, and without the index.")] = False,
+    plot: Annotated[Path | None, typer.Option(help="Write a plot to this image file.", show_default=False)] = None,
+    config: options.Config = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Score keepline's prompts and four other rules against what recorded agents did next."""
+    settings = load_settings(config)
+    histories, notes = load_histories(paths)
+    for note in notes:
+        output.note(f"note: {note}")
+    if not histories:
+        raise bad_request("there is no transcript in the paths given")
+    contender = Contender(settings.policy, settings.rules())
+    policies = {**BASELINES, **contender.variants(ablations)}
+    with output.progress_bar() as bar:
+        tables = [
+            score(bar.track(histories, description=f"budget {one:,}"), one, policies) for one in budget or [32_000]
+        ]
+    rows = [row for table in tables for row in table]
+    default_share = contender.default_share(histories)
+    if as_json:
+        output.print_json({"rows": report.as_json(rows), "labelled_by_default_rule": default_share})
+    else:
+        for table in tables:
+            output.console().print(report.table(table))
+        if default_share is not None:
+            output.say(f"Results that only the default rule labelled: {default_share:.1%}")
+    if plot:
+        report.plot(rows, plot)

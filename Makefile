@@ -1,0 +1,33 @@
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+PACKAGES := schemas pipeline workers client cli loadtest
+# A strict editable install links each file, so it is repeated when files come or go.
+FILES := $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*' | sort | cat - pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
+INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
+
+.PHONY: demo test lint
+
+demo: .venv/base-$(FILES)
+	"$(BIN)/keepline" demo
+
+test: .venv/dev-$(FILES)
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: .venv/dev-$(FILES)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" $(PACKAGES:%=-p keepline.%)
+
+.venv/pyvenv.cfg:
+	scripts/make-environment
+
+.venv/base-$(FILES): .venv/pyvenv.cfg
+	$(INSTALL) .
+	scripts/get-nats-server "$(BIN)"
+	rm -f .venv/base-* .venv/dev-* && touch $@
+
+.venv/dev-$(FILES): .venv/pyvenv.cfg
+	$(INSTALL) '.[dev]'
+	scripts/get-nats-server "$(BIN)"
+	rm -f .venv/base-* .venv/dev-* && touch $@ .venv/base-$(FILES)

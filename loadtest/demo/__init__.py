@@ -1,0 +1,1 @@
+"""What `keepline demo` plays."""
