@@ -12,7 +12,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith("KEEPLINE_") and name != "KEEPLINE_CORPUS"]:
+_FOR_TESTS = ("KEEPLINE_CORPUS", "KEEPLINE_SEEDS")
+for name in [name for name in os.environ if name.startswith("KEEPLINE_") and name not in _FOR_TESTS]:
     del os.environ[name]
 
 _numbers = itertools.count()

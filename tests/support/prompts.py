@@ -1,0 +1,71 @@
+"""Reading assembled prompts and paged replies in tests."""
+
+import base64
+import json
+
+from support.checker import count_tokens, violations
+
+
+def entries(request):
+    return request["input"] if "input" in request else request["messages"]
+
+
+def text_in(value):
+    """Every string in a request or a message, joined."""
+    if isinstance(value, dict | list):
+        return "\n".join(map(text_in, value.values() if isinstance(value, dict) else value))
+    return value if isinstance(value, str) else ""
+
+
+def faults(reply, budget, format="openai-chat", **options):
+    """What is wrong with an assemble reply, by the independent checker and count."""
+    found = violations(format, reply["request"], **options)
+    counted = count_tokens(format, reply["request"])
+    if not counted <= reply["tokens"] <= budget:
+        found.append(f"{counted} tokens counted, {reply['tokens']} reported, {budget} allowed")
+    return found
+
+
+def assemble(session, budget, format="openai-chat", **fields):
+    """The reply of a local session, which must be valid and fit."""
+    reply = session.ask("assemble", budget=budget, format=format, **fields)
+    assert faults(reply, budget, format) == []
+    return reply
+
+
+def pages(session, ref, **fields):
+    cursor, texts = None, []
+    while not texts or cursor:
+        page = session.ask("expand", ref=ref, cursor=cursor, **fields)
+        cursor = page["next"]
+        texts.append(page["text"])
+    return texts
+
+
+def raw_bytes(session, ref, max_tokens=100_000):
+    return b"".join(map(base64.b64decode, pages(session, ref, raw=True, max_tokens=max_tokens)))
+
+
+def unmarked(value):
+    """Without cache markers, which may move. A marker turns a string into a block, so content is always blocks."""
+    if isinstance(value, list):
+        return [*map(unmarked, value)]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: unmarked(inner) for key, inner in value.items() if key != "cache_control"}
+    if "role" in kept and isinstance(kept.get("content"), str):
+        kept["content"] = [{"type": "text", "text": kept["content"]}]
+    return kept
+
+
+def cached_sequence(request):
+    """What a provider's cache sees, in its order: one string for each tool, item or content block."""
+    request = unmarked(request)
+    sequence = [request.get("tools"), request.get("system")]
+    for entry in entries(request):
+        content = entry.get("content")
+        if entry.keys() == {"role", "content"} and isinstance(content, list):
+            sequence += [(entry["role"], block) for block in content]
+        else:
+            sequence.append(entry)
+    return [json.dumps(each) for each in sequence]
