@@ -68,6 +68,7 @@ class BlockingSession:
         self._session = session
 
     publish = _blocking(Session.publish)
+    sync = _blocking(Session.sync)
     assemble = _blocking(Session.assemble)
     expand = _blocking(Session.expand)
     read = _blocking(Session.read)

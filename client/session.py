@@ -7,6 +7,7 @@ from typing import Any
 
 from keepline.client import events, recall
 from keepline.client.context import Context, context_of, request_after
+from keepline.client.sync import Synchronizer
 from keepline.client.transport import Transport
 from keepline.schemas import headers as names
 from keepline.schemas import wire
@@ -37,6 +38,7 @@ class Session:
         self._budget = 0
         self._answering = ""
         self._held: tuple[str | None, dict[str, Any]] = (None, {})
+        self._synchronizer = Synchronizer(self._state_from, self.read_raw, self._store)
 
     async def publish(
         self,
@@ -78,6 +80,13 @@ class Session:
                 own[names.PROMPT] = self._answering
             seq = await self._store(events.encode(one), own, if_seq if if_seq is None or not number else seq)
         return seq
+
+    async def sync(self, messages: Iterable[Any], *, format: Format | None = None, usage: Any = None) -> int:
+        """Hand over the whole history; only what the session lacks is published. Returns how many messages that was.
+
+        An edited or shortened history continues through a `rewind`. `usage` belongs to the model's newest turn.
+        """
+        return await self._synchronizer.sync(messages, format or self.format, usage, self._answering)
 
     async def assemble(
         self,
@@ -181,6 +190,10 @@ class Session:
         seq = await self._transport.publish(self._scope, body, headers, if_seq)
         self._last_seq = max(self._last_seq, seq)
         return seq
+
+    async def _state_from(self, position: int) -> wire.State:
+        asked = wire.StateRequest(events_from=position, after=self._after)
+        return await self._transport.ask(self._scope, "state", asked, wire.State)
 
     async def _pages(self, ref: str, raw: bool) -> list[str]:
         if ref == "head":

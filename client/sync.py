@@ -1,0 +1,169 @@
+"""`Session.sync`: bringing a session in line with a host's whole history.
+
+The log is the only record of what was published, so a new process, or a second one, picks up where another stopped.
+Each event's id holds its message's mark, which lets the log be compared without reading its content.
+"""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from keepline.client import events
+from keepline.client.branches import Branches, Node, Plan
+from keepline.client.message_marks import Mark, dated_phrases, mark_of, short_hash
+from keepline.schemas import headers as names
+from keepline.schemas import jsontext, pieces
+from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.outline import Logged
+from keepline.schemas.wire import State
+
+_OWN_ID = re.compile(r"sync:(?P<digest>[0-9a-f]{24}|dates):(?P<dates>[0-9a-f]{24}|):[0-9]+")
+_LISTS = ("tools", "skills", "memory")
+_DATES_KEY = "keepline-dates"
+_MOST_DATES_TOLD = 20
+_READS_AT_ONCE = 16
+
+
+class _Event(NamedTuple):
+    name: str
+    body: bytes
+    headers: Mapping[str, str]
+
+
+class Synchronizer:
+    def __init__(
+        self,
+        state_from: Callable[[int], Awaitable[State]],
+        read_raw: Callable[[str], Awaitable[bytes]],
+        store: Callable[[bytes, dict[str, str]], Awaitable[int]],
+    ) -> None:
+        self._state_from = state_from
+        self._read_raw = read_raw
+        self._store = store
+        self._one_at_a_time = asyncio.Lock()
+        self._branches = Branches()
+        self._newest: Logged | None = None
+        self._marks: dict[bytes, Mark] = {}
+
+    async def sync(self, history: Iterable[Any], format: str, usage: Any, answering: str) -> int:
+        if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable):
+            raise bad_request(f"sync takes a list of messages, not {quoted(history)}")
+        messages = [one for given in history for one in events.messages_of(given)[0]]
+        bodies = [events.encode(message) for message in messages]
+        marks = self._marks_of(bodies)
+        opening = next((n for n, body in enumerate(bodies) if _is_turn(body)), len(bodies))
+        reply = {names.PROMPT: answering, names.USAGE: "" if usage is None else events.encode(usage).decode()}
+        names.read_envelope({name: value for name, value in reply.items() if value})
+        async with self._one_at_a_time:
+            await self._catch_up()
+            plan = self._branches.plan([mark.digest for mark in marks], opening)
+            first = len(plan.stored)
+            newest_turn = _newest_turn(bodies, first)
+            if plan.rewind_to is not None and usage is None:
+                # What is published again answered some older prompt.
+                reply = {}
+            due = [*await self._rewind(plan), *await self._new_dates(plan, bodies, marks)]
+            for n in range(first, len(bodies)):
+                own = {names.FORMAT: format, **(reply if n in newest_turn else {})}
+                due.append(_Event(f"{marks[n].digest}:{marks[n].dates}", bodies[n], own))
+            # Two processes that do the same work at once give it the same ids, so it is stored once.
+            for position, event in enumerate(due, self._branches.head + 1):
+                headers = {name: value for name, value in event.headers.items() if value}
+                await self._store(event.body, {**headers, names.ID: f"sync:{event.name}:{position}"})
+            return len(bodies) - first
+
+    def _marks_of(self, bodies: Sequence[bytes]) -> list[Mark]:
+        # Hosts edit messages in place, so each is hashed again; only the slower mark is remembered.
+        hashes = [hashlib.sha256(body).digest() for body in bodies]
+        self._marks = {
+            key: self._marks.get(key) or _checked_mark(body, number)
+            for number, (key, body) in enumerate(zip(hashes, bodies, strict=True))
+        }
+        return [self._marks[key] for key in hashes]
+
+    async def _catch_up(self) -> None:
+        while True:
+            state = await self._state_from(max(self._branches.head, 1))
+            if self._newest is not None and state.events[:1] != [self._newest]:
+                # The session was forgotten or restored since it was last read.
+                self._branches, self._newest = Branches(), None
+                continue
+            unread = state.events[self._newest is not None :]
+            for start in range(0, len(unread), _READS_AT_ONCE):
+                batch = unread[start : start + _READS_AT_ONCE]
+                foreign = [event.ref for event in batch if _is_foreign_message(event)]
+                bodies = dict(zip(foreign, await asyncio.gather(*map(self._read_raw, foreign)), strict=True))
+                for event in batch:
+                    self._note(event, bodies.get(event.ref))
+                    self._newest = event
+            if not unread or self._branches.head >= int(state.head):
+                return
+
+    def _note(self, event: Logged, body: bytes | None) -> None:
+        branches, own = self._branches, _OWN_ID.fullmatch(event.id or "")
+        place = branches.places[-1]
+        if body is not None:
+            branches.add_message(mark_of(jsontext.loads_trusted(body)), aside=bool(event.key or event.origin))
+        elif own and own["digest"] == "dates":
+            branches.add(place._replace(dates=own["dates"]))
+        elif own:
+            branches.add_message(Mark(own["digest"], own["dates"]), aside=False)
+        elif event.rewinds_to is not None:
+            branches.add(branches.places[int(event.rewinds_to)])
+        elif event.kind in _LISTS and not event.rejected:
+            branches.add(place._replace(lists={**place.lists, event.kind: int(event.ref)}))
+        else:
+            branches.add(place)
+
+    async def _rewind(self, plan: Plan) -> list[_Event]:
+        """The rewind, and again any list that it would leave behind: the host changed its messages, not its tools."""
+        if plan.rewind_to is None:
+            return []
+        due = [_Event(f"rewind-{plan.rewind_to}", jsontext.dumps({"ref": str(plan.rewind_to)}), {names.KIND: "rewind"})]
+        then = self._branches.places[plan.rewind_to].lists
+        for kind, position in self._branches.places[-1].lists.items():
+            if then.get(kind) != position:
+                due.append(_Event(kind, await self._read_raw(str(position)), {names.KIND: kind}))
+        return due
+
+    async def _new_dates(self, plan: Plan, bodies: Sequence[bytes], marks: Sequence[Mark]) -> list[_Event]:
+        """The stored system prompt keeps its bytes, and so the provider's cache. A note gives the new date."""
+        dated = [(node, bodies[n], marks[n].dates) for n, node in enumerate(plan.stored) if marks[n].dates]
+        changed = [(node, body, dates) for node, body, dates in dated if dates != node.mark.dates]
+        dates = short_hash([dates for _, _, dates in changed]) if changed else ""
+        if not dated or dates == self._branches.places[-1 if plan.rewind_to is None else plan.rewind_to].dates:
+            return []
+        phrases = []
+        for node, body, _ in changed or dated:
+            outdated = await self._stored_phrases(node) if changed else []
+            phrases += [phrase for phrase in dated_phrases(jsontext.loads_trusted(body)) if phrase not in outdated]
+        text = "\n".join(["The system prompt now reads:", *phrases[:_MOST_DATES_TOLD]])
+        return [_Event(f"dates:{dates}", jsontext.dumps({"role": "system", "content": text}), {names.KEY: _DATES_KEY})]
+
+    async def _stored_phrases(self, node: Node) -> list[str]:
+        return dated_phrases(jsontext.loads_trusted(await self._read_raw(str(node.position))))
+
+
+def _checked_mark(body: bytes, number: int) -> Mark:
+    pieces.check_event_size(len(body))
+    message = jsontext.loads(body)
+    if not isinstance(message, dict):
+        raise bad_request(f"item {number} of the history is not a message: {quoted(message)}")
+    return mark_of(message)
+
+
+def _is_foreign_message(event: Logged) -> bool:
+    return event.kind == "message" and not event.rejected and not _OWN_ID.fullmatch(event.id or "")
+
+
+def _is_turn(body: bytes) -> bool:
+    return events.is_assistant_turn(jsontext.loads_trusted(body))
+
+
+def _newest_turn(bodies: Sequence[bytes], first: int) -> range:
+    """The model's last turn among the new messages. In the Responses format it is several."""
+    end = next((n + 1 for n in reversed(range(first, len(bodies))) if _is_turn(bodies[n])), first)
+    start = next((n + 1 for n in reversed(range(first, end)) if not _is_turn(bodies[n])), first)
+    return range(start, end)
