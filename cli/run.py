@@ -4,11 +4,12 @@ import logging
 import signal
 import threading
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from keepline.cli import options, output
+from keepline.schemas.errors import bad_request, quoted
 from keepline.workers.settings import load_settings
 from keepline.workers.stack import Stack
 
@@ -37,7 +38,7 @@ def up(
 
 @commands.command()
 def worker(
-    role: Annotated[Literal["classifier", "externalizer", "assembler", "courier", "summarizer"], typer.Argument()],
+    role: Annotated[str, typer.Argument(help="classifier, externalizer, assembler, courier or summarizer.")],
     store: options.StoreFolder = None,
     url: options.Url = None,
     shard: options.Shard = None,
@@ -48,7 +49,11 @@ def worker(
     from keepline.workers.app import serve
     from keepline.workers.roles import ROLES
 
+    if role not in ROLES:
+        raise bad_request(f"there is no worker {quoted(role)}; choose from {', '.join(ROLES)}")
     settings = load_settings(config, url=url, shard=shard, store_path=store)
+    if missing := settings.missing_for(role):
+        raise bad_request(f"the {role} has nothing to do until the setting {missing} is given")
     if role == "classifier":
         settings.rules()
     elif role in ("externalizer", "assembler"):

@@ -7,8 +7,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 import anyio
-from faststream import FastStream
-from faststream.nats import NatsBroker
 from nats.aio.client import Client as Connection
 
 from keepline.client.connection import reconnect_options, servers_of
@@ -41,6 +39,10 @@ def serve(name: str, settings: Settings, build: Build) -> None:
 
 
 async def _serve(name: str, settings: Settings, build: Build) -> None:
+    # FastStream takes half a second to import, which only a running worker should pay.
+    from faststream import FastStream
+    from faststream.nats import NatsBroker
+
     async def note(error: Exception) -> None:
         log.warning("NATS: %s", str(error) or type(error).__name__)
 

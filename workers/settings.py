@@ -79,6 +79,12 @@ class Settings(Section, frozen=True):
             raise bad_request("name the store's folder with --store, KEEPLINE_STORE_PATH or store.path")
         return Path(self.store.path)
 
+    def missing_for(self, role: str) -> str:
+        """The setting that turns an optional worker on, if it is not set."""
+        if role == "courier" and not self.teams:
+            return "teams"
+        return "summarizer.url" if role == "summarizer" and not self.summarizer.url else ""
+
     def rules(self) -> Rules:
         return load_rules(_read(Path(self.classifier.rules)) if self.classifier.rules else None)
 

@@ -45,8 +45,10 @@ def claim_port(port: int = 0) -> int:
 
 
 def workers_for(settings: Settings) -> tuple[str, ...]:
-    optional = {"courier": settings.teams, "summarizer": settings.summarizer.url}
-    return (*WORKERS, *(name for name, wanted in optional.items() if wanted))
+    # The workers' own imports are slow, and most commands need none of them.
+    from keepline.workers.roles import ROLES
+
+    return tuple(role for role in ROLES if not settings.missing_for(role))
 
 
 class Stack:
