@@ -24,8 +24,8 @@ _CALENDAR = "|".join(
     ]
 )
 _DATE = re.compile(
-    rf"(?<![0-9A-Za-z])(?:(?:{_WEEKDAY},? )?(?:{_CALENDAR})(?:,? \(?{_WEEKDAY}\)?)?(?:(?:T|,? |,? at ){_TIME})?|{_TIME})"
-    r"(?!\d)"
+    rf"(?<![0-9A-Za-z])(?:(?:{_WEEKDAY},? )?(?:{_CALENDAR})(?:,? \(?{_WEEKDAY}\)?)?"
+    rf"(?:(?:T|,? |,? at ){_TIME})?|{_TIME})(?!\d)"
 )
 _WORDS_AROUND_A_DATE = 60
 
