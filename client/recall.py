@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from keepline.schemas import jsontext
+from keepline.schemas import jsontext, wire
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
-from keepline.schemas.vocabulary import EXPAND_TOOL, RECALL_TOOLS, SEARCH_TOOL, Format
+from keepline.schemas.vocabulary import EXPAND_TOOL, LOAD_TOOL, RECALL_TOOLS, SEARCH_TOOL, Format
 
 if TYPE_CHECKING:
     from keepline.client.session import Session
@@ -59,6 +59,8 @@ async def run_tool(session: "Session", name: str, arguments: Any, page_tokens: i
             return await _expand(session, _required(given, "ref"), cursor, page_tokens)
         if name == SEARCH_TOOL:
             return await _search(session, _required(given, "query"), cursor)
+        if name == LOAD_TOOL:
+            return await _load(session, given.get("names") or given.get("name"), given.get("query"))
         raise bad_request(f"{quoted(name)} is not one of keepline's tools")
     except KeeplineError as error:
         if error.code not in _THE_MODELS_FAULT:
@@ -77,6 +79,15 @@ async def _expand(session: "Session", ref: str, cursor: str | None, page_tokens:
     if page.next is None:
         return page.text
     return f'{page.text}\n[keepline: more follows; call {EXPAND_TOOL} with ref "{ref}" and cursor "{page.next}"]'
+
+
+async def _load(session: "Session", names: Any, query: Any) -> str:
+    # Models write one name, or several with commas, where a list is asked for.
+    listed = names.split(",") if isinstance(names, str) else names or []
+    if not isinstance(listed, list):
+        raise bad_request("`names` must be a list of names")
+    asked = wire.LoadRequest(names=[str(name) for name in listed], query=str(query or ""), after=session._after)
+    return (await session._transport.ask(session._scope, "load", asked, wire.LoadReply)).text
 
 
 async def _search(session: "Session", query: str, cursor: str | None) -> str:

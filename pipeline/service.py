@@ -13,6 +13,7 @@ from keepline.pipeline.ledger import Ledger, existing_ref
 from keepline.pipeline.log import SessionLog
 from keepline.pipeline.profiles import find_profile
 from keepline.pipeline.search import search
+from keepline.pipeline.startup.load import Loader
 from keepline.schemas import jsontext, wire
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.subjects import Scope, unescape
@@ -21,6 +22,7 @@ VERBS: dict[str, type[wire.Request]] = {
     "assemble": wire.AssembleRequest,
     "expand": wire.ExpandRequest,
     "search": wire.SearchRequest,
+    "load": wire.LoadRequest,
     "state": wire.StateRequest,
     "explain": wire.ExplainRequest,
 }
@@ -43,6 +45,7 @@ class Service:
         self._sessions = sessions
         self.views = Views(sessions.log, policy, cache_bytes * 7 // 8, checkpoints)
         self._expander = Expander(cache_bytes // 8)
+        self._loader = Loader()
         tokens.encoding()
 
     def is_quick(self, ledger: Ledger | None, request: wire.Request) -> bool:
@@ -77,6 +80,8 @@ class Service:
                 return jsontext.dumps({"text": page.text, "next": page.next})
             case wire.SearchRequest():
                 return jsontext.dumps(search(log, ledger.head, request))
+            case wire.LoadRequest():
+                return jsontext.dumps_well_formed(self._loader.answer(ledger, log, request))
         raise AssertionError(type(request))
 
     def view_for(self, ledger: Ledger, request: wire.AssembleRequest) -> tuple[Held, Prompt]:

@@ -19,6 +19,8 @@ from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Level, Or
 
 Shape = TypeVar("Shape")
 
+MAX_LOAD_NAMES = 32
+
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The sequence in the caller's last ack: the reply reflects at least that much of the session.
@@ -80,6 +82,20 @@ class SearchReply(msgspec.Struct, frozen=True):
     hits: list[Hit]
     # Set when the search stopped before the session's start: the `cursor` that goes on from there.
     next: str | None = None
+
+
+class LoadRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+    """Finds tools and skills. They are loaded once the reply's `text` is published as the result of the call."""
+
+    names: Annotated[list[Annotated[str, Meta(max_length=MAX_QUERY_CHARS)]], Meta(max_length=MAX_LOAD_NAMES)] = []
+    query: Annotated[str, Meta(max_length=MAX_QUERY_CHARS)] = ""
+
+
+class LoadReply(msgspec.Struct, frozen=True):
+    text: str
+    # Best first, named as the prompt declares them.
+    tools: list[str]
+    skills: list[str]
 
 
 class StateRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
