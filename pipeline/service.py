@@ -11,6 +11,7 @@ from keepline.pipeline.expand import Expander
 from keepline.pipeline.explain import explain
 from keepline.pipeline.ledger import Ledger, existing_ref
 from keepline.pipeline.log import SessionLog
+from keepline.pipeline.outline import outline
 from keepline.pipeline.profiles import find_profile
 from keepline.pipeline.search import search
 from keepline.pipeline.startup.load import Loader
@@ -28,6 +29,7 @@ VERBS: dict[str, type[wire.Request]] = {
 }
 
 _REJECTIONS_IN_WARNINGS = 10
+_QUICK_OUTLINE_EVENTS = 64
 
 
 class Sessions(Protocol):
@@ -50,8 +52,10 @@ class Service:
 
     def is_quick(self, ledger: Ledger | None, request: wire.Request) -> bool:
         """Whether answering takes too little time to hold up other sessions."""
-        if ledger is None or type(request) is wire.StateRequest:
+        if ledger is None:
             return True
+        if type(request) is wire.StateRequest:
+            return request.events_from is None or ledger.head - request.events_from < _QUICK_OUTLINE_EVENTS
         return type(request) is wire.AssembleRequest and self.views.is_warm(ledger, request)
 
     def fold_ahead(self, scope: Scope) -> None:
@@ -65,7 +69,7 @@ class Service:
 
     def answer(self, scope: Scope, ledger: Ledger | None, request: wire.Request) -> bytes:
         if isinstance(request, wire.StateRequest):
-            return jsontext.dumps(self._state(ledger) if ledger else wire.State("0", 0, [], []))
+            return jsontext.dumps(self._state(ledger, request.events_from) if ledger else wire.State("0", 0, [], []))
         if ledger is None or not ledger.head:
             agent, session = (quoted(unescape(token)) for token in scope)
             raise KeeplineError("not_found", f"the session {session} of the agent {agent} has no events")
@@ -114,7 +118,7 @@ class Service:
         log = self._sessions.log(ledger)
         return [wire.Rejection(str(position), log.item(position).rejected) for position in positions]
 
-    def _state(self, ledger: Ledger) -> wire.State:
+    def _state(self, ledger: Ledger, events_from: int | None) -> wire.State:
         log = self._sessions.log(ledger)
         items = {position: log.item(position) for position in {call.position for call in ledger.pending}}
         calls = [(call, items[call.position].reading.parts[call.index]) for call in ledger.pending]
@@ -128,4 +132,5 @@ class Service:
             rejected=self._rejections(ledger, ledger.rejected),
             bytes=ledger.bytes,
             tokens=ledger.tokens,
+            events=outline(log, events_from, ledger.head) if events_from else [],
         )

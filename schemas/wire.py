@@ -15,6 +15,7 @@ from keepline.schemas.limits import (
     MAX_REQUEST_BYTES,
     MAX_SEARCH_HITS,
 )
+from keepline.schemas.outline import Logged
 from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Level, Origin
 
 Shape = TypeVar("Shape")
@@ -99,7 +100,8 @@ class LoadReply(msgspec.Struct, frozen=True):
 
 
 class StateRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
-    pass
+    # Also list one page of the session's events, from this position on.
+    events_from: Annotated[int, Meta(ge=1, le=2**53)] | None = None
 
 
 class PendingCall(msgspec.Struct, frozen=True):
@@ -121,6 +123,7 @@ class State(msgspec.Struct, frozen=True):
     rejected: list[Rejection]
     bytes: int = 0
     tokens: int = 0
+    events: list[Logged] = []
 
 
 class ExplainRequest(AssembleRequest, frozen=True, kw_only=True, omit_defaults=True):
