@@ -18,18 +18,22 @@ class TaskChange(msgspec.Struct, frozen=True):
     title: str = ""
 
 
-class Summary(msgspec.Struct, frozen=True):
+class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
     """The body of `summary`: advice on how the index should describe a range."""
 
     ref: str | int
     text: Annotated[str, Meta(min_length=1, max_length=8000)]
+    # The session's newest ref when the range was read. A later `retract` or `rewind` of the range voids the summary.
+    at: Annotated[int, Meta(ge=0)] = 0
+    # For a summary of summaries: the range of each, and its ref.
+    sources: Annotated[dict[str, str], Meta(max_length=256)] = {}
 
 
 class Score(msgspec.Struct, frozen=True):
     """The body of `score`: among equals, the item with the lower score is evicted first."""
 
     ref: str | int
-    score: float
+    score: Annotated[float, Meta(ge=-1e300, le=1e300)]
 
 
 class Skill(msgspec.Struct, frozen=True):
