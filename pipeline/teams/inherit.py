@@ -49,7 +49,7 @@ def _copy(log: SessionLog, item: Item, index: int) -> Inherited:
     if part.kind == "result":
         message |= {"role": "tool", "tool_call_id": "inherited"}
     if reading.role == "system":
-        own = {headers.KEY: reading.key} if reading.key else {}
+        own = {headers.KEY: reading.key} if reading.key else {headers.ORIGIN: part.labels.origin}
     else:
         own = {headers.ORIGIN: part.labels.origin, headers.HALF_LIFE: "session"}
     return Inherited(part_ref(item, index), message, own)
