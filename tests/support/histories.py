@@ -7,10 +7,11 @@ from support import messages
 from support.format_kit import picture
 from support.messages import FORMATS
 
-_WORDS = (
+_PHRASES = (
     "the build failed because a test reads config from src/app/settings.py and ORDER_ID_4821 was missing "
     'https://example.com/docs/page Error: retry 数据库 连接 失败 ありがとう 안녕 naïve 🙂 <|endoftext|> \\n {"a":1}'
-).split()
+)
+_WORDS = _PHRASES.split()
 _FILES = ["src/app.py", "src/db.py", "README.md", "AGENTS.md", "skills/deploy/SKILL.md", "out.log"]
 _ODD_TEXTS = ["", " ", "\n\n", "\x00", "\ud83d", "ok", "ok", "[keepline: nothing]"]
 _ODD_IDS = ["call_0", "call_0", "functions.read:0", "x" * 90, "keepline_index", "keepline_q3", "调用"]
