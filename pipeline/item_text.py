@@ -6,6 +6,8 @@ from keepline.pipeline.classify.brief import one_line
 from keepline.pipeline.classify.lists import read_facts
 from keepline.pipeline.formats.read import part_text, read_message, text_of
 from keepline.pipeline.log import result_indexes
+from keepline.pipeline.summaries.stored import summary_text
+from keepline.pipeline.teams.received import delivered_text
 from keepline.schemas import jsontext
 from keepline.schemas.records import Item
 
@@ -19,10 +21,11 @@ def item_text(item: Item, payload: bytes, result: int | None = None) -> str:
         return text_of(message) if result is None else part_text(message.parts[result_indexes(item)[result - 1]])
     if reading.kind == "memory":
         return "\n".join(fact.text for fact in read_facts(payload))
-    value = jsontext.loads_trusted(payload.strip() or b"{}")
-    if reading.kind in ("share", "summary") and isinstance(value.get("text"), str):
-        return str(value["text"])
-    return json.dumps(value, ensure_ascii=False)
+    if reading.kind == "summary":
+        return summary_text(payload)
+    if reading.kind == "share" and reading.directive and not reading.directive.ref:
+        return delivered_text(payload)
+    return json.dumps(jsontext.loads_trusted(payload.strip() or b"{}"), ensure_ascii=False)
 
 
 def listing_line(item: Item) -> str:
@@ -30,6 +33,9 @@ def listing_line(item: Item) -> str:
     reading = item.reading
     if item.rejected:
         what = f"rejected: {item.rejected}"
+    elif reading.directive and reading.kind == "summary":
+        # Without its text, which may tell of something that has since been retracted.
+        what = f"summary of {reading.directive.ref}"
     elif reading.directive:
         what = f"{reading.kind} {reading.directive.ref} {reading.directive.text}"
     else:

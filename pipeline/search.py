@@ -70,12 +70,12 @@ def _backwards(log: SessionLog, start: int) -> Iterator[Item]:
 
 
 def _texts(log: SessionLog, item: Item, lineage: Lineage) -> Iterator[tuple[str, str]]:
-    """Each ref of the item with its text. Earlier searches and retrievals are left out: they only echo."""
+    """Each ref of the item with its text. Summaries, earlier searches and retrievals are left out: they only echo."""
     reading = item.reading
-    if lineage.hides(item.position):
+    if lineage.hides(item.position) or reading.kind == "summary":
         return
     if reading.rejected or reading.kind != "message":
-        if reading.rejected or reading.kind in ("tools", "skills", "memory", "share", "summary"):
+        if reading.rejected or reading.kind in ("tools", "skills", "memory", "share"):
             yield str(item.position), item_text(item, log.payload(item))
         return
     own, results = [], 0

@@ -68,6 +68,10 @@ def add_input(view: View, frame: Frame, item: Item, entries: list[Entry], positi
     view.opening = view.opening and item.reading.role == "system"
     block = view.add_block("input", position or item.position)
     block.opening = view.opening
+    if block.opening and view.blocks[-2:-1] and not view.blocks[-2].opening:
+        # Ahead of the shares that were delivered before it.
+        view.blocks.sort(key=lambda other: not other.opening)
+        view.index_at += 1
     _add_message_overhead(view, frame, block, item.reading, entries[0])
     for entry in entries:
         if block.opening and (entry.keep in ("system", "snapshot") or not frame.policy.use_labels):
@@ -104,7 +108,7 @@ def _keep(labels: Labels) -> Keep:
 def _add_turn(view: View, frame: Frame, item: Item, entries: list[Entry]) -> None:
     view.opening = False
     step = view.open_step()
-    if step is None or step is not view.blocks[-1] or not _continues(step, item.reading):
+    if step is None or not _is_uninterrupted(view, step, item.reading) or not _continues(step, item.reading):
         view.turns += 1
         step = view.add_block("step", item.position)
         step.prompt, view.open = item.reading.prompt, step.number
@@ -116,6 +120,13 @@ def _add_turn(view: View, frame: Frame, item: Item, entries: list[Entry]) -> Non
             _name_call(view, frame, entry)
             entry.cost += stand_in_cost(frame, entry)
         view.add_entry(step, entry)
+
+
+def _is_uninterrupted(view: View, step: Block, reading: Reading) -> bool:
+    """A share may be delivered between two events of one turn, and must not cut it in two."""
+    later = view.blocks[view.open_at() + 1 :]
+    unfinished = step.entries[-1].kind in ("call", "thinking") or (bool(step.prompt) and step.prompt == reading.prompt)
+    return not later or (unfinished and all(block.shape == "quote" and not block.entries for block in later))
 
 
 def _continues(step: Block, reading: Reading) -> bool:

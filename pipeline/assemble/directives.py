@@ -7,6 +7,7 @@ from keepline.pipeline.assemble import append, quotes, wording
 from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.view import Entry, View
 from keepline.pipeline.log import Lineage, result_indexes
+from keepline.pipeline.summaries.stored import still_holds
 from keepline.schemas.records import Directive, Item
 from keepline.schemas.refs import Ref, parse_ref
 
@@ -16,15 +17,16 @@ def apply_directive(view: View, frame: Frame, item: Item, directive: Directive, 
     if kind == "task":
         _end_task(view)
     elif kind == "share" and not directive.ref:
-        own = str(item.position)
+        own, opening = str(item.position), view.opening
         quotes.add_quote(view, frame, item.position, quotes.expand_arguments(own), wording.shared(own, directive.text))
+        # A share may come before its receiver has started, whose system text still opens the prompt.
+        view.opening = opening
     elif kind in ("pin", "unpin", "summary", "score"):
         ref = parse_ref(directive.ref, item.position - 1)
         if kind == "pin":
             _pin(view, frame, item.position, ref, lineage)
         elif kind == "summary":
-            # A summary of what has since been hidden would show it again.
-            if lineage.covers(ref.first, ref.last, item.position):
+            if still_holds(frame.log, item, lineage):
                 view.index.offer_summary(ref.first, ref.last, item.position, directive.text)
         else:
             for entry in _entries_at(view, ref):
