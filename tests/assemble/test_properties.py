@@ -13,7 +13,7 @@ from keepline.pipeline.service import Service
 from keepline.schemas import jsontext
 from support import histories, messages
 from support.messages import FORMATS
-from support.prompts import cached_sequence, entries, faults, raw_bytes, text_in, unmarked
+from support.prompts import cached_sequence, cached_start, entries, faults, raw_bytes, text_in, unmarked
 
 SEEDS = range(int(os.environ.get("KEEPLINE_SEEDS", 18)))
 MODELS = {
@@ -165,7 +165,7 @@ def test_closed_steps_keep_their_bytes_between_evictions(seed):
         if reading.kind in ("tools", "retract", "rewind") or run.evictions[at] != run.evictions[at - 1]:
             sent = None
         elif _opens_a_step(items[at - 1], items[at]):
-            sent = cached_sequence(run.replies[at - 1]["request"])
+            sent = cached_start(run.replies[at - 1]["request"])
         if sent:
             compared += 1
             assert cached_sequence(run.replies[at]["request"])[: len(sent)] == sent, at + 1
@@ -205,6 +205,7 @@ def test_a_long_session_stays_usable_and_its_state_bounded(seed):
         if position % 130 == 0:
             assert faults(session.ask("assemble", **request), 4000, FORMATS[seed]) == []
             sizes.append(max(map(len, saved.views.values())))
-    assert max(sizes) < 2 * max(sizes[:3])
+    session.ask("assemble", **request | {"budget": 10_000_000})
+    assert max(sizes) < 80_000 < max(map(len, saved.views.values())) / 4
     messages.extend(session, messages.user("Now please list the open orders."))
     assert "Now please list the open orders." in text_in(session.ask("assemble", **request))

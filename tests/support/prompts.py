@@ -69,3 +69,11 @@ def cached_sequence(request):
         else:
             sequence.append(entry)
     return [json.dumps(each) for each in sequence]
+
+
+def cached_start(request):
+    """The part of `cached_sequence` that the provider keeps: up to Anthropic's last breakpoint, otherwise all."""
+    last = entries(request)[-1].get("content")
+    marked = [at for at, block in enumerate(last) if "cache_control" in block] if isinstance(last, list) else []
+    sequence = cached_sequence(request)
+    return sequence[: len(sequence) - (len(last) - 1 - marked[-1] if marked else 0)]
