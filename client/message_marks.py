@@ -27,7 +27,8 @@ _DATE = re.compile(
     rf"(?<![0-9A-Za-z])(?:(?:{_WEEKDAY},? )?(?:{_CALENDAR})(?:,? \(?{_WEEKDAY}\)?)?"
     rf"(?:(?:T|,? |,? at ){_TIME})?|{_TIME})(?!\d)"
 )
-_WORDS_AROUND_A_DATE = 60
+_CHARS_AROUND_A_DATE = 60
+_INCIDENTAL = frozenset({"cache_control", "reasoning", "reasoning_content", "reasoning_details"})
 
 
 class Mark(NamedTuple):
@@ -38,7 +39,7 @@ class Mark(NamedTuple):
 
 
 def mark_of(message: Any) -> Mark:
-    """Hosts move cache markers, and their stores drop empty fields and reorder keys. None of that is a change."""
+    """Hosts move cache markers, drop old thinking and empty fields, and reorder keys. None of that is a change."""
     essence = _essence(message)
     if not isinstance(message, dict) or message.get("role") not in ("system", "developer"):
         return Mark(short_hash(essence))
@@ -56,7 +57,7 @@ def dated_phrases(message: Any) -> list[str]:
     phrases = []
     for line in (line for text in _texts(message) for line in text.splitlines()):
         for date in _DATE.finditer(line):
-            start, end = max(date.start() - _WORDS_AROUND_A_DATE, 0), date.end() + _WORDS_AROUND_A_DATE
+            start, end = max(date.start() - _CHARS_AROUND_A_DATE, 0), date.end() + _CHARS_AROUND_A_DATE
             phrases.append(f"{'…' * (start > 0)}{line[start:end].strip()}{'…' * (end < len(line))}")
     return list(dict.fromkeys(phrases))
 
@@ -72,13 +73,17 @@ def _texts(message: dict[str, Any]) -> Iterator[str]:
         yield text if isinstance(text, str) else json.dumps(block, sort_keys=True)
 
 
+def _is_thinking(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") in ("thinking", "redacted_thinking")
+
+
 def _essence(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    kept = {key: inner for key, inner in value.items() if key != "cache_control" and inner not in (None, "", [], {})}
+    kept = {key: inner for key, inner in value.items() if key not in _INCIDENTAL and inner not in (None, "", [], {})}
     for key in ("content", "tool_calls"):
         if isinstance(kept.get(key), list):
-            kept[key] = [_essence(block) for block in kept[key]]
+            kept[key] = [_essence(block) for block in kept[key] if not _is_thinking(block)]
     match kept.get("content"):
         case [{"type": "text", "text": text, **rest}] if not rest:
             kept["content"] = text

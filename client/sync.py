@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keepline.client import events
-from keepline.client.branches import Branches, Node, Plan
+from keepline.client.branches import Branches, Node, Place, Plan
 from keepline.client.message_marks import Mark, dated_phrases, mark_of, short_hash
 from keepline.schemas import headers as names
 from keepline.schemas import jsontext, pieces
@@ -46,13 +46,17 @@ class Synchronizer:
         self._branches = Branches()
         self._newest: Logged | None = None
         self._marks: dict[bytes, Mark] = {}
+        self._read_lists: dict[str, tuple[int, bytes]] = {}
 
-    async def sync(self, history: Iterable[Any], format: str, usage: Any, answering: str) -> int:
+    async def sync(
+        self, history: Iterable[Any], format: str, usage: Any, answering: str, tools: Iterable[Any] | None = None
+    ) -> int:
         if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable):
             raise bad_request(f"sync takes a list of messages, not {quoted(history)}")
         messages = [one for given in history for one in events.messages_of(given)[0]]
         bodies = [events.encode(message) for message in messages]
         marks = self._marks_of(bodies)
+        lists = {} if tools is None else {"tools": events.encode(list(tools))}
         opening = next((n for n, body in enumerate(bodies) if _is_turn(body)), len(bodies))
         reply = {names.PROMPT: answering, names.USAGE: "" if usage is None else events.encode(usage).decode()}
         names.read_envelope({name: value for name, value in reply.items() if value})
@@ -64,7 +68,7 @@ class Synchronizer:
             if plan.rewind_to is not None and usage is None:
                 # What is published again answered some older prompt.
                 reply = {}
-            due = [*await self._rewind(plan), *await self._new_dates(plan, bodies, marks)]
+            due = [*_rewind(plan), *await self._lists(plan, lists), *await self._new_dates(plan, bodies, marks)]
             for n in range(first, len(bodies)):
                 own = {names.FORMAT: format, **(reply if n in newest_turn else {})}
                 due.append(_Event(f"{marks[n].digest}:{marks[n].dates}", bodies[n], own))
@@ -88,7 +92,7 @@ class Synchronizer:
             state = await self._state_from(max(self._branches.head, 1))
             if self._newest is not None and state.events[:1] != [self._newest]:
                 # The session was forgotten or restored since it was last read.
-                self._branches, self._newest = Branches(), None
+                self._branches, self._newest, self._read_lists = Branches(), None, {}
                 continue
             unread = state.events[self._newest is not None :]
             for start in range(0, len(unread), _READS_AT_ONCE):
@@ -105,7 +109,7 @@ class Synchronizer:
         branches, own = self._branches, _OWN_ID.fullmatch(event.id or "")
         place = branches.places[-1]
         if body is not None:
-            branches.add_message(mark_of(jsontext.loads_trusted(body)), aside=bool(event.key or event.origin))
+            branches.add_message(mark_of(jsontext.loads_trusted(body)), aside=_is_aside(event))
         elif own and own["digest"] == "dates":
             branches.add(place._replace(dates=own["dates"]))
         elif own:
@@ -117,23 +121,32 @@ class Synchronizer:
         else:
             branches.add(place)
 
-    async def _rewind(self, plan: Plan) -> list[_Event]:
-        """The rewind, and again any list that it would leave behind: the host changed its messages, not its tools."""
-        if plan.rewind_to is None:
-            return []
-        due = [_Event(f"rewind-{plan.rewind_to}", jsontext.dumps({"ref": str(plan.rewind_to)}), {names.KIND: "rewind"})]
-        then = self._branches.places[plan.rewind_to].lists
-        for kind, position in self._branches.places[-1].lists.items():
-            if then.get(kind) != position:
-                due.append(_Event(kind, await self._read_raw(str(position)), {names.KIND: kind}))
+    async def _lists(self, plan: Plan, given: Mapping[str, bytes]) -> list[_Event]:
+        """The lists that changed, and any that a rewind would leave behind: the host edited only its messages."""
+        now, then = self._branches.places[-1].lists, self._place_after(plan).lists
+        due = []
+        for kind in _LISTS:
+            if kind not in given and now.get(kind) == then.get(kind):
+                continue
+            body = given.get(kind) or (await self._list(kind, now[kind]) if kind in now else None)
+            if body and (kind not in then or body != await self._list(kind, then[kind])):
+                due.append(_Event(f"{kind}-{hashlib.sha256(body).hexdigest()[:24]}", body, {names.KIND: kind}))
         return due
+
+    async def _list(self, kind: str, position: int) -> bytes:
+        if self._read_lists.get(kind, (0,))[0] != position:
+            self._read_lists[kind] = position, await self._read_raw(str(position))
+        return self._read_lists[kind][1]
+
+    def _place_after(self, plan: Plan) -> Place:
+        return self._branches.places[-1 if plan.rewind_to is None else plan.rewind_to]
 
     async def _new_dates(self, plan: Plan, bodies: Sequence[bytes], marks: Sequence[Mark]) -> list[_Event]:
         """The stored system prompt keeps its bytes, and so the provider's cache. A note gives the new date."""
         dated = [(node, bodies[n], marks[n].dates) for n, node in enumerate(plan.stored) if marks[n].dates]
         changed = [(node, body, dates) for node, body, dates in dated if dates != node.mark.dates]
         dates = short_hash([dates for _, _, dates in changed]) if changed else ""
-        if not dated or dates == self._branches.places[-1 if plan.rewind_to is None else plan.rewind_to].dates:
+        if not dated or dates == self._place_after(plan).dates:
             return []
         phrases = []
         for node, body, _ in changed or dated:
@@ -144,6 +157,17 @@ class Synchronizer:
 
     async def _stored_phrases(self, node: Node) -> list[str]:
         return dated_phrases(jsontext.loads_trusted(await self._read_raw(str(node.position))))
+
+
+def _rewind(plan: Plan) -> list[_Event]:
+    if plan.rewind_to is None:
+        return []
+    return [_Event(f"rewind-{plan.rewind_to}", jsontext.dumps({"ref": str(plan.rewind_to)}), {names.KIND: "rewind"})]
+
+
+def _is_aside(event: Logged) -> bool:
+    """A slot, a message with a stated origin, or what a child session starts with."""
+    return bool(event.key or event.origin or (event.id or "").startswith("child/"))
 
 
 def _checked_mark(body: bytes, number: int) -> Mark:
