@@ -1,5 +1,32 @@
 """`keepline mcp`."""
 
+from typing import Annotated
+
 import typer
 
+from keepline.cli.options import Url
+
 commands = typer.Typer()
+
+
+@commands.command()
+def mcp(
+    agent: Annotated[str, typer.Option(help="The agent whose session is served.")],
+    session: Annotated[str, typer.Option(help="The session. The model can read no other.")],
+    url: Url = None,
+) -> None:
+    """Serve keepline_expand and keepline_search for one session, as an MCP server over stdio."""
+    import asyncio
+
+    from keepline.client.integrations.link import Link, missing_extra
+    from keepline.schemas.errors import KeeplineError
+    from keepline.schemas.limits import MAX_BUDGET
+    from keepline.schemas.subjects import Scope
+    from keepline.workers.settings import load_settings
+
+    try:
+        from keepline.client.integrations.mcp_server import serve
+    except ImportError as error:
+        raise KeeplineError("unavailable", str(missing_extra("mcp", error))) from None
+    Scope.named(agent, session)
+    asyncio.run(serve(Link(MAX_BUDGET, url=load_settings(url=url).url), agent, session))

@@ -1,1 +1,1 @@
-"""keepline inside agent frameworks. Each module needs its own extra."""
+"""keepline inside agent frameworks. The public modules are `langchain`, `openai_agents` and `hermes`."""
