@@ -70,6 +70,8 @@ class AnthropicWriter(BaseWriter):
     def mark(self, message: Json) -> Json | None:
         blocks = _content_of(message)
         holders = [at for at, block in enumerate(blocks) if block["type"] in _CAN_HOLD_BREAKPOINT]
+        # The next request may not hold the filler, and would then miss what was cached up to it.
+        holders = [at for at in holders if blocks[at].get("text") != wording.CARRY_ON] or holders
         return {**message, "content": _marked(blocks, holders[-1])} if holders else None
 
     def _message(self, message: Message, warn: Warn) -> Json | None:
