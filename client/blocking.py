@@ -74,6 +74,7 @@ class BlockingSession:
     read = _blocking(Session.read)
     read_raw = _blocking(Session.read_raw)
     search = _blocking(Session.search)
+    load = _blocking(Session.load)
     state = _blocking(Session.state)
     answer = _blocking(Session.answer)
     run_tool = _blocking(Session.run_tool)

@@ -81,12 +81,20 @@ class Session:
             seq = await self._store(events.encode(one), own, if_seq if if_seq is None or not number else seq)
         return seq
 
-    async def sync(self, messages: Iterable[Any], *, format: Format | None = None, usage: Any = None) -> int:
+    async def sync(
+        self,
+        messages: Iterable[Any],
+        *,
+        tools: Iterable[Any] | None = None,
+        format: Format | None = None,
+        usage: Any = None,
+    ) -> int:
         """Hand over the whole history; only what the session lacks is published. Returns how many messages that was.
 
         An edited or shortened history continues through a `rewind`. `usage` belongs to the model's newest turn.
+        `tools` is published if it differs from the session's list.
         """
-        return await self._synchronizer.sync(messages, format or self.format, usage, self._answering)
+        return await self._synchronizer.sync(messages, format or self.format, usage, self._answering, tools)
 
     async def assemble(
         self,
@@ -134,6 +142,11 @@ class Session:
     async def search(self, query: str, *, limit: int = 10, cursor: str | None = None) -> wire.SearchReply:
         asked = wire.SearchRequest(query=query, limit=limit, cursor=cursor, after=self._after)
         return await self._transport.ask(self._scope, "search", asked, wire.SearchReply)
+
+    async def load(self, names: Iterable[str] = (), *, query: str = "") -> wire.LoadReply:
+        """Find tools and skills. They are loaded once the reply's `text` is published as the load call's result."""
+        asked = wire.LoadRequest(names=list(names), query=query, after=self._after)
+        return await self._transport.ask(self._scope, "load", asked, wire.LoadReply)
 
     async def state(self) -> wire.State:
         """What an agent needs to resume: the newest ref, calls that have no result, and rejected events."""
