@@ -20,7 +20,7 @@ _RETRY_SECONDS = 15.0
 
 def with_streams(settings: Settings, work: Callable[[Streams], Awaitable[Value]]) -> Value:
     async def main() -> Value:
-        connection = await connect(settings.url)
+        connection = await connect(settings.url, settings.nats)
         try:
             return await work(Streams(connection, settings))
         except NoAnswer as silence:

@@ -1,13 +1,13 @@
 """The `keepline` command."""
 
 import sys
-from importlib.metadata import version as installed_version
 from typing import Annotated
 
 import typer
 
 from keepline.cli import demo, importing, inspect, loadtest, mcp, operate, output, report, run, status, weigh
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.version import installed_version
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for module in (demo, run, importing, inspect, weigh, report, status, operate, mcp, loadtest):
@@ -16,7 +16,7 @@ for module in (demo, run, importing, inspect, weigh, report, status, operate, mc
 
 def _print_version(asked: bool) -> None:
     if asked:
-        output.say(f"keepline {installed_version('keepline')}")
+        output.say(f"keepline {installed_version()}")
         raise typer.Exit
 
 

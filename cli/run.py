@@ -1,6 +1,6 @@
 """Commands that run keepline: `up` and `worker`."""
 
-import logging
+import os
 import signal
 import threading
 from pathlib import Path
@@ -10,10 +10,14 @@ import typer
 
 from keepline.cli import options, output
 from keepline.schemas.errors import bad_request, quoted
+from keepline.workers.logs import start_logging
+from keepline.workers.private import make_private
 from keepline.workers.settings import load_settings
 from keepline.workers.stack import Stack
 
 commands = typer.Typer()
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @commands.command()
@@ -23,9 +27,11 @@ def up(
     config: options.Config = None,
 ) -> None:
     """Run nats-server on loopback and all workers, until interrupted."""
-    load_settings(config).rules()
-    logging.basicConfig(format="%(asctime)s up %(levelname)s %(message)s")
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    settings = load_settings(config)
+    settings.rules()
+    start_logging("up", settings)
+    os.umask(0o077)
+    for number in _STOP_SIGNALS:
         signal.signal(number, _interrupt)
     environment = {"KEEPLINE_CONFIG": str(config.absolute())} if config else {}
     try:
@@ -42,24 +48,29 @@ def worker(
     store: options.StoreFolder = None,
     url: options.Url = None,
     shard: options.Shard = None,
+    listen: Annotated[
+        str | None, typer.Option(help="HOST:PORT for /healthz, /readyz and /metrics.", show_default=False)
+    ] = None,
     config: options.Config = None,
 ) -> None:
     """Run one worker."""
-    # FastStream takes half a second to import, which no other command should pay.
     from keepline.workers.app import serve
     from keepline.workers.roles import ROLES
 
     if role not in ROLES:
         raise bad_request(f"there is no worker {quoted(role)}; choose from {', '.join(ROLES)}")
-    settings = load_settings(config, url=url, shard=shard, store_path=store)
+    settings = load_settings(config, url=url, shard=shard, store_path=store, http_listen=listen)
     if missing := settings.missing_for(role):
         raise bad_request(f"the {role} has nothing to do until the setting {missing} is given")
     if role == "classifier":
         settings.rules()
-    elif role in ("externalizer", "assembler"):
-        settings.store_path  # noqa: B018 - fails now, not after connecting
+    else:
+        make_private(settings.store_path, create=False)
     serve(role, settings, ROLES[role])
 
 
 def _interrupt(*_: object) -> None:
+    # A second signal must not cut the clean-up short. A handler, because children would inherit SIG_IGN.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt

@@ -1,5 +1,46 @@
 """`keepline status`."""
 
+from typing import Annotated
+
 import typer
 
+from keepline.cli import options, output
+from keepline.cli.connect import with_streams
+from keepline.workers.settings import load_settings
+from keepline.workers.stack import workers_for
+from keepline.workers.survey import Status, survey
+
 commands = typer.Typer()
+
+
+@commands.command()
+def status(
+    wait: Annotated[float, typer.Option(min=0.05, max=60, help="Seconds that workers have to answer.")] = 1.0,
+    url: options.Url = None,
+    config: options.Config = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show the streams and the workers. The exit status is 1 if anything is wrong."""
+    settings = load_settings(config, url=url)
+    found = with_streams(settings, lambda streams: survey(streams, workers_for(settings), wait))
+    if as_json:
+        output.print_json(found)
+    else:
+        _show(found)
+    if found.problems:
+        raise typer.Exit(1)
+
+
+def _show(found: Status) -> None:
+    streams = [
+        (one.name, one.messages, one.bytes, one.max_bytes, f"{one.current_replicas}/{one.replicas}", one.leader)
+        for one in found.streams
+    ]
+    output.print_table(["stream", "messages", "bytes", "limit", "replicas", "leader"], streams, f"NATS {found.server}")
+    workers = [
+        (one.role, one.shard, one.host, str(one.pid), one.version, one.uptime_seconds, one.lag, one.unready or "ready")
+        for one in found.workers
+    ]
+    output.say("")
+    output.print_table(["worker", "shard", "host", "pid", "version", "up (s)", "lag", "state"], workers)
+    output.say("\n" + ("\n".join(f"problem: {problem}" for problem in found.problems) or "all is well"))

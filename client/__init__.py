@@ -3,6 +3,7 @@
 from keepline.client.blocking import BlockingClient, BlockingSession
 from keepline.client.context import Context
 from keepline.client.core import Client
+from keepline.client.redaction import redact_secrets
 from keepline.client.session import Session
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.wire import Page, SearchReply, State
@@ -17,4 +18,5 @@ __all__ = [
     "SearchReply",
     "Session",
     "State",
+    "redact_secrets",
 ]

@@ -1,12 +1,17 @@
 """The async client."""
 
+import os
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Self
 
 from keepline.client import connection
+from keepline.client.access import Access
+from keepline.client.redaction import Redactor
 from keepline.client.session import Session
 from keepline.client.transport import Transport
 from keepline.schemas.vocabulary import Format
+
+File = str | os.PathLike[str] | None
 
 # A cluster takes up to about 9 s to replace a leader.
 RETRY_SECONDS = 30.0
@@ -20,15 +25,31 @@ class Client:
 
     @classmethod
     def connect(
-        cls, url: str = connection.DEFAULT_URL, *, retry_for: float = RETRY_SECONDS, **nats_options: Any
+        cls,
+        url: str = connection.DEFAULT_URL,
+        *,
+        retry_for: float = RETRY_SECONDS,
+        redact: Redactor | None = None,
+        user: str | None = None,
+        password: str | None = None,
+        token: str | None = None,
+        credentials: File = None,
+        tls_ca: File = None,
+        tls_cert: File = None,
+        tls_key: File = None,
+        **nats_options: Any,
     ) -> "_Connecting":
         """Use with `async with`, or `await` it and call `close`.
 
-        A call is retried for `retry_for` seconds before it fails. Other options go to nats-py's `connect`.
+        A call is retried for `retry_for` seconds before it fails. `redact` rewrites each text in an event before the
+        event leaves this process. `credentials` is a NATS `.creds` file or an NKey seed file. Other options go to
+        nats-py's `connect`.
         """
+        given = (user, password, token, credentials, tls_ca, tls_cert, tls_key)
+        access = Access(*(os.fspath(value or "") for value in given))
 
         async def opened() -> Client:
-            return cls(Transport(await connection.connect(url, **nats_options), retry_for))
+            return cls(Transport(await connection.connect(url, access, **nats_options), retry_for, redact))
 
         return _Connecting(opened)
 

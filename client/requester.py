@@ -9,10 +9,15 @@ import nats.errors
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
+from keepline.client.connection import SteadyConnection
 from keepline.schemas import headers as header_names
 from keepline.schemas.errors import ErrorCode, KeeplineError
 
 _STREAM_REFUSALS: dict[int, ErrorCode] = {10071: "conflict", 10077: "full", 10023: "full", 10054: "too_large"}
+
+
+# Another message for the subject is on its way to the replicas, so the condition cannot be judged yet.
+_SUBJECT_IS_BUSY = 10164
 
 
 class NoAnswer(Exception):
@@ -42,7 +47,7 @@ def read_ack(reply: bytes) -> int:
     if ack.error is None:
         return ack.seq
     code = _STREAM_REFUSALS.get(ack.error.err_code)
-    if code is None and ack.error.code >= 500:
+    if code is None and (ack.error.code >= 429 or ack.error.err_code == _SUBJECT_IS_BUSY):
         raise NoAnswer(ack.error.description)
     raise KeeplineError(code or "bad_request", f"the stream refused the message: {ack.error.description}")
 
@@ -54,7 +59,25 @@ class Requester:
         self._numbers = itertools.count()
         self._waiting: dict[str, asyncio.Future[bytes]] = {}
         self._pieces: dict[str, list[bytes]] = {}
+        self._subjects: dict[str, str] = {}
         self._subscribed = False
+        self._inbox_denied = False
+        if isinstance(connection, SteadyConnection):
+            connection.watchers.add(self)
+
+    def on_denial(self, action: str, subject: str) -> None:
+        if action == "subscription" and subject == f"{self._inbox}*".lower():
+            self._inbox_denied = True
+        for inbox, reply in self._waiting.items():
+            asked = self._subjects[inbox]
+            # The server names a subject as it stands after its mapping, which may have added a shard.
+            if not reply.done() and (self._inbox_denied or f"{subject}.".startswith(f"{asked.lower()}.")):
+                reply.set_exception(_forbidden(asked))
+
+    def on_loss(self) -> None:
+        self._inbox_denied = False
+        for reply in self._waiting.values():
+            _give_up(reply, "the connection to NATS broke")
 
     async def ask(self, subject: str, body: bytes, headers: dict[str, str] | None = None, seconds: float = 5) -> bytes:
         return await (await self.send(subject, body, headers, seconds))
@@ -63,21 +86,25 @@ class Requester:
         self, subject: str, body: bytes, headers: dict[str, str] | None = None, seconds: float = 5
     ) -> asyncio.Future[bytes]:
         """Send now, and return the future reply. It fails with `NoAnswer`."""
+        if self._inbox_denied:
+            raise _forbidden(subject)
         loop = asyncio.get_running_loop()
         inbox = f"{self._inbox}{next(self._numbers)}"
         reply = self._waiting[inbox] = loop.create_future()
+        self._subjects[inbox] = subject
         timer = loop.call_later(seconds, _give_up, reply, f"no reply within {seconds:.3g} s")
 
         def forget(_: object) -> None:
             timer.cancel()
-            del self._waiting[inbox]
+            del self._waiting[inbox], self._subjects[inbox]
             self._pieces.pop(inbox, None)
 
         reply.add_done_callback(forget)
         try:
             if not self.connection.is_connected and not self.connection.is_closed:
                 # nats-py would buffer it and send it late, perhaps after the caller was told that it failed.
-                _give_up(reply, "not connected to NATS")
+                trouble = getattr(self.connection, "trouble", "")
+                _give_up(reply, f"not connected to NATS ({trouble})" if trouble else "not connected to NATS")
                 return reply
             if not self._subscribed:
                 self._subscribed = True
@@ -112,6 +139,10 @@ class Requester:
                 _give_up(reply, "a part of the reply was lost")
             elif number == count:
                 reply.set_result(b"".join(pieces))
+
+
+def _forbidden(subject: str) -> KeeplineError:
+    return KeeplineError("forbidden", f"the server does not let this NATS user make requests on {subject}")
 
 
 def _give_up(reply: asyncio.Future[bytes], why: str) -> None:

@@ -66,5 +66,13 @@ def verb_of(subject: str) -> str:
     return subject.split(".", 2)[1]
 
 
+def may_answer(reply: str) -> bool:
+    """Any other reply subject would let a caller publish with a worker's rights.
+
+    The server gives `_R_` subjects to requests from other accounts, and refuses them from clients.
+    """
+    return reply.startswith(("_INBOX.", "_R_."))
+
+
 def stream_name(base: str, shard: int | None) -> str:
     return base if shard is None else f"{base}_{shard}"

@@ -2,19 +2,25 @@
 
 import asyncio
 import logging
+import os
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from typing import NoReturn, Protocol
 
 import anyio
 from nats.aio.client import Client as Connection
 
-from keepline.client.connection import reconnect_options, servers_of
+from keepline.schemas.errors import KeeplineError
+from keepline.workers import health
+from keepline.workers.endpoints import serving_endpoints
+from keepline.workers.logs import start_logging
 from keepline.workers.loop import run_loop
-from keepline.workers.settings import Settings
+from keepline.workers.presence import answer_roll_calls
+from keepline.workers.receipts import answer_receipts
+from keepline.workers.settings import Settings, stray_variables
 from keepline.workers.streams import Streams
 
-DRAIN_SECONDS = 10
+_BEAT_SECONDS = 0.25
 
 log = logging.getLogger("keepline")
 
@@ -31,38 +37,51 @@ Build = Callable[[Streams, Settings], Awaitable[Worker]]
 
 
 def serve(name: str, settings: Settings, build: Build) -> None:
-    """Run one worker until SIGTERM or SIGINT."""
-    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {name} %(levelname)s %(message)s")
+    """Run one worker until SIGTERM or SIGINT. A failure is logged, and ends the process with status 1."""
+    start_logging(name, settings)
+    for warning in stray_variables():
+        log.warning(warning)
+    os.umask(0o077)
     # Long work goes to threads; a short interval keeps them from holding up the event loop.
     sys.setswitchinterval(0.0005)
-    run_loop(lambda: _serve(name, settings, build))
+    health.set_unready(health.STARTING, "life")
+    try:
+        with serving_endpoints(settings.http):
+            run_loop(lambda: _serve(name, settings, build))
+    except KeeplineError as error:
+        log.error("%s", error)
+        sys.exit(1)
+    except Exception:
+        log.exception("the worker failed")
+        sys.exit(1)
+    log.info("stopped")
 
 
 async def _serve(name: str, settings: Settings, build: Build) -> None:
     # FastStream takes half a second to import, which only a running worker should pay.
     from faststream import FastStream
-    from faststream.nats import NatsBroker
 
-    async def note(error: Exception) -> None:
-        log.warning("NATS: %s", str(error) or type(error).__name__)
+    from keepline.workers.broker import Broker
 
-    broker = NatsBroker(
-        servers_of(settings.url), name=f"keepline-{name}", error_cb=note, logger=None, **reconnect_options()
-    )
+    broker = Broker(name, settings)
     app = FastStream(broker, logger=None)
+    connections: list[Connection] = []
     started: list[Worker] = []
+    working: list[asyncio.Task[None]] = []
 
     async def work() -> None:
-        connection = await broker.connect()
-        tolerate_bad_bytes(connection)
-        streams = Streams(connection, settings)
+        connections.append(await broker.connect())
+        await answer_roll_calls(connections[0], name, settings)
+        streams = Streams(connections[0], settings)
         await streams.ensure()
+        await answer_receipts(streams)
         started.append(await build(streams, settings))
+        health.set_ready("life")
         log.info("started")
         await started[0].run()
 
     async with anyio.create_task_group() as life:
-        working: list[asyncio.Task[None]] = []
+        life.start_soon(_keep_watch, connections)
 
         @app.after_startup
         async def start() -> None:
@@ -71,37 +90,33 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
 
         @app.on_shutdown
         async def stop() -> None:
-            with anyio.move_on_after(DRAIN_SECONDS):
+            health.set_unready("draining", "life")
+            with anyio.move_on_after(settings.drain_seconds) as drain:
                 for worker in started:
                     await worker.drain()
+            if drain.cancelled_caught:
+                log.warning("not drained after %g s; the work in hand is left for a retry", settings.drain_seconds)
             for task in working:
-                task.cancel()
-                await asyncio.wait([task])
+                while not task.done():
+                    # nats-py swallows a cancellation here and there.
+                    task.cancel()
+                    await asyncio.wait([task], timeout=1)
 
         await app.run()
+        life.cancel_scope.cancel()
+
+
+async def _keep_watch(connections: list[Connection]) -> NoReturn:
+    while True:
+        health.beat()
+        if connections and connections[0].is_connected:
+            health.set_ready("nats")
+        elif connections:
+            health.set_unready("not connected to NATS", "nats")
+        await asyncio.sleep(_BEAT_SECONDS)
 
 
 async def _outcome(task: asyncio.Task[None]) -> None:
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()
-
-
-def tolerate_bad_bytes(connection: Connection) -> None:
-    """nats-py stops reading for good at a subject or status line that is not UTF-8, and a stream would resend it."""
-    build, process = connection._build_message, connection._process_headers
-
-    def mended(raw: bytes) -> bytes:
-        return raw if raw.isascii() else raw.decode(errors="backslashreplace").encode()
-
-    def build_message(sid: int, subject: bytes, reply: bytes, data: bytes, headers: Any) -> Any:
-        return build(sid, mended(subject), mended(reply), data, headers)
-
-    async def process_headers(headers: bytes) -> Any:
-        try:
-            return await process(headers)
-        except (UnicodeError, IndexError):
-            return None
-
-    connection._build_message = build_message  # type: ignore[method-assign]
-    connection._process_headers = process_headers  # type: ignore[method-assign]

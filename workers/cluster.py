@@ -9,6 +9,7 @@ from typing import Any, Self
 from keepline.client.connection import connect
 from keepline.client.requester import NoAnswer, Requester
 from keepline.pipeline.service import VERBS
+from keepline.schemas import receipts
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.loop import run_loop
 from keepline.workers.stack import claim_port, find_nats_server
@@ -23,7 +24,7 @@ _START_SECONDS = 60
 def shard_mappings(shards: int, verbs: Iterable[str] = VERBS) -> str:
     """The server's `mappings` block. It lists the verbs, since a wildcard in their place would shard pointers too."""
     target = "{{wildcard(1)}}.{{wildcard(2)}}.{{partition(" + str(shards) + ",1,2)}}"
-    lines = (f'  "keepline.{verb}.*.*": "keepline.{verb}.{target}"\n' for verb in ("events", *verbs))
+    lines = (f'  "keepline.{verb}.*.*": "keepline.{verb}.{target}"\n' for verb in ("events", receipts.VERB, *verbs))
     return f"mappings {{\n{''.join(lines)}}}\n"
 
 

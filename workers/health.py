@@ -1,9 +1,15 @@
-"""Whether this process is ready for work. `/readyz` reports it.
+"""Whether this process is alive and ready for work. `/healthz` and `/readyz` report it.
 
 A worker is ready once it has started, unless some part of it gives a reason. Each part clears only its own.
 """
 
+import time
+
+STARTING = "starting up"
+STUCK_SECONDS = 60
+
 _reasons: dict[str, str] = {}
+_last_beat = time.monotonic()
 
 
 def set_unready(reason: str, part: str = "worker") -> None:
@@ -18,3 +24,15 @@ def set_ready(part: str = "worker") -> None:
 def why_unready() -> str:
     """Empty when ready."""
     return "; ".join(_reasons.copy().values())
+
+
+def beat() -> None:
+    """Called from the event loop, to show that it turns."""
+    global _last_beat
+    _last_beat = time.monotonic()
+
+
+def why_unhealthy() -> str:
+    """Empty unless a restart would help. A server that is down is no reason."""
+    silent = time.monotonic() - _last_beat
+    return f"the event loop has been stuck for {silent:.0f} s" if silent > STUCK_SECONDS else ""

@@ -1,26 +1,49 @@
 """Settings: one TOML file, overridden by KEEPLINE_* variables, checked at start."""
 
+import difflib
+import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
 
+from keepline.client.access import Access, servers_of
 from keepline.client.connection import DEFAULT_URL
 from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.classify.rules import Rules, load_rules
 from keepline.pipeline.store.files import DEFAULT_MAX_BYTES
 from keepline.pipeline.transcripts.decode import decode_text
-from keepline.schemas.errors import bad_request
+from keepline.schemas.errors import bad_request, quoted
 
 Positive = Annotated[int, Meta(ge=1)]
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    def __repr__(self) -> str:
+        """Without the values, of which some are secret."""
+        return f"{type(self).__name__}(…)"
+
+
+class HttpSettings(Section, frozen=True):
+    # HOST:PORT for /healthz, /readyz and /metrics. Empty turns them off.
+    listen: str = ""
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
+            raise bad_request(f"http.listen is {quoted(self.listen)}; it must be HOST:PORT, such as 127.0.0.1:9464")
+        return host.strip("[]"), int(port)
+
+
+class LogSettings(Section, frozen=True):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    # "auto" is text on a terminal and JSON anywhere else.
+    format: Literal["auto", "json", "text"] = "auto"
 
 
 class StreamSettings(Section, frozen=True):
@@ -44,8 +67,6 @@ class AssemblerSettings(Section, frozen=True):
     # How long a request waits for the store to reach its session's last event before it gets `behind`.
     wait_seconds: Annotated[float, Meta(gt=0)] = 4.0
     max_requests: Positive = 2048
-    # Answer only to `_INBOX.<agent>.`, so that one agent cannot aim a reply at another.
-    strict_inbox: bool = False
 
 
 class SummarizerSettings(Section, frozen=True):
@@ -64,6 +85,11 @@ class SummarizerSettings(Section, frozen=True):
 class Settings(Section, frozen=True):
     url: str = DEFAULT_URL
     shard: Annotated[int, Meta(ge=0)] | None = None
+    # How long a worker may take to finish its work after SIGTERM.
+    drain_seconds: Annotated[float, Meta(gt=0, le=3600)] = 10.0
+    nats: Access = Access()
+    http: HttpSettings = HttpSettings()
+    log: LogSettings = LogSettings()
     streams: StreamSettings = StreamSettings()
     store: StoreSettings = StoreSettings()
     classifier: ClassifierSettings = ClassifierSettings()
@@ -92,29 +118,97 @@ class Settings(Section, frozen=True):
 def load_settings(config: Path | None = None, environment: Mapping[str, str] = os.environ, **flags: Any) -> Settings:
     """`flags` win over the environment, and are named like its variables: `store_path` is KEEPLINE_STORE_PATH."""
     config = config or (Path(environment["KEEPLINE_CONFIG"]) if environment.get("KEEPLINE_CONFIG") else None)
-    try:
-        values = tomllib.loads(_read(config)) if config else {}
-    except tomllib.TOMLDecodeError as error:
-        raise bad_request(f"{config}: {error}") from None
-    _override(values, Settings, "", environment, flags)
-    try:
-        return msgspec.convert(values, Settings, strict=False)
-    except msgspec.ValidationError as error:
-        raise bad_request(f"settings{f' ({config})' if config else ''}: {error}") from None
+    written = _read_file(config) if config else {}
+    values: dict[str, Any] = {}
+    for key, field in KEYS.items():
+        flag, variable = flags.get(key.replace(".", "_")), variable_of(key)
+        if flag is not None:
+            value = _checked(str(flag) if isinstance(flag, Path) else flag, key, "on the command line")
+        elif text := environment.get(variable):
+            value = _checked(_from_text(text, key), key, f"from {variable}")
+        elif config and key in written:
+            value = _checked(written[key], key, f"in {config}")
+            if key in _PATHS and value:
+                value = str(config.parent / value)
+        else:
+            continue
+        section = key.rpartition(".")[0]
+        (values.setdefault(section, {}) if section else values)[field.name] = value
+    settings = msgspec.convert(values, Settings)
+    servers_of(settings.url)
+    settings.nats.nats_options("nats.")
+    if settings.http.listen:
+        settings.http.address  # noqa: B018 - checks it
+    if settings.summarizer.url and not settings.summarizer.url.startswith(("http://", "https://")):
+        raise bad_request("summarizer.url must start with http:// or https://")
+    return settings
 
 
-def _override(
-    values: dict[str, Any], shape: type[msgspec.Struct], prefix: str, environment: Mapping[str, str], flags: Any
-) -> None:
+def variable_of(key: str) -> str:
+    return f"KEEPLINE_{key.replace('.', '_').upper()}"
+
+
+def stray_variables(environment: Mapping[str, str] = os.environ) -> list[str]:
+    """A warning for each variable that looks like a setting and is none. Platforms add such, so it is no error."""
+    known = ["KEEPLINE_CONFIG", *map(variable_of, KEYS)]
+    strays = (name for name in environment if name.startswith("KEEPLINE_") and name not in known)
+    return [f"{name} is not a setting{_nearest(name, known)}" for name in strays]
+
+
+def _keys(shape: type[msgspec.Struct], prefix: str = "") -> Iterator[tuple[str, msgspec.structs.FieldInfo]]:
     for field in msgspec.structs.fields(shape):
-        name = prefix + field.name
         if isinstance(field.default, msgspec.Struct):
-            if isinstance(section := values.setdefault(field.name, {}), dict):
-                _override(section, type(field.default), name + "_", environment, flags)
-        elif flags.get(name) is not None:
-            values[field.name] = str(flags[name]) if isinstance(flags[name], Path) else flags[name]
-        elif text := environment.get(f"KEEPLINE_{name.upper()}"):
-            values[field.name] = text.split(",") if isinstance(field.default, tuple) else text
+            yield from _keys(type(field.default), f"{field.name}.")
+        else:
+            yield prefix + field.name, field
+
+
+KEYS = dict(_keys(Settings))
+_SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
+# In a file, these are relative to the file.
+_PATHS = {"store.path", "classifier.rules", "nats.credentials", "nats.tls_ca", "nats.tls_cert", "nats.tls_key"}
+
+
+def _read_file(config: Path) -> dict[str, Any]:
+    try:
+        tables = tomllib.loads(_read(config))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise bad_request(f"{config} is not valid TOML: {error}") from None
+    written = {}
+    for name, value in tables.items():
+        if name not in _SECTIONS:
+            written[name] = value
+        elif isinstance(value, dict):
+            written |= {f"{name}.{inner}": value[inner] for inner in value}
+        else:
+            raise bad_request(f"{name} in {config} must be a table, written [{name}]")
+    for key in written:
+        if key not in KEYS:
+            raise bad_request(f"{quoted(key)} in {config} is not a setting{_nearest(key, [*KEYS, *_SECTIONS])}")
+    return written
+
+
+def _from_text(text: str, key: str) -> Any:
+    if key == "teams":
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise bad_request(f'{variable_of(key)} must be JSON, such as {{"team": ["agent", "other"]}}') from None
+    return [word.strip() for word in text.split(",")] if isinstance(KEYS[key].default, tuple) else text
+
+
+def _checked(value: Any, key: str, source: str) -> Any:
+    shape = KEYS[key].type
+    try:
+        return msgspec.convert(value, shape, strict=False)
+    except msgspec.ValidationError as error:
+        cause = f"Expected one of {', '.join(get_args(shape))}" if get_origin(shape) is Literal else error
+        raise bad_request(f"the setting {key} {source}: {cause}") from None
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, known, 1)
+    return f"; did you mean {close[0]}?" if close else ""
 
 
 def _read(path: Path) -> str:
