@@ -1,0 +1,54 @@
+"""What a prompt must be like for its time to count. Each check raises `WrongReply`."""
+
+from collections.abc import Iterator
+
+from keepline.client import Context
+from keepline.client.events import encode
+from keepline.client.transport import read_reply
+from keepline.loadtest.speed.failures import expect
+from keepline.loadtest.speed.workload import Step
+from keepline.pipeline import tokens
+from keepline.pipeline.transcripts.model import Json
+from keepline.schemas import wire
+
+# A step of more bytes than this for each token of the budget may rightly be shortened.
+_SHOWN_WHOLE_BYTES = 0.25
+
+
+def read_full(body: bytes) -> Context:
+    expect(body.endswith(b"}"), "the reply came in parts, being above the server's max_payload")
+    reply = read_reply(body, wire.AssembleReply)
+    expect(reply.request, "the reply holds no prompt")
+    return Context(reply.request or {}, reply.tokens, reply.head, reply.etag, reply.policy, reply.warnings)
+
+
+def check_prompt(context: Context, budget: int, events: int, newest: Step) -> None:
+    """Cheap enough for every reply."""
+    expect(context.head == str(events), "the prompt does not reflect the last event published")
+    expect(0 < context.tokens <= budget, "the prompt is over its budget")
+    last = context.request["messages"][-1:]
+    if last != newest[-1:]:
+        size = sum(len(encode(message)) for message in newest)
+        expect(size > budget * _SHOWN_WHOLE_BYTES, "the prompt does not end with the newest result")
+
+
+def audit_prompt(context: Context, whole: Context, budget: int) -> None:
+    """`context` was built from deltas, and `whole` is the same prompt sent in full."""
+    expect((context.etag, context.request) == (whole.etag, whole.request), "the deltas do not add up to the prompt")
+    waiting: set[str] = set()
+    for message in context.request["messages"]:
+        if message["role"] == "tool":
+            expect(message["tool_call_id"] in waiting, "a result has no call")
+            waiting.remove(message["tool_call_id"])
+        else:
+            expect(not waiting, "a call has no result")
+            waiting = {call["id"] for call in message.get("tool_calls") or ()}
+    expect(not waiting, "a call has no result")
+    counted = sum(tokens.count(text) for message in context.request["messages"] for text in _texts(message))
+    expect(counted <= budget, "the prompt's text, counted again, is over its budget")
+
+
+def _texts(message: Json) -> Iterator[str]:
+    content = message.get("content") or ""
+    yield from [content] if isinstance(content, str) else (part.get("text", "") for part in content)
+    yield from (call["function"]["arguments"] for call in message.get("tool_calls") or ())

@@ -1,0 +1,67 @@
+"""How much work each scenario does."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from keepline.schemas.errors import bad_request, quoted
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Seconds = Annotated[float, Meta(gt=0, le=3600)]
+Budget = Annotated[int, Meta(ge=4000, le=200_000)]
+
+
+class Sizes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The defaults are the sizes that the targets are stated for."""
+
+    rounds: Count = 1000
+    budget: Budget = 32_000
+    large_budget: Budget = 128_000
+    # The history grows by a step a round, and so averages about 1,000 messages.
+    since_messages: Count = 820
+    since_rounds: Count = 150
+    load_sessions: Annotated[int, Meta(ge=1, le=20_000)] = 1000
+    load_seconds: Seconds = 20
+    # The shortest of three histories; the others are 10 and 100 times as long.
+    history_events: Annotated[int, Meta(ge=1, le=10_000)] = 1000
+    history_rounds: Count = 150
+    restarts: Annotated[int, Meta(ge=1, le=100)] = 5
+    ingest_events: Count = 15_000
+    # Before both are multiplied by 10.
+    memory_sessions: Annotated[int, Meta(ge=1, le=1000)] = 25
+    memory_events: Annotated[int, Meta(ge=1, le=1000)] = 20
+    memory_cache_mb: Count = 32
+
+
+QUICK = Sizes(
+    rounds=30,
+    budget=8000,
+    large_budget=16_000,
+    since_messages=80,
+    since_rounds=10,
+    load_sessions=20,
+    load_seconds=1,
+    history_events=10,
+    history_rounds=10,
+    restarts=1,
+    ingest_events=600,
+    memory_sessions=2,
+    memory_events=4,
+    memory_cache_mb=1,
+)
+
+
+def changed(sizes: Sizes, assignments: Iterable[str]) -> Sizes:
+    """`sizes` with each `name=value` applied."""
+    values = msgspec.structs.asdict(sizes)
+    for assignment in assignments:
+        name, _, value = assignment.partition("=")
+        if name not in values:
+            raise bad_request(f"there is no size {quoted(name)}; the sizes are {', '.join(values)}")
+        values[name] = value
+    try:
+        return msgspec.convert(values, Sizes, strict=False)
+    except msgspec.ValidationError as error:
+        raise bad_request(f"--size: {error}") from None
