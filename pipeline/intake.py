@@ -57,6 +57,11 @@ def identify(scope: Scope, headers: Mapping[str, str], body: bytes) -> Arrival:
         return Unusable(f"an event in parts: {error.message}")
 
 
+def has_wildcard(scope: Scope) -> bool:
+    """The server takes `*` and `>` in a published subject, but as a filter they would match other sessions."""
+    return "*" in scope or ">" in scope
+
+
 def _is_ack(body: bytes) -> bool:
     if len(body) > _LONGEST_ACK or b'"stream"' not in body:
         return False

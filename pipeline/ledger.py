@@ -12,7 +12,7 @@ from keepline.pipeline.formats.tools import provider_names, read_tools
 from keepline.pipeline.log import Edit, Lineage, SessionLog, result_indexes
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.limits import MAX_MESSAGE_PARTS
-from keepline.schemas.records import Item, Part
+from keepline.schemas.records import Item, Part, Reading
 from keepline.schemas.refs import Ref, parse_ref
 from keepline.schemas.subjects import Scope
 
@@ -79,6 +79,11 @@ def admit(ledger: Ledger, item: Item, log: SessionLog) -> tuple[Item, Edit | Non
     ledger.bytes += item.bytes
     ledger.tokens += item.tokens
     return item, edit
+
+
+def as_tagged(reading: Reading) -> Reading:
+    """An item's reading as its tag gave it, without what `admit` joined."""
+    return replace(reading, parts=tuple(replace(part, joined=None) for part in reading.parts))
 
 
 def existing_ref(text: str, head: int, log: SessionLog) -> Ref:

@@ -12,6 +12,9 @@ from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Kind, Ori
 
 TAG_VERSION = 1
 TAG_HEADER = "Keepline-Tag"
+# An operator's message in EVENTS that removes a session from every store.
+TOMBSTONE_VERSION = 1
+TOMBSTONE_HEADER = "Keepline-Forget"
 
 Role = Literal["system", "user", "assistant", "tool"]
 PartKind = Literal["text", "call", "result", "thinking", "media"]

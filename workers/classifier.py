@@ -5,29 +5,32 @@ import hashlib
 import logging
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import anyio
+import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 
 from keepline.client.requester import NoAnswer, read_ack
 from keepline.pipeline import intake, tokens
+from keepline.pipeline.store.writer import Record
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.headers import own_headers
 from keepline.schemas.records import Reading
-from keepline.schemas.subjects import Scope
-from keepline.workers import tagging
+from keepline.schemas.subjects import Scope, verb_of
+from keepline.workers import metrics, tagging
+from keepline.workers.consumer import ACK_WAIT_SECONDS, SharedConsumer
 from keepline.workers.pull import Delivery, Puller
+from keepline.workers.retagging import Retag, retag_subject
 from keepline.workers.settings import Settings
 from keepline.workers.streams import Streams
+from keepline.workers.trouble import Trouble
 
-CONSUMER = "classifier"
-
-_ACK_WAIT_SECONDS = 5
+_WATCH_SECONDS = 1.0
 _PULL_MESSAGES = 256
 _MAX_IN_HAND = 512
 _INLINE_BYTES = 64 * 1024
-_LARGE_AT_ONCE = 2
+_LARGE_AT_ONCE = 3
 _ATTEMPTS_BEFORE_ISOLATION = 5
 
 log = logging.getLogger("keepline")
@@ -41,36 +44,57 @@ class Classifier:
         self._in_hand: dict[asyncio.Task[None], Msg] = {}
         self._freed = asyncio.Event()
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._draining = False
+        self._consumer = SharedConsumer(streams)
+        self._puller: Puller | None = None
+        self._trouble = Trouble("tags")
+        self._count = metrics.EVENTS.labels("classifier")
         tokens.encoding()
 
     async def run(self) -> None:
+        await self._streams.connection.subscribe(retag_subject(self._streams), "classifiers", cb=self._on_retag)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._hold_on)
+            tasks.start_soon(self._watch)
             while True:
                 try:
-                    await self._ensure_consumer()
-                    await Puller(self._streams, self._streams.events, CONSUMER, self._take).run(self._room, self._idle)
+                    await self._consumer.join()
+                    self._puller = Puller(self._streams, self._streams.events, self._consumer.name, self._take)
+                    await self._puller.run(self._room, self._idle)
                 except NoAnswer as silence:
                     log.info("pulling events again: %s", silence)
                     await asyncio.sleep(0.2)
 
     async def drain(self) -> None:
         self._draining = True
+        if self._puller:
+            await self._puller.finish()
         while self._in_hand:
             await asyncio.wait(list(self._in_hand))
 
-    async def _ensure_consumer(self) -> None:
-        config = {
-            "durable_name": CONSUMER,
-            "ack_policy": "explicit",
-            "ack_wait": _ACK_WAIT_SECONDS * 10**9,
-            "max_ack_pending": 16_384,
-        }
-        stream = self._streams.events
-        await self._streams.api(
-            f"CONSUMER.DURABLE.CREATE.{stream}.{CONSUMER}", {"stream_name": stream, "config": config}
-        )
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            name = self._consumer.name
+            with suppress(NoAnswer):
+                await self._consumer.watch(busy=bool(self._in_hand) or self._draining)
+            if self._puller and name != self._consumer.name:
+                self._puller.stop("the consumer was replaced")
+
+    async def _on_retag(self, message: Msg) -> None:
+        asked = msgspec.json.decode(message.data, type=Retag)
+        with suppress(NoAnswer):
+            info = await self._consumer.info()
+            # Later events are still the consumer's to deliver.
+            passed = info["ack_floor" if info["num_ack_pending"] else "delivered"]["stream_seq"]
+            seqs = [seq for seq in asked.seqs if seq <= passed]
+            made = 0
+            for seq in seqs:
+                if record := await self._streams.get(self._streams.events, seq=seq):
+                    await self._tag(record, asked.attempts)
+                    made += 1
+            await self._streams.connection.publish(message.reply, b"%d" % made)
 
     async def _room(self) -> int:
         while self._draining or len(self._in_hand) > _MAX_IN_HAND - _PULL_MESSAGES:
@@ -96,32 +120,41 @@ class Classifier:
         """Tell the server that slow events are still in hand, so that it does not hand them out again."""
         seen: set[asyncio.Task[None]] = set()
         while True:
-            await asyncio.sleep(_ACK_WAIT_SECONDS / 4)
+            await asyncio.sleep(ACK_WAIT_SECONDS / 4)
             for message in [message for task, message in self._in_hand.items() if task in seen]:
                 with suppress(nats.errors.Error):
                     await self._streams.connection.publish(message.reply, b"+WPI")
             seen = set(self._in_hand)
 
     async def _handle(self, message: Msg) -> None:
-        delivery, scope, headers = Delivery.of(message), Scope.of(message.subject), own_headers(message.headers)
-        arrival = intake.identify(scope, headers, message.data)
-        if isinstance(arrival, intake.Whole | intake.Closer):
-            sha256, reading = await self._read(message, delivery, headers, arrival)
-            tag = tagging.encode_tag(delivery.seq, sha256, reading, self._rules, self._streams.connection.max_payload)
-            await self._store(scope.subject("tags", self._streams.shard), tag)
+        delivery = Delivery.of(message)
+        if verb_of(message.subject) == "events":
+            await self._tag(delivery.record(message), delivery.attempts)
         await self._streams.connection.publish(message.reply)
 
+    async def _tag(self, record: Record, attempts: int) -> None:
+        scope = Scope.of(record.subject)
+        arrival = intake.identify(scope, record.headers, record.body)
+        if isinstance(arrival, intake.Whole | intake.Closer):
+            sha256, reading = await self._read(record, arrival, attempts > _ATTEMPTS_BEFORE_ISOLATION)
+            tag = tagging.encode_tag(record.seq, sha256, reading, self._rules, self._streams.connection.max_payload)
+            await self._store(scope.subject("tags", self._streams.shard), tag)
+            self._count.inc()
+
     async def _read(
-        self, message: Msg, delivery: Delivery, headers: dict[str, str], arrival: intake.Whole | intake.Closer
+        self, record: Record, arrival: intake.Whole | intake.Closer, suspect: bool
     ) -> tuple[bytes, Reading]:
-        body, suspect = message.data, delivery.attempts > _ATTEMPTS_BEFORE_ISOLATION
+        headers, body = record.headers, record.body
         if isinstance(arrival, intake.Whole) and len(body) <= _INLINE_BYTES and not suspect:
             return hashlib.sha256(body).digest(), tagging.read_event(headers, body, self._rules)
-        async with self._large:
+        # One large event of a session at a time, so that a burst of them leaves room for other sessions.
+        async with self._turns.setdefault(record.subject, asyncio.Lock()), self._large:
             if isinstance(arrival, intake.Closer):
                 try:
-                    body = await tagging.gather_pieces(self._streams, message.subject, delivery.seq, arrival)
+                    body = await tagging.gather_pieces(self._streams, record.subject, record.seq, arrival)
                 except KeeplineError as error:
+                    if error.code == "unavailable":
+                        raise
                     return bytes.fromhex(arrival.closing.sha256), Reading(rejected=error.message)
             if suspect:
                 return await tagging.read_isolated(headers, body, self._settings)
@@ -131,9 +164,11 @@ class Classifier:
         while True:
             try:
                 read_ack(await self._streams.requester.ask(subject, tag, tagging.TAG_HEADERS, 2))
+                self._trouble.clear()
                 return
             except (NoAnswer, KeeplineError) as failure:
                 if self._streams.connection.is_closed:
                     raise
-                log.warning("cannot store a tag yet: %s", failure)
+                code = failure.code if isinstance(failure, KeeplineError) else "unavailable"
+                self._trouble.report(KeeplineError(code, f"cannot store tags in {self._streams.tags} yet ({failure})"))
                 await asyncio.sleep(0.5)

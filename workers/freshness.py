@@ -9,6 +9,7 @@ from keepline.pipeline.ledger import Ledger
 from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
+from keepline.workers.standing import Standing
 from keepline.workers.streams import Streams
 
 # Only for a wake-up that was lost, or a sequence that belongs to another session.
@@ -16,7 +17,11 @@ _LOOK_AGAIN_SECONDS = 0.25
 
 
 class Freshness:
-    def __init__(self, streams: Streams, store: Store, wait_seconds: float) -> None:
+    def __init__(self, streams: Streams, store: Store, standing: Standing, wait_seconds: float) -> None:
+        # What keeps the externalizer from committing, as it last said.
+        self.obstacle = ""
+        self._closed = ""
+        self._standing = standing
         self._streams = streams
         self._store = store
         self._wait_seconds = wait_seconds
@@ -27,23 +32,44 @@ class Freshness:
             for waiter in self._waiting.get(scope, ()):
                 _release(waiter)
 
+    def give_up(self, reason: str) -> None:
+        """Answer `behind` to all who wait: this store will get no further."""
+        self._closed = reason
+        self.wake(None)
+
     async def ledger(self, scope: Scope, after: int | None) -> Ledger | None:
         """The session, once it reflects `after` or, without that, its last event in the stream."""
-        deadline = time.monotonic() + self._wait_seconds
-        seq = await self._last_seq(scope) if after is None else after
-        while True:
-            settled, ledger = self._store.settled(scope, seq)
-            if settled:
-                return ledger
-            if time.monotonic() >= deadline:
-                raise self._behind(seq)
-            await self._next_commit(scope)
-
-    async def _last_seq(self, scope: Scope) -> int:
         try:
-            return await self._streams.last_seq(self._streams.events, scope.subject("events", self._streams.shard))
+            return await self._settled(scope, after)
         except NoAnswer as silence:
             raise KeeplineError("behind", f"JetStream cannot say what the session's last event is: {silence}") from None
+
+    async def _settled(self, scope: Scope, after: int | None) -> Ledger | None:
+        deadline = time.monotonic() + self._wait_seconds
+        if self._standing.in_doubt:
+            await self._standing.check_history()
+        seq, is_last = (await self._last_seq(scope), True) if after is None else (after, False)
+        while True:
+            settled, ledger = self._store.settled(scope, seq)
+            # A session that neither history knows is the same in both.
+            if (error := self._standing.divergence.error) and (seq or ledger):
+                raise KeeplineError(error.code, error.message)
+            if settled:
+                stored = ledger.seq if ledger else 0
+                if not is_last or stored == seq or seq < stored <= await self._last_seq(scope):
+                    return ledger
+                # The store and the log disagree: the session is being forgotten, or the log is another.
+                await self._standing.check_history()
+                seq, is_last = (await self._streams.state(self._streams.events))["last_seq"], False
+            elif self._closed:
+                raise KeeplineError("behind", self._closed)
+            elif time.monotonic() >= deadline:
+                raise self._behind(seq)
+            else:
+                await self._next_commit(scope)
+
+    async def _last_seq(self, scope: Scope) -> int:
+        return await self._streams.last_seq(self._streams.events, scope.subject("events", self._streams.shard))
 
     async def _next_commit(self, scope: Scope) -> None:
         loop = asyncio.get_running_loop()
@@ -61,8 +87,8 @@ class Freshness:
 
     def _behind(self, seq: int) -> KeeplineError:
         reached = self._store.progress().events.seq
-        cause = (
-            f"the store has read the log up to sequence {reached} of {seq}; is the externalizer running?"
+        cause = self.obstacle or (
+            f"the store has read the log up to sequence {reached} of {seq}; is its externalizer running?"
             if reached < seq
             else "an event of this session has no tag yet; is a classifier running?"
         )

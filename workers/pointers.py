@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 
 from keepline.client.requester import NoAnswer, read_ack
@@ -9,6 +10,9 @@ from keepline.pipeline.pointers import pointer_of
 from keepline.pipeline.store.reader import Store
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.records import Item
+from keepline.schemas.subjects import Scope
+from keepline.workers import metrics
 from keepline.workers.streams import MARKS, Streams
 
 _IN_FLIGHT = 512
@@ -20,9 +24,25 @@ log = logging.getLogger("keepline")
 async def read_mark(streams: Streams) -> int:
     """The sequence in EVENTS up to which some store has emitted every pointer."""
     mark = await streams.get(MARKS, last_by_subj=streams.mark_subject)
-    last = (await streams.state(streams.events))["last_seq"]
-    # A mark past the end is from a log that has since been replaced.
-    return int(mark.body) if mark and mark.body.isdigit() and int(mark.body) <= last else 0
+    seq, _, time_ns = mark.body.partition(b" ") if mark else (b"", b"", b"")
+    if not (seq.isdigit() and time_ns.isdigit()):
+        return 0
+    # A mark from a log that was replaced, or lost its tail, is past the end or older than its message.
+    marked = await streams.get(streams.events, seq=int(seq), next_by_subj=">")
+    return int(seq) if marked and (marked.seq > int(seq) or marked.time_ns <= int(time_ns)) else 0
+
+
+async def emit(streams: Streams, items: Iterable[tuple[Scope, Item]]) -> int:
+    acks = [
+        await streams.requester.send(scope.subject("pointers"), jsontext.dumps(pointer_of(item)))
+        for scope, item in items
+        if scope.within_limit
+    ]
+    for ack in await asyncio.gather(*acks, return_exceptions=True):
+        if isinstance(ack, BaseException):
+            raise ack
+        read_ack(ack)
+    return len(acks)
 
 
 class PointerEmitter:
@@ -36,6 +56,7 @@ class PointerEmitter:
         self._store = store
         self._committed = asyncio.Event()
         self._unmarked = asyncio.Event()
+        self._count = metrics.EVENTS.labels("pointers")
 
     def wake(self) -> None:
         self._committed.set()
@@ -66,16 +87,12 @@ class PointerEmitter:
         if newest <= self.emitted:
             return False
         items = self._store.items_after(self.emitted, _IN_FLIGHT)
-        acks = [
-            await self._streams.requester.send(scope.subject("pointers"), jsontext.dumps(pointer_of(item)))
-            for _, scope, item in items
-            if item.seq > self._quiet_through and scope.within_limit
-        ]
-        for ack in await asyncio.gather(*acks, return_exceptions=True):
-            if isinstance(ack, BaseException):
-                raise ack
-            read_ack(ack)
+        due = ((scope, item) for _, scope, item in items if item.seq > self._quiet_through)
+        self._count.inc(await emit(self._streams, due))
         self.emitted = items[-1][0] if items else newest
+        # A rebuild awaits no ack above, and must not keep the loop to itself.
+        if len(items) == _IN_FLIGHT:
+            await asyncio.sleep(0)
         return True
 
     async def _keep_mark(self) -> None:
@@ -88,7 +105,8 @@ class PointerEmitter:
     async def _mark(self) -> None:
         complete, newest = self._store.complete_through()
         if self.emitted >= newest and complete > self._marked:
+            mark = b"%d %d" % (complete, self._store.progress().events.time_ns)
             # A mark that fails only means some pointers twice after a rebuild.
             with suppress(NoAnswer, KeeplineError):
-                read_ack(await self._streams.requester.ask(self._streams.mark_subject, b"%d" % complete))
+                read_ack(await self._streams.requester.ask(self._streams.mark_subject, mark))
                 self._marked = complete

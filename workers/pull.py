@@ -11,13 +11,17 @@ from typing import Any, NamedTuple
 
 import nats.errors
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from keepline.client.requester import NoAnswer
+from keepline.pipeline.store.writer import Record
 from keepline.schemas import jsontext
+from keepline.schemas.headers import own_headers
 from keepline.workers.streams import Streams
 
 _EXPIRES_SECONDS = 2.0
 _GRACE_SECONDS = 1.5
+_WATCH_SECONDS = 0.25
 _PULL_BYTES = 16 * 1024 * 1024
 
 
@@ -37,6 +41,9 @@ class Delivery(NamedTuple):
         start = 4 if len(tokens) == 9 else 6
         return cls(*map(int, tokens[start : start + 5]))
 
+    def record(self, message: Msg) -> Record:
+        return Record(self.seq, self.time_ns, message.subject, own_headers(message.headers), message.data)
+
 
 class Puller:
     """Keeps one pull request open. `run` ends only by `NoAnswer`, when the consumer needs looking at."""
@@ -46,16 +53,28 @@ class Puller:
         self._consumer = f"{stream}.{consumer}"
         self._receive = receive
         self._inbox = f"_INBOX.{secrets.token_hex(12)}."
-        self._request = 0
+        self._request = self._reconnects = 0
         self._messages_left = self._bytes_left = 0
         self._done = asyncio.Event()
         self._failure: NoAnswer | None = None
+        self._subscription: Subscription | None = None
         self.received = 0
+
+    async def finish(self) -> None:
+        """Take what is on its way and no more, so that nothing waits for redelivery."""
+        if self._subscription and not self._failure:
+            with suppress(nats.errors.Error):
+                await self._subscription.drain()  # type: ignore[no-untyped-call]
+
+    def stop(self, reason: str) -> None:
+        self._failure = self._failure or NoAnswer(reason)
+        self._done.set()
 
     async def run(self, room: Callable[[], Awaitable[int]], idle: Callable[[dict[str, Any]], None]) -> None:
         """`room` waits until messages are wanted and says how many. `idle` is shown the consumer when none came."""
         connection = self._streams.connection
         subscription = await connection.subscribe(self._inbox + "*", cb=self._on_message, pending_bytes_limit=1 << 30)
+        self._subscription, self._reconnects = subscription, connection.stats["reconnects"]
         try:
             while True:
                 wanted, before = await room(), self.received
@@ -83,12 +102,16 @@ class Puller:
         request = {"batch": wanted, "max_bytes": max_bytes, "expires": int(_EXPIRES_SECONDS * 1e9)}
         reply = f"{self._inbox}{self._request}"
         await connection.publish(f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}", jsontext.dumps(request), reply)
+        silent = 0.0
         while not self._done.is_set():
             heard = self.received
             with suppress(TimeoutError):
-                async with asyncio.timeout(_EXPIRES_SECONDS + _GRACE_SECONDS):
+                async with asyncio.timeout(_WATCH_SECONDS):
                     await self._done.wait()
-            if not self._done.is_set() and heard == self.received:
+            silent = silent + _WATCH_SECONDS if heard == self.received else 0
+            if connection.stats["reconnects"] != self._reconnects:
+                raise NoAnswer("the connection was lost")
+            if not self._done.is_set() and silent >= _EXPIRES_SECONDS + _GRACE_SECONDS:
                 raise NoAnswer("the consumer went silent")
         if self._failure:
             raise self._failure

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,13 +13,14 @@ from nats.aio.msg import Msg
 from keepline.client.requester import NoAnswer
 from keepline.pipeline.store.layout import Position
 from keepline.pipeline.store.writer import Record
-from keepline.schemas.headers import own_headers
+from keepline.schemas.errors import KeeplineError
 from keepline.workers.pull import Delivery, Puller
-from keepline.workers.streams import Streams
+from keepline.workers.streams import NO_STREAM, JetStreamRefusal, Streams
 
 _PULL_MESSAGES = 1024
 _BUFFER_MESSAGES = 2048
 _BUFFER_BYTES = 16 * 1024 * 1024
+_PATIENCE_SECONDS = 60
 
 log = logging.getLogger("keepline")
 
@@ -28,8 +29,16 @@ class OrderedReader:
     """Fills `buffer`. Its consumer is ephemeral and takes no acks; at any doubt it is replaced by a new one."""
 
     def __init__(
-        self, streams: Streams, stream: str, start: Position, on_change: Callable[[], None], subject: str = ""
+        self,
+        streams: Streams,
+        stream: str,
+        start: Position,
+        on_change: Callable[[], None],
+        subject: str = "",
+        may_read: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
+        """`may_read` is asked for each new consumer, once that exists: the stream cannot be replaced under it."""
+        self._may_read = may_read
         self.buffer: deque[Record] = deque()
         # Messages that the stream holds beyond the buffer; None until the server has said.
         self.pending: int | None = None
@@ -52,6 +61,10 @@ class OrderedReader:
     def drained(self) -> bool:
         return self.pending == 0 and not self.buffer
 
+    def start_over(self) -> None:
+        """Only from `may_read`."""
+        self._start, self._last = Position(), None
+
     def take(self) -> Record:
         record = self.buffer.popleft()
         self._buffered_bytes -= len(record.body)
@@ -61,16 +74,25 @@ class OrderedReader:
     async def run(self) -> None:
         while True:
             name = f"reader-{secrets.token_hex(8)}"
+            pause = 0.1
             try:
-                await self._create_consumer(name)
-                await Puller(self._streams, self.stream, name, self._receive).run(self._room, self._check_idle)
+                pending = await self._create_consumer(name)
+                if self._may_read is None or await self._may_read():
+                    self._consumer_seq, self.pending = 0, pending
+                    self._on_change()
+                    await Puller(self._streams, self.stream, name, self._receive).run(self._room, self._check_idle)
+                pause = 1
             except NoAnswer as silence:
                 log.info("reading %s again from sequence %d: %s", self.stream, self.position.seq + 1, silence)
-                with suppress(NoAnswer):
+                if isinstance(silence, JetStreamRefusal) and silence.err_code == NO_STREAM:
+                    await self._streams.ensure()
+            finally:
+                self.pending = None
+                with suppress(NoAnswer, KeeplineError):
                     await self._streams.api(f"CONSUMER.DELETE.{self.stream}.{name}", seconds=0.2)
-                await asyncio.sleep(0.1)
+            await asyncio.sleep(pause)
 
-    async def _create_consumer(self, name: str) -> None:
+    async def _create_consumer(self, name: str) -> int:
         config = {
             "name": name,
             "deliver_policy": "by_start_sequence",
@@ -83,8 +105,7 @@ class OrderedReader:
         }
         endpoint = f"CONSUMER.CREATE.{self.stream}.{name}" + (f".{self._subject}" if self._subject else "")
         info = await self._streams.api(endpoint, {"stream_name": self.stream, "config": config})
-        self._consumer_seq, self.pending = 0, info["num_pending"]
-        self._on_change()
+        return int(info["num_pending"])
 
     async def _room(self) -> int:
         while len(self.buffer) >= _BUFFER_MESSAGES or self._buffered_bytes >= _BUFFER_BYTES:
@@ -97,7 +118,7 @@ class OrderedReader:
         if delivery.consumer_seq != self._consumer_seq + 1:
             raise NoAnswer("a message was lost on the way")
         self._consumer_seq, self.pending = delivery.consumer_seq, delivery.pending
-        self._last = Record(delivery.seq, delivery.time_ns, message.subject, own_headers(message.headers), message.data)
+        self._last = delivery.record(message)
         self.buffer.append(self._last)
         self._buffered_bytes += len(message.data)
         self._on_change()
@@ -109,3 +130,24 @@ class OrderedReader:
             raise NoAnswer("the consumer holds messages back")
         self.pending = 0
         self._on_change()
+
+
+async def each_message(streams: Streams, stream: str, end: int, visit: Callable[[Record], None]) -> None:
+    """Show `visit` the stream's messages up to the sequence `end`."""
+    changed = asyncio.Event()
+    reader = OrderedReader(streams, stream, Position(), changed.set)
+    async with asyncio.TaskGroup() as tasks:
+        reading = tasks.create_task(reader.run())
+        seq = 0
+        while seq < end and not reader.drained:
+            if reader.buffer:
+                if (seq := (record := reader.take()).seq) <= end:
+                    visit(record)
+                continue
+            changed.clear()
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await changed.wait()
+            except TimeoutError:
+                raise KeeplineError("unavailable", f"{stream} sent nothing for {_PATIENCE_SECONDS} s") from None
+        reading.cancel()

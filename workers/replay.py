@@ -39,7 +39,7 @@ async def replay(streams: Streams, settings: Settings, report: Report, *, pointe
         finally:
             files.close()
     try:
-        externalizer = Externalizer(streams, files, emit_again=pointers)
+        externalizer = Externalizer(streams, files)
         async with asyncio.TaskGroup() as tasks:
             running = tasks.create_task(externalizer.run())
             replayed = await _reached(externalizer.store, ends, report)

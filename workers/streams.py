@@ -3,12 +3,15 @@
 import asyncio
 import base64
 import logging
-from typing import Any, NamedTuple
+import re
+from datetime import datetime
+from typing import Any
 
 import msgspec
 from nats.aio.client import Client as Connection
 
 from keepline.client.requester import NoAnswer, Requester
+from keepline.pipeline.store.writer import Record
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.headers import own_headers
@@ -31,12 +34,11 @@ class JetStreamRefusal(NoAnswer):
         self.err_code: int = error.get("err_code", 0)
 
 
-class Stored(NamedTuple):
-    seq: int
-    time: str
-    subject: str
-    headers: dict[str, str]
-    body: bytes
+def nanoseconds(timestamp: str) -> int:
+    """A time as the server's API writes it, as the number that its ack subjects hold."""
+    fraction = re.search(r"\.([0-9]+)", timestamp)
+    seconds = int(datetime.fromisoformat(timestamp).replace(microsecond=0).timestamp())
+    return seconds * 10**9 + (int(fraction[1].ljust(9, "0")) if fraction else 0)
 
 
 class _Sequence(msgspec.Struct):
@@ -61,7 +63,16 @@ class Streams:
         self.events = stream_name("EVENTS", self.shard)
         self.tags = stream_name("TAGS", self.shard)
         self.mark_subject = f"keepline.marks.{self.events}"
+        self.forget_prefix = f"keepline.forget.{self.events}."
+        self._all_settings = settings
         self._settings = settings.streams
+
+    def of_shard(self, shard: int | None) -> "Streams":
+        if shard == self.shard:
+            return self
+        other = Streams(self.connection, msgspec.structs.replace(self._all_settings, shard=shard))
+        other.requester = self.requester
+        return other
 
     async def api(self, endpoint: str, request: object = None, seconds: float = 3) -> dict[str, Any]:
         body = b"" if request is None else jsontext.dumps(request)
@@ -72,7 +83,7 @@ class Streams:
         return answer
 
     async def ensure(self) -> None:
-        """Create the streams that are missing, waiting for JetStream if need be. Existing ones are left alone."""
+        """Create the streams that are missing, waiting for JetStream if need be. An existing one only ever grows."""
         for config in self._configs():
             while True:
                 try:
@@ -97,7 +108,7 @@ class Streams:
             raise refusal
         return 0
 
-    async def get(self, stream: str, **query: object) -> Stored | None:
+    async def get(self, stream: str, **query: object) -> Record | None:
         """One message: by `seq`, the first from `seq` on with `next_by_subj`, or `last_by_subj`."""
         try:
             message = (await self.api(f"STREAM.MSG.GET.{stream}", query))["message"]
@@ -108,11 +119,11 @@ class Streams:
         lines = base64.b64decode(message.get("hdrs", "")).decode(errors="replace").split("\r\n")[1:]
         headers = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
         body = base64.b64decode(message.get("data", ""))
-        return Stored(message["seq"], message["time"], message["subject"], own_headers(headers), body)
+        return Record(message["seq"], nanoseconds(message["time"]), message["subject"], own_headers(headers), body)
 
     async def _ensure(self, config: dict[str, Any]) -> None:
         try:
-            await self.state(config["name"])
+            present = (await self.api(f"STREAM.INFO.{config['name']}"))["config"]
         except JetStreamRefusal as refusal:
             if refusal.err_code != NO_STREAM:
                 raise
@@ -122,13 +133,23 @@ class Streams:
                 if failure.status == 503 or "peers" in str(failure) or "already in use" in str(failure):
                     raise
                 raise KeeplineError("unavailable", f"cannot create the stream {config['name']}: {failure}") from None
+            return
+        if 0 < present["max_bytes"] < config.get("max_bytes", 0):
+            try:
+                await self.api(f"STREAM.UPDATE.{config['name']}", {**present, "max_bytes": config["max_bytes"]})
+            except JetStreamRefusal as failure:
+                log.error("cannot raise max_bytes of the stream %s: %s", config["name"], failure)
 
     def _configs(self) -> list[dict[str, Any]]:
         # A direct get may come from a follower, and so may miss the last acknowledged event.
         common = {"storage": "file", "num_replicas": self._settings.replicas, "allow_direct": False}
         kept = {**common, "discard": "new", "max_bytes": self._settings.max_bytes}
         return [
-            {**kept, "name": self.events, "subjects": [EVERY_SESSION.subject("events", self.shard)]},
+            {
+                **kept,
+                "name": self.events,
+                "subjects": [EVERY_SESSION.subject("events", self.shard), self.forget_prefix + "*"],
+            },
             {**kept, "name": self.tags, "subjects": [EVERY_SESSION.subject("tags", self.shard)]},
             {
                 **common,

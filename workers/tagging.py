@@ -66,7 +66,7 @@ async def gather_pieces(streams: Streams, subject: str, seq: int, closer: intake
     try:
         return await _gather(streams, subject, closer.closing.first, seq, closer)
     except KeeplineError as error:
-        if closer.closing.first == 1 or error.code == "too_large":
+        if closer.closing.first == 1 or error.code != "bad_request":
             raise
         return await _gather(streams, subject, 1, seq, closer)
 

@@ -8,6 +8,7 @@ import os
 import shutil
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,8 +22,12 @@ _MAX_UNWRITTEN = 256
 log = logging.getLogger("keepline")
 
 
-def remove_checkpoints(folder: Path, scope: Scope) -> None:
-    shutil.rmtree(folder / layout.scope_key(scope).hex(), ignore_errors=True)
+def checkpoint_folder(store: Path) -> Path:
+    return store / "views"
+
+
+def remove_checkpoints(folder: Path, key: bytes) -> None:
+    shutil.rmtree(folder / key.hex(), ignore_errors=True)
 
 
 class Checkpoints:
@@ -49,6 +54,14 @@ class Checkpoints:
             crowded = len(self._unwritten) > _MAX_UNWRITTEN
         if crowded:
             self.flush()
+
+    def keep_only(self, is_stored: Callable[[bytes], bool]) -> None:
+        """Remove what is saved of sessions that were forgotten. `is_stored` takes a scope key."""
+        with self._lock:
+            self._unwritten.clear()
+        for folder in self._folder.glob("[0-9a-f]" * 2 * layout.SCOPE_KEY_BYTES):
+            if not is_stored(key := bytes.fromhex(folder.name)):
+                remove_checkpoints(self._folder, key)
 
     def due(self, every_seconds: float) -> bool:
         return bool(self._unwritten) and time.monotonic() - self._flushed >= every_seconds

@@ -1,9 +1,10 @@
-"""The store's tables, keys and encodings. docs/architecture.md describes the format."""
+"""The store's tables, keys and encodings. docs/operations.md describes the format."""
 
 import hashlib
 import struct
 import threading
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 import zstandard
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import lmdb
 
 Transaction: TypeAlias = "lmdb.Transaction[bytes]"
+Shape = TypeVar("Shape")
 
 STORE_VERSION = 1
 VERSION_KEY = b"version"
@@ -38,7 +40,7 @@ class Tables(NamedTuple):
     hashes: Any  # sha256 -> payload id, number of events that use it
     ids: Any  # session number, hash of Keepline-Id, start of sha256 -> nothing
     waiting: Any  # session number, seq -> Waiting
-    early_tags: Any  # seq, start of sha256 -> Tag
+    early_tags: Any  # seq, scope key, start of sha256 -> Tag
     pieces: Any  # session number, hash of upload name, piece number -> compressed bytes
 
 
@@ -63,6 +65,14 @@ class Progress(msgspec.Struct):
     emitted: int = 0
     # Events up to this sequence had their pointers before this store was built.
     quiet_through: int = 0
+    # Sessions removed so far. Assemblers drop what they hold of them when it changes.
+    forgotten: int = 0
+    # The newest message that a replay of single sessions read, which may lie beyond `events`.
+    ahead: Position = Position()
+
+    @property
+    def furthest(self) -> Position:
+        return self.ahead if self.ahead.seq > self.events.seq else self.events
 
 
 class Waiting(msgspec.Struct, array_like=True):
@@ -77,13 +87,25 @@ class Waiting(msgspec.Struct, array_like=True):
     tag: Tag | None = None
 
 
+def _decoder(shape: type[Shape], what: str) -> Callable[[bytes], Shape]:
+    decode = msgspec.msgpack.Decoder(shape).decode
+
+    def checked(value: bytes) -> Shape:
+        try:
+            return decode(value)
+        except (msgspec.MsgspecError, UnicodeError):
+            raise damaged(f"{what} cannot be read") from None
+
+    return checked
+
+
 encode = msgspec.msgpack.encode
-decode_progress = msgspec.msgpack.Decoder(Progress).decode
-decode_ledger = msgspec.msgpack.Decoder(Ledger).decode
-decode_waiting = msgspec.msgpack.Decoder(Waiting).decode
-decode_edit = msgspec.msgpack.Decoder(Edit).decode
-decode_tag = msgspec.msgpack.Decoder(Tag).decode
-_decode_item = msgspec.msgpack.Decoder(Item).decode
+decode_progress = _decoder(Progress, "the record of its stream positions")
+decode_ledger = _decoder(Ledger, "a session's record")
+decode_waiting = _decoder(Waiting, "the record of an untagged event")
+decode_edit = _decoder(Edit, "the record of a retract or rewind")
+decode_tag = _decoder(Tag, "a tag")
+_decode_item = _decoder(Item, "an item record")
 
 SCOPE_KEY_BYTES = 16
 
@@ -128,4 +150,4 @@ def decode_item(value: bytes | None) -> Item:
 
 
 def damaged(what: str) -> KeeplineError:
-    return KeeplineError("corrupt", f"the store is damaged: {what}. Delete it and run `keepline replay`")
+    return KeeplineError("corrupt", f"the store is damaged: {what}. Run `keepline replay --rebuild`, or delete it")

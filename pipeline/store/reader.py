@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from itertools import islice
 from typing import Any
 
 from keepline.pipeline.ledger import Ledger
@@ -45,12 +46,13 @@ class StoredLog:
                 batch = [self._read(txn, position) for position in range(start, stop)]
             yield from batch
 
-    def payload(self, item: Item) -> bytes:
+    def payload(self, item: Item | Waiting) -> bytes:
+        what = f"the payload of ref {item.position}" if isinstance(item, Item) else "the payload of an untagged event"
         with self._begin() as txn:
             stored = txn.get(NUMBER.pack(item.payload_id), db=self._tables.payloads)
-        payload = layout.decompress(stored, f"the payload of ref {item.position}")
+        payload = layout.decompress(stored, what)
         if hashlib.sha256(payload).digest() != item.sha256:
-            raise layout.damaged(f"the payload of ref {item.position} fails its hash")
+            raise layout.damaged(f"{what} fails its hash")
         return payload
 
     def edits(self) -> list[Edit]:
@@ -110,6 +112,24 @@ class Store:
         with self.files.read() as txn:
             found = with_prefix(txn, self._tables.waiting, NUMBER.pack(ledger.number))
             return [layout.decode_waiting(value) for _, value in found]
+
+    def untagged(self, through: int, at_once: int) -> Iterator[list[int]]:
+        """The sequences, up to `through`, of events that wait for their own tag."""
+        resume = b"\0"
+        while True:
+            with self.files.read() as txn:
+                cursor = txn.cursor(db=self._tables.waiting)
+                page = list(islice(cursor, at_once)) if cursor.set_range(resume) else []
+            if not page:
+                return
+            resume = page[-1][0] + b"\0"
+            held = (layout.decode_waiting(value) for _, value in page)
+            if seqs := [waiting.seq for waiting in held if waiting.tag is None and waiting.seq <= through]:
+                yield seqs
+
+    def holds(self, key: bytes) -> bool:
+        with self.files.read() as txn:
+            return txn.get(key, db=self._tables.sessions) is not None
 
     def complete_through(self) -> tuple[int, int]:
         """A sequence up to which every event has its item, and the number of the newest item."""

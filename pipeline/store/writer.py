@@ -7,20 +7,19 @@ from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import lmdb
-import msgspec
 from msgspec.structs import replace
 
 from keepline.pipeline import intake
-from keepline.pipeline.ledger import Ledger, admit
-from keepline.pipeline.store import layout
+from keepline.pipeline.ledger import Ledger, admit, as_tagged
+from keepline.pipeline.store import layout, removal
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.layout import NUMBER, PAIR, Position, Transaction, Waiting
 from keepline.pipeline.store.reader import StoredLog, read_ledger, read_progress, with_prefix
 from keepline.schemas import headers as header_names
 from keepline.schemas import pieces
 from keepline.schemas.errors import KeeplineError, quoted
-from keepline.schemas.records import TAG_HEADER, TAG_VERSION, Item, Reading, Tag
-from keepline.schemas.subjects import Scope
+from keepline.schemas.records import TAG_HEADER, TAG_VERSION, TOMBSTONE_HEADER, TOMBSTONE_VERSION, Item, Reading, Tag
+from keepline.schemas.subjects import Scope, verb_of
 
 _HASH_PREFIX = 16
 
@@ -52,6 +51,9 @@ def commit(files: StoreFiles) -> Iterator["Batch"]:
         raise KeeplineError("full", f"the disk that holds {files.path} is full") from None
     except (lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
         raise layout.damaged(str(error)) from None
+    except lmdb.Error as error:
+        # A write that the disk cuts short comes as an I/O error.
+        raise KeeplineError("full", f"cannot write to {files.path}; is its disk full? {error}") from None
 
 
 class Batch:
@@ -59,14 +61,21 @@ class Batch:
         self.progress = read_progress(txn, tables)
         self.touched: dict[Scope, Ledger] = {}
         self.admitted: list[tuple[Scope, Item]] = []
+        # The scope keys of the sessions that this batch removed.
+        self.forgotten: list[bytes] = []
         self._txn = txn
         self._tables = tables
         self._relabelled: set[Scope] = set()
+        # While a session is written anew: the numbers that its items had, by position.
+        self._renewed: dict[int, bytes] | None = None
 
     def add_events(self, records: list[Record]) -> None:
         fresh = [record for record in records if record.seq > self.progress.events.seq]
         for record in fresh:
-            self._add_event(record)
+            if verb_of(record.subject) == "events":
+                self._add_event(record)
+            elif key := read_tombstone(record):
+                self._forget(key)
         if fresh:
             self.progress.events = fresh[-1].position
 
@@ -77,6 +86,32 @@ class Batch:
                 self._add_tag(Scope.of(record.subject), tag)
         if fresh:
             self.progress.tags = fresh[-1].position
+
+    def renew(self, scope: Scope, events: list[Record], tags: list[Record]) -> bool:
+        """Write a session anew from all its messages, mending its payloads. It must be the batch's only work.
+
+        False if the store has read more of the session than `events` holds.
+        """
+        key = layout.scope_key(scope)
+        old = read_ledger(self._txn, self._tables, key)
+        if old and old.seq > events[-1].seq:
+            return False
+        # Items keep their numbers, so that their pointers are not emitted again.
+        self._renewed, unreadable = removal.remove_session(self._txn, self._tables, key) if old else ({}, [])
+        for record in events:
+            self._add_event(record)
+        for record in tags:
+            if tag := read_tag(record):
+                self._tag_stored_event(self.touched[scope], tag)
+        ledger = self.touched[scope]
+        self._admit_tagged(ledger)
+        if old and ledger.head < old.head:
+            raise KeeplineError("behind", f"the log lacks tags or events of {scope}; run `keepline verify`")
+        for position in unreadable:
+            removal.release_payload(self._txn, self._tables, self._log(ledger).item(position).sha256)
+        if events[-1].seq > self.progress.ahead.seq:
+            self.progress.ahead = events[-1].position
+        return True
 
     def finish(self) -> None:
         for scope, ledger in self.touched.items():
@@ -96,12 +131,25 @@ class Batch:
             self.touched[scope] = ledger
         return ledger
 
+    def _forget(self, key: bytes) -> None:
+        for scope in [scope for scope in self.touched if layout.scope_key(scope) == key]:
+            self._txn.put(key, layout.encode(self.touched.pop(scope)), db=self._tables.sessions)
+        if self._txn.get(key, db=self._tables.sessions) is not None:
+            _, unreadable = removal.remove_session(self._txn, self._tables, key)
+            if unreadable:
+                raise layout.damaged("a session that is to be forgotten cannot be read")
+            self.progress.forgotten += 1
+            self.forgotten.append(key)
+
     def _add_event(self, record: Record) -> None:
         scope = Scope.of(record.subject)
         ledger = self._find(scope)
         if ledger is None:
             self.progress.sessions += 1
             ledger = self.touched[scope] = Ledger(self.progress.sessions, *scope)
+        if record.seq <= ledger.seq:
+            # A replay of this session alone has been here already.
+            return
         ledger.seq = record.seq
         match intake.identify(scope, record.headers, record.body):
             case intake.Whole():
@@ -133,14 +181,14 @@ class Batch:
         for key in keys:
             self._txn.delete(key, db=self._tables.pieces)
         headers = {name: value for name, value in record.headers.items() if name != header_names.PART}
-        self._hold(ledger, record._replace(headers=headers), body)
+        self._hold(ledger, record._replace(headers=headers), body, sha256=bytes.fromhex(closing.sha256))
 
     def _was_seen(self, ledger: Ledger, headers: Mapping[str, str], sha256: bytes) -> bool:
         prefix = _id_key(ledger, headers)
         return bool(prefix) and self._txn.get(prefix + sha256[:_HASH_PREFIX], db=self._tables.ids) is not None
 
-    def _hold(self, ledger: Ledger, record: Record, body: bytes, unusable: str = "") -> None:
-        sha256 = hashlib.sha256(body).digest()
+    def _hold(self, ledger: Ledger, record: Record, body: bytes, unusable: str = "", sha256: bytes = b"") -> None:
+        sha256 = sha256 or hashlib.sha256(body).digest()
         refused = ""
         # An upload that failed does not use up its id: the publisher may send the event again.
         if not unusable and (id_key := _id_key(ledger, record.headers)):
@@ -153,7 +201,7 @@ class Batch:
         if unusable:
             tag: Tag | None = Tag(record.seq, sha256, 0, "", Reading(rejected=unusable))
         else:
-            early = self._txn.pop(_early_key(record.seq, sha256), db=self._tables.early_tags)
+            early = self._txn.pop(_early_key(record.seq, ledger.scope, sha256), db=self._tables.early_tags)
             tag = layout.decode_tag(early) if early else None
         payload_id = self._put_payload(sha256, body)
         waiting = Waiting(record.seq, sha256, len(body), payload_id, record.headers, refused, tag)
@@ -164,6 +212,8 @@ class Batch:
         known = self._txn.get(sha256, db=self._tables.hashes)
         if known:
             payload_id, users = PAIR.unpack(known)
+            if self._renewed is not None:
+                self._txn.put(NUMBER.pack(payload_id), layout.compress(body), db=self._tables.payloads)
         else:
             self.progress.payloads += 1
             payload_id, users = self.progress.payloads, 0
@@ -173,14 +223,14 @@ class Batch:
 
     def _add_tag(self, scope: Scope, tag: Tag) -> None:
         if tag.seq > self.progress.events.seq:
-            key = _early_key(tag.seq, tag.sha256)
+            key = _early_key(tag.seq, scope, tag.sha256)
             held = self._txn.get(key, db=self._tables.early_tags)
             if held is None or tag.generation > layout.decode_tag(held).generation:
                 self._txn.put(key, layout.encode(tag), db=self._tables.early_tags)
-            return
-        ledger = self._find(scope)
-        if ledger is None:
-            return
+        elif ledger := self._find(scope):
+            self._tag_stored_event(ledger, tag)
+
+    def _tag_stored_event(self, ledger: Ledger, tag: Tag) -> None:
         key = PAIR.pack(ledger.number, tag.seq)
         if stored := self._txn.get(key, db=self._tables.waiting):
             waiting = layout.decode_waiting(stored)
@@ -208,10 +258,12 @@ class Batch:
                 held.tag.generation,
                 held.refused,
             )
-            self.progress.items += 1
-            number = NUMBER.pack(self.progress.items)
+            number = self._renewed.get(item.position) if self._renewed else None
+            if is_new := number is None:
+                self.progress.items += 1
+            number = number or NUMBER.pack(self.progress.items)
             self._txn.put(PAIR.pack(ledger.number, item.position), number, db=self._tables.order)
-            self.admitted.append((ledger.scope, self._admit(ledger, item, log, number, append=True)))
+            self.admitted.append((ledger.scope, self._admit(ledger, item, log, number, append=is_new)))
             self._txn.delete(key, db=self._tables.waiting)
             ledger.waiting -= 1
 
@@ -228,11 +280,14 @@ class Batch:
         position = 1 + bisect_left(range(1, ledger.head + 1), tag.seq, key=lambda at: log.item(at).seq)
         item = log.item(position) if position <= ledger.head else None
         if item and (item.seq, item.sha256) == (tag.seq, tag.sha256) and tag.generation > item.generation:
+            reading = item.reading
+            if tag.reading != as_tagged(reading):
+                reading = tag.reading
+                self._relabelled.add(ledger.scope)
             value = layout.encode_item(
-                layout.scope_key(ledger.scope), replace(item, reading=tag.reading, generation=tag.generation)
+                layout.scope_key(ledger.scope), replace(item, reading=reading, generation=tag.generation)
             )
             self._txn.put(self._item_number(ledger, position), value, db=self._tables.items)
-            self._relabelled.add(ledger.scope)
 
     def _rejoin(self, ledger: Ledger) -> None:
         """Admit the whole session again, so that results take their calls' new labels."""
@@ -266,7 +321,23 @@ def read_tag(record: Record) -> Tag | None:
         )
     try:
         return layout.decode_tag(record.body)
-    except msgspec.MsgspecError:
+    except KeeplineError:
+        return None
+
+
+def read_tombstone(record: Record) -> bytes | None:
+    """The scope key of the session that a message on a `forget` subject removes. A stray ack has no header."""
+    version = record.headers.get(TOMBSTONE_HEADER)
+    if version is None:
+        return None
+    if version != str(TOMBSTONE_VERSION):
+        raise KeeplineError(
+            "unsupported_version",
+            f"tombstone {record.seq} has format {quoted(version)}; this keepline reads {TOMBSTONE_VERSION}. Upgrade it",
+        )
+    try:
+        return bytes.fromhex(record.subject.rpartition(".")[2])[: layout.SCOPE_KEY_BYTES]
+    except ValueError:
         return None
 
 
@@ -279,5 +350,5 @@ def _upload_key(ledger: Ledger, upload: str) -> bytes:
     return NUMBER.pack(ledger.number) + layout.short_hash(upload)
 
 
-def _early_key(seq: int, sha256: bytes) -> bytes:
-    return NUMBER.pack(seq) + sha256[:_HASH_PREFIX]
+def _early_key(seq: int, scope: Scope, sha256: bytes) -> bytes:
+    return NUMBER.pack(seq) + layout.scope_key(scope) + sha256[:_HASH_PREFIX]
