@@ -10,6 +10,7 @@ from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.classify.join import result_labels, with_annotations
 from keepline.pipeline.formats.tools import provider_names, read_tools
 from keepline.pipeline.log import Edit, Lineage, SessionLog, result_indexes
+from keepline.pipeline.teams import side_events
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.limits import MAX_MESSAGE_PARTS
 from keepline.schemas.records import Item, Part, Reading
@@ -52,6 +53,9 @@ class Ledger(msgspec.Struct, array_like=True):
     turn: int = 0
     pending: list[Pending] = []
     rejected: list[int] = []
+    # See `side_events.Account`.
+    own_head: int = 0
+    shares: list[int] = []
 
     @property
     def scope(self) -> Scope:
@@ -61,12 +65,14 @@ class Ledger(msgspec.Struct, array_like=True):
 def admit(ledger: Ledger, item: Item, log: SessionLog) -> tuple[Item, Edit | None]:
     """Make `item` the session's head. Returns it as it is to be stored, and the edit that it makes."""
     edit = None
+    item = side_events.with_head_resolved(ledger, item)
     directive = item.reading.directive
     if not item.rejected and directive and directive.ref:
         try:
             edit = _edit_of(item, _checked_ref(item, directive.ref, log))
         except KeeplineError as error:
             item = replace(item, refused=f"{item.reading.kind}: {error.message}")
+    item = side_events.entered(ledger, item)
     if edit:
         ledger.last_edit = item.position
         if edit.kind == "rewind":
