@@ -37,7 +37,7 @@ def plot(result: Result, folder: Path) -> Path | None:
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.yaxis.set_major_formatter("{x:,g}")
     axes.grid(alpha=0.3)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside lower center", ncols=2 if result.scenario == "history" else 3, frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     path = folder / f"{result.scenario}.png"
     try:

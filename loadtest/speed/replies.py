@@ -1,14 +1,11 @@
 """What a prompt must be like for its time to count. Each check raises `WrongReply`."""
 
-from collections.abc import Iterator
 
 from keepline.client import Context
 from keepline.client.events import encode
 from keepline.client.transport import read_reply
 from keepline.loadtest.speed.failures import expect
-from keepline.loadtest.speed.workload import Step
-from keepline.pipeline import tokens
-from keepline.pipeline.transcripts.model import Json
+from keepline.loadtest.speed.workload import Step, text_tokens
 from keepline.schemas import wire
 
 # A step of more bytes than this for each token of the budget may rightly be shortened.
@@ -44,11 +41,5 @@ def audit_prompt(context: Context, whole: Context, budget: int) -> None:
             expect(not waiting, "a call has no result")
             waiting = {call["id"] for call in message.get("tool_calls") or ()}
     expect(not waiting, "a call has no result")
-    counted = sum(tokens.count(text) for message in context.request["messages"] for text in _texts(message))
+    counted = sum(map(text_tokens, context.request["messages"]))
     expect(counted <= budget, "the prompt's text, counted again, is over its budget")
-
-
-def _texts(message: Json) -> Iterator[str]:
-    content = message.get("content") or ""
-    yield from [content] if isinstance(content, str) else (part.get("text", "") for part in content)
-    yield from (call["function"]["arguments"] for call in message.get("tool_calls") or ())

@@ -28,10 +28,10 @@ class Sizes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     history_events: Annotated[int, Meta(ge=1, le=10_000)] = 1000
     history_rounds: Count = 150
     restarts: Annotated[int, Meta(ge=1, le=100)] = 5
-    ingest_events: Count = 15_000
+    ingest_events: Count = 12_000
     # Before both are multiplied by 10.
-    memory_sessions: Annotated[int, Meta(ge=1, le=1000)] = 25
-    memory_events: Annotated[int, Meta(ge=1, le=1000)] = 20
+    memory_sessions: Annotated[int, Meta(ge=1, le=1000)] = 20
+    memory_events: Annotated[int, Meta(ge=1, le=1000)] = 15
     memory_cache_mb: Count = 32
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -9,14 +10,14 @@ from random import Random
 from keepline.client.events import encode
 from keepline.loadtest.quality.history import load_histories
 from keepline.loadtest.speed import synthetic
+from keepline.pipeline import tokens
 from keepline.pipeline.transcripts.model import Json
 from keepline.schemas.errors import bad_request
 
 # Messages up to and including the last result of one assistant turn.
 Step = list[Json]
 
-# Of messages as JSON. It only decides how much history to publish.
-_BYTES_PER_TOKEN = 3.4
+_SAMPLED_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class Workload:
         # A recorded system text may not fit the budget by itself.
         return cls(f"{len(histories):,} transcripts", seed, synthetic.generate(seed)[0], steps)
 
+    @cached_property
+    def tokens_per_byte(self) -> float:
+        """Of messages as JSON, from a sample. It only decides how much history to publish."""
+        sample = [message for step in self.steps[:: max(len(self.steps) // _SAMPLED_STEPS, 1)] for message in step]
+        return sum(map(text_tokens, sample)) / sum(len(encode(message)) for message in sample)
+
     def script(self, name: str) -> "Script":
         """The same name gives the same messages."""
         return Script(self, Random(f"{self.seed} {name}"))
@@ -49,12 +56,13 @@ class Script:
 
     def __init__(self, workload: Workload, random: Random) -> None:
         self._random = random
-        self._steps = workload.steps
+        self._workload = workload
         self._positions = count(random.randrange(len(workload.steps)))
         self.opening = self._marked(workload.opening)
 
     def step(self) -> Step:
-        return self._marked(self._steps[next(self._positions) % len(self._steps)])
+        steps = self._workload.steps
+        return self._marked(steps[next(self._positions) % len(steps)])
 
     def events(self, at_least: int) -> Iterator[Json]:
         while at_least > 0:
@@ -65,7 +73,7 @@ class Script:
     def tokens(self, about: float) -> Iterator[Json]:
         while about > 0:
             step = self.step()
-            about -= sum(len(encode(message)) for message in step) / _BYTES_PER_TOKEN
+            about -= sum(len(encode(message)) for message in step) * self._workload.tokens_per_byte
             yield from step
 
     def _marked(self, messages: list[Json]) -> list[Json]:
@@ -81,6 +89,14 @@ class Script:
             content, mark = message["content"], f"\n{self._random.getrandbits(40)}"
             message["content"] = content + (mark if isinstance(content, str) else [{"type": "text", "text": mark}])
         return marked
+
+
+def text_tokens(message: Json) -> int:
+    """At least 1, and never more than the message costs in a prompt."""
+    content = message.get("content") or ""
+    texts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+    texts += [call["function"]["arguments"] for call in message.get("tool_calls") or ()]
+    return 1 + sum(map(tokens.count, texts))
 
 
 def steps_of(messages: Iterable[Json]) -> Iterator[Step]:
