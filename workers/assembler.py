@@ -29,7 +29,7 @@ from keepline.pipeline.store.layout import damaged
 from keepline.pipeline.store.reader import Store
 from keepline.schemas import headers, pieces, wire
 from keepline.schemas.errors import KeeplineError, bad_request
-from keepline.schemas.subjects import EVERY_SESSION, Scope, verb_of
+from keepline.schemas.subjects import EVERY_SESSION, Scope, may_answer, verb_of
 from keepline.workers import metrics
 from keepline.workers.externalizer import TROUBLE_HEADER, commits_subject
 from keepline.workers.freshness import Freshness
@@ -176,7 +176,7 @@ class Assembler:
     async def _on_request(self, message: Msg) -> None:
         scope = Scope.of(message.subject)
         # Any other reply subject would let a caller publish with the worker's rights.
-        if not message.reply.startswith(f"_INBOX.{scope.agent}." if self._settings.strict_inbox else "_INBOX."):
+        if not may_answer(message.reply):
             metrics.ERRORS.labels("forbidden").inc()
             return
         limit = self._settings.max_requests
