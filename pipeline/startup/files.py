@@ -1,0 +1,154 @@
+"""Reads a request body, a transcript or a tool list as people save them, into the events that it stands for."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from keepline.pipeline.formats.neutral import Json
+from keepline.pipeline.formats.tools import tools_from
+from keepline.pipeline.transcripts.decode import MAX_FILE_BYTES, check_size, read_records
+from keepline.pipeline.transcripts.read import read_transcript
+from keepline.schemas import headers, jsontext
+from keepline.schemas.errors import KeeplineError, bad_request
+from keepline.schemas.limits import MAX_LIST_ENTRIES
+from keepline.schemas.vocabulary import Format
+
+_SCHEMA_KEYS = frozenset({"inputSchema", "input_schema", "parameters"})
+_CONVERSATION_KEYS = frozenset({"messages", "input", "request", "body", "history", "traj", "steps", "role"})
+# They hold tools without naming a server.
+_WRAPPERS = frozenset({"tools", "result", "data", "functions", "servers", "mcpServers"})
+_DEEPEST = 6
+
+
+class Saved(NamedTuple):
+    # Each a body and its headers.
+    events: list[tuple[bytes, dict[str, str]]]
+    format: Format
+    model: str | None
+    notes: list[str]
+
+
+def read_saved(path: Path | None) -> Saved:
+    """A file, a folder of tool files, or standard input for None."""
+    try:
+        if path and path.is_dir():
+            return _listing(_tools_in_folder(path), {}, [])
+        return _saved(_read(path))
+    except KeeplineError as error:
+        raise KeeplineError(error.code, f"{path or 'standard input'}: {error.message}") from None
+
+
+def read_tool_list(path: Path) -> list[Json]:
+    lists = [body for body, own in read_saved(path).events if own.get(headers.KIND) == "tools"]
+    if not lists:
+        raise bad_request(f"{path}: there are no tools in it")
+    return cast(list[Json], jsontext.loads_trusted(lists[-1]))
+
+
+def _read(path: Path | None) -> bytes:
+    try:
+        if path is None:
+            return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        check_size(path.stat().st_size)
+        with path.open("rb") as file:
+            return file.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        raise KeeplineError("not_found", "no such file") from None
+    except OSError as error:
+        raise bad_request(str(error.strerror)) from None
+
+
+def _saved(data: bytes) -> Saved:
+    records, notes = read_records(data)
+    values = [record.value for record in records]
+    if not values:
+        raise bad_request("the file is empty")
+    top: Json = values[0] if len(values) == 1 and isinstance(values[0], dict) else {}
+    if not any(map(_holds_conversation, values)):
+        tools = list(_tools_in({k: v for k, v in top.items() if k not in ("skills", "memory")} if top else values))
+        if tools or top.keys() & {"skills", "memory", "system", "instructions"}:
+            return _listing(tools, top, notes)
+    try:
+        transcript = read_transcript(data)
+    except KeeplineError as error:
+        raise bad_request(f"there is no tool list in it, and as a request: {error.message}") from None
+    events = [(event.body, event.headers) for event in transcript.threads[0].events]
+    format = cast(Format, events[-1][1].get(headers.FORMAT, "openai-chat"))
+    others = [f"only the first of {len(transcript.threads)} conversations is weighed"] * (len(transcript.threads) > 1)
+    return Saved(_lists_in(top) + events, format, _model(top), transcript.notes + others)
+
+
+def _listing(tools: list[Json], top: Json, notes: list[str]) -> Saved:
+    forms = [tool.form for tool in tools_from(tools) if tool.form != "mcp"]
+    format = forms[0] if forms else "openai-chat"
+    events = [(jsontext.dumps(tools), {headers.KIND: "tools"})] * bool(tools) + _lists_in(top)
+    if system := top.get("system") or top.get("instructions"):
+        events.append((jsontext.dumps({"role": "system", "content": system}), {headers.FORMAT: format}))
+    return Saved(events, format, _model(top), notes)
+
+
+def _lists_in(top: Json) -> list[tuple[bytes, dict[str, str]]]:
+    kinds = [kind for kind in ("skills", "memory") if isinstance(top.get(kind), list)]
+    return [(jsontext.dumps(top[kind]), {headers.KIND: kind}) for kind in kinds]
+
+
+def _model(top: Json) -> str | None:
+    holders = (holder for holder in (top, top.get("request"), top.get("body")) if isinstance(holder, dict))
+    return next((holder["model"][:256] for holder in holders if isinstance(holder.get("model"), str)), None)
+
+
+def _holds_conversation(value: Any) -> bool:
+    members = value if isinstance(value, list) else [value]
+    return any(isinstance(each, dict) and any(map(each.get, _CONVERSATION_KEYS)) for each in members)
+
+
+def _tools_in_folder(folder: Path) -> list[Json]:
+    """A file that holds one tool takes the folder's name as its server, and a list the file's name."""
+    tools: list[Json] = []
+    for file in sorted(each for each in folder.iterdir() if each.is_file() and not each.name.startswith(".")):
+        try:
+            data = _read(file)
+            # A README beside the tools is no error, but a tool file that is broken is.
+            if file.suffix.lower() != ".json" and data[:64].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] not in b"{[":
+                continue
+            values = [record.value for record in read_records(data)[0]]
+        except KeeplineError as error:
+            raise KeeplineError(error.code, f"{file.name}: {error.message}") from None
+        is_one = len(values) == 1 and _is_tool(values[0])
+        tools += _tools_in(values, folder.resolve().name if is_one else file.stem)
+        if len(tools) > MAX_LIST_ENTRIES:
+            break
+    if not tools:
+        raise bad_request("no file in the folder holds a tool")
+    return tools
+
+
+def _tools_in(value: Any, server: str = "", depth: int = _DEEPEST, is_tool_list: bool = False) -> Iterator[Json]:
+    """Tools, wherever they are: in a `tools/list` reply, under servers' names, or in a list of servers."""
+    if _is_tool(value) or (is_tool_list and _is_bare_tool(value)):
+        yield {"server": server, **value} if server else value
+    elif isinstance(value, list) and depth:
+        is_tool_list = is_tool_list or any(map(_is_tool, value)) or depth >= _DEEPEST - 1
+        for inner in value:
+            yield from _tools_in(inner, server, depth - 1, is_tool_list)
+    elif isinstance(value, dict) and depth:
+        named = (value[key] for key in ("server_name", "server", "name") if isinstance(value.get(key), str))
+        server = next(named, server)
+        for key, inner in value.items():
+            is_list = key in ("tools", "functions") and isinstance(inner, list)
+            yield from _tools_in(inner, server if key in _WRAPPERS else key, min(depth, _DEEPEST - 1) - 1, is_list)
+
+
+def _is_tool(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    is_wrapped = value.get("type") in ("function", "custom") and isinstance(value.get(value["type"]), dict)
+    return is_wrapped or (isinstance(value.get("name"), str) and bool(value.keys() & _SCHEMA_KEYS))
+
+
+def _is_bare_tool(value: Any) -> bool:
+    """One without parameters, or a provider's built-in one."""
+    if not isinstance(value, dict) or "tools" in value:
+        return False
+    return {"name", "description"} <= value.keys() or ("type" in value and not value.keys() & {"payload", "message"})

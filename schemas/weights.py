@@ -1,0 +1,81 @@
+"""Requests and replies of `weigh` and `timeline`. Tokens are the model's, as in an assemble reply."""
+
+from typing import Literal
+
+import msgspec
+
+from keepline.schemas.wire import AssembleRequest
+
+# `sent` and `pinned` are in the prompt whole; `loaded` and `recalled` came into it on demand. Of what is `listed`,
+# only a name or a line is there; of what is `deferred`, nothing or a name. What is `left out` cannot be had.
+Standing = Literal["sent", "pinned", "loaded", "recalled", "listed", "deferred", "left out"]
+
+
+class WeighRequest(AssembleRequest, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Weighed(msgspec.Struct, frozen=True):
+    """A tool, a skill, a fact, or a part of the opening system text."""
+
+    name: str
+    standing: Standing
+    # What it costs in this prompt, and what it costs whole.
+    tokens: int
+    full_tokens: int
+    # What deferring it would take off this prompt.
+    saving: int = 0
+    # How often a tool was called.
+    calls: int = 0
+    server: str = ""
+
+
+class ServerWeight(msgspec.Struct, frozen=True):
+    name: str
+    tools: int
+    sent: int
+    tokens: int
+    full_tokens: int
+    saving: int
+    calls: int
+
+
+class Duplicate(msgspec.Struct, frozen=True):
+    kind: Literal["tool", "skill", "fact"]
+    # What they have in common.
+    same: Literal["name", "definition", "text"]
+    names: list[str]
+
+
+class Weight(msgspec.Struct, frozen=True):
+    head: str
+    tokens: int
+    # They add up to `tokens`.
+    sections: dict[str, int]
+    system: list[Weighed]
+    tools: list[Weighed]
+    servers: list[ServerWeight]
+    skills: list[Weighed]
+    facts: list[Weighed]
+    # The refs of messages that count as system text or skills, and not as conversation.
+    counted_apart: list[str]
+    duplicates: list[Duplicate]
+    warnings: list[str]
+
+
+class TimelineRequest(AssembleRequest, frozen=True, kw_only=True, omit_defaults=True):
+    cursor: str | None = None
+
+
+class Moment(msgspec.Struct, frozen=True, array_like=True):
+    """The session just after one event."""
+
+    position: int
+    history_tokens: int
+    prompt_tokens: int
+    evictions: int
+
+
+class Timeline(msgspec.Struct, frozen=True):
+    moments: list[Moment]
+    next: str | None = None
