@@ -34,7 +34,7 @@ def read_saved(path: Path | None) -> Saved:
     try:
         if path and path.is_dir():
             return _listing(_tools_in_folder(path), {}, [])
-        return _saved(_read(path))
+        return _saved(read_bytes(path))
     except KeeplineError as error:
         raise KeeplineError(error.code, f"{path or 'standard input'}: {error.message}") from None
 
@@ -46,7 +46,7 @@ def read_tool_list(path: Path) -> list[Json]:
     return cast(list[Json], jsontext.loads_trusted(lists[-1]))
 
 
-def _read(path: Path | None) -> bytes:
+def read_bytes(path: Path | None) -> bytes:
     try:
         if path is None:
             return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
@@ -108,7 +108,7 @@ def _tools_in_folder(folder: Path) -> list[Json]:
     tools: list[Json] = []
     for file in sorted(each for each in folder.iterdir() if each.is_file() and not each.name.startswith(".")):
         try:
-            data = _read(file)
+            data = read_bytes(file)
             # A README beside the tools is no error, but a tool file that is broken is.
             if file.suffix.lower() != ".json" and data[:64].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] not in b"{[":
                 continue
