@@ -10,6 +10,7 @@ from keepline.pipeline.log import Lineage, SessionLog
 from keepline.pipeline.startup import lists
 from keepline.pipeline.startup.ranking import Ranking
 from keepline.pipeline.startup.receipt import Receipt
+from keepline.pipeline.startup.sections import skill_text
 from keepline.schemas.bodies import Skill
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.wire import LoadReply, LoadRequest
@@ -95,10 +96,6 @@ class _Shelf:
             for each in self._entries
         ]
         return Ranking(documents, _WEIGHTS)
-
-
-def skill_text(skill: Skill) -> str:
-    return f"## Skill: {one_line(skill.name, 256)}\n{skill.body or skill.description}"
 
 
 def _schema_words(schema: object, depth: int = _SCHEMA_DEPTH) -> Iterator[str]:

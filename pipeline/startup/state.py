@@ -1,6 +1,25 @@
-"""The start-up cost's share of the fold's state."""
+"""The start-up cost's share of the fold's state. It names tools and holds text within the budget, never a list."""
 
 import msgspec
+
+
+class Load(msgspec.Struct, array_like=True):
+    """Tools that a result loads where it stands in the conversation."""
+
+    block: int
+    shown_id: str
+    names: list[str]
+
+
+class Sections(msgspec.Struct, array_like=True, frozen=True):
+    """The system text that keepline adds."""
+
+    tools: str = ""
+    skills: str = ""
+    memory: str = ""
+
+    def __str__(self) -> str:
+        return "\n\n".join(filter(None, (self.tools, self.skills, self.memory)))
 
 
 class StartupState(msgspec.Struct, array_like=True):
@@ -8,5 +27,24 @@ class StartupState(msgspec.Struct, array_like=True):
     cost: int = 0
     # Changes whenever `plan.opening` would give something else.
     version: int = 0
-    # The position of the `tools` event in force.
+    # The positions of the lists in force.
     tools: int = 0
+    skills: int = 0
+    memory: int = 0
+    # The tools that the request declares; None for all of them.
+    listed: list[str] | None = None
+    loads: list[Load] = []
+    offers_load: bool = False
+    sections: Sections = Sections()
+    # Whether some facts are left to be recalled.
+    recalls: bool = False
+    warnings: list[str] = []
+    # Tools that were called, and that were loaded since the last eviction; the latest last.
+    called: list[str] = []
+    loaded: list[str] = []
+    # The tools of the latest turn that loaded any, best first, and that turn.
+    fresh: list[str] = []
+    fresh_turn: int = 0
+    # The position of what a person last wrote, and whether facts are still to be recalled for it.
+    request: int = 0
+    recall_due: bool = False

@@ -1,0 +1,201 @@
+"""Divides the budget: which tools the request declares, and what the system text says of tools, skills and memory.
+
+Shares are taken of the budget as asked, not as corrected by usage, so the same lists give the same opening after
+every eviction and it stays in the provider's cache. Only a budget that is nearly used up overrides them.
+"""
+
+from collections.abc import Callable
+from itertools import chain
+
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.view import View
+from keepline.pipeline.classify.brief import one_line
+from keepline.pipeline.startup import lists, sections
+from keepline.pipeline.startup.recall_tools import EXPAND, LOAD, SEARCH
+from keepline.pipeline.startup.sections import Section
+from keepline.pipeline.startup.state import Sections, StartupState
+from keepline.schemas.records import Reading
+from keepline.schemas.vocabulary import LOAD_TOOL
+
+# Of what the opening system text and the pinned tools leave, the conversation keeps this share and this many tokens.
+_CONVERSATION_SHARE, _CONVERSATION_TOKENS = 0.2, 500
+# A tool that was just loaded outranks the tools' share for this many turns.
+_FRESH_TURNS = 2
+_ANTHROPIC_MOST_DEFERRED = 10_000
+_NAMES_IN_WARNING = 8
+
+
+def lay_out(view: View, frame: Frame) -> None:
+    """Decide afresh. Tools that were loaded in the conversation move to the request's list or are unloaded."""
+    state, policy = view.startup, frame.policy.startup
+    before = (state.listed, state.offers_load, state.sections, state.warnings, state.loads)
+    toolbox, prices = lists.toolbox_at(frame.log, state.tools), tool_prices(frame, state.tools)
+    pinned = [name for name, tool in toolbox.tools.items() if lists.is_pinned(tool)]
+    own = _own_prices(frame)
+    fixed = frame.pricer.request(frame.recall or bool(prices)) + (own[0] if frame.recall else 0)
+    spare = _spare(view, frame, fixed + sum(prices[name] for name in pinned))
+    state.warnings = _renaming(toolbox)
+    _end_loads(view)
+
+    memory = _memory(state, frame, spare)
+    skills = _skills(state, frame, spare - memory.tokens)
+    spare -= memory.tokens + skills.tokens
+    tools_share = int(min(policy.tools_share * frame.budget, policy.tools_max_tokens) / frame.profile.factor)
+    catalogue = Section()
+    if _all_fit(frame, toolbox, prices, pinned, tools_share, spare):
+        state.listed = None
+    else:
+        catalogue = _catalogue(state, frame, spare // 4) if frame.recall else catalogue
+        spare -= catalogue.tokens + (own[1] if frame.recall else 0)
+        state.listed = _chosen(view, frame, prices, pinned, tools_share, spare)
+
+    has_bodies = any(skill.body and not skill.pinned for skill in lists.skills_at(frame.log, state.skills).values())
+    state.offers_load = frame.recall and (state.listed is not None or has_bodies or not skills.whole)
+    state.sections, state.recalls = Sections(catalogue.text, skills.text, memory.text), not memory.whole
+    for section, what in ((memory, "always-on facts"), (skills, "pinned skills")):
+        if section.gave_way:
+            state.warnings.append(f"{section.gave_way} {what} do not fit the budget and are left out")
+    state.cost = fixed + sum(prices[name] for name in (prices if state.listed is None else state.listed))
+    state.cost += own[1] * state.offers_load + _system_cost(frame, [catalogue, skills, memory])
+    state.version += before != (state.listed, state.offers_load, state.sections, state.warnings, state.loads)
+
+
+def tool_prices(frame: Frame, position: int) -> dict[str, int]:
+    if not position:
+        return {}
+    return lists.remembered(
+        ("prices", lists.content_key(frame.log, position), frame.profile, frame.format),
+        lambda: {name: frame.pricer.tool(tool) for name, tool in lists.toolbox_at(frame.log, position).tools.items()},
+        lambda prices: 150 * len(prices),
+    )
+
+
+def defers_natively(frame: Frame, tools: int) -> bool:
+    is_too_many = frame.format == "anthropic" and tools > _ANTHROPIC_MOST_DEFERRED
+    return frame.recall and frame.profile.deferred_tools and not is_too_many
+
+
+def share_of(frame: Frame, share: float) -> int:
+    return int(share * frame.budget / frame.profile.factor)
+
+
+def room(view: View, frame: Frame) -> int:
+    """What is left for the conversation."""
+    return _after_system(view, frame) - view.startup.cost
+
+
+def _after_system(view: View, frame: Frame) -> int:
+    return int(frame.budget / view.scale) - sum(block.cost for block in view.blocks if block.opening)
+
+
+def _spare(view: View, frame: Frame, fixed: int) -> int:
+    free = _after_system(view, frame) - fixed
+    return max(free - max(int(free * _CONVERSATION_SHARE), _CONVERSATION_TOKENS), 0)
+
+
+def _own_prices(frame: Frame) -> tuple[int, int]:
+    """Of the recall tools, and of the load tool."""
+    price = frame.pricer.tool
+    key = ("own", frame.profile, frame.format)
+    return lists.remembered(key, lambda: (price(EXPAND) + price(SEARCH), price(LOAD)), lambda _: 0)
+
+
+def _end_loads(view: View) -> None:
+    holders = {load.block for load in view.startup.loads}
+    for block in view.blocks if holders else ():
+        block.version += block.number in holders
+    view.startup.loads = []
+
+
+def _section(frame: Frame, position: int, limits: tuple[int, ...], make: Callable[[], Section]) -> Section:
+    if not position:
+        return Section()
+    kind, content = frame.log.item(position).reading.kind, lists.content_key(frame.log, position)
+    key = (kind, content, limits, frame.recall, frame.profile.vocabulary)
+    return lists.remembered(key, make, lambda section: 2 * len(section.text))
+
+
+def _memory(state: StartupState, frame: Frame, spare: int) -> Section:
+    limits = (min(share_of(frame, frame.policy.startup.memory_share), spare // 4), spare)
+    facts = lists.facts_at(frame.log, state.memory)
+    return _section(
+        frame, state.memory, limits, lambda: sections.memory_section(facts, frame.recall, *limits, frame.count)
+    )
+
+
+def _skills(state: StartupState, frame: Frame, spare: int) -> Section:
+    limits = (min(share_of(frame, frame.policy.startup.catalogue_share), spare // 4), spare)
+    skills = [*lists.skills_at(frame.log, state.skills).values()]
+    return _section(
+        frame, state.skills, limits, lambda: sections.skills_section(skills, frame.recall, *limits, frame.count)
+    )
+
+
+def _catalogue(state: StartupState, frame: Frame, most: int) -> Section:
+    """It lists loaded tools too, so that a load leaves it as it is."""
+    policy = frame.policy.startup
+    allowance = min(share_of(frame, policy.catalogue_share), policy.tool_catalogue_max_tokens, most)
+    tools = [tool for tool in lists.toolbox_at(frame.log, state.tools).tools.values() if not lists.is_pinned(tool)]
+    return _section(frame, state.tools, (allowance,), lambda: sections.tool_catalogue(tools, allowance, frame.count))
+
+
+def _all_fit(
+    frame: Frame, toolbox: lists.Toolbox, prices: dict[str, int], pinned: list[str], share: int, spare: int
+) -> bool:
+    total = sum(prices.values())
+    optional = total - sum(prices[name] for name in pinned)
+    if len(pinned) == len(prices):
+        return True
+    if len(prices) > _most_tools(frame, len(prices)):
+        return False
+    if not frame.recall:
+        # The model could not load what is left out.
+        return optional <= spare
+    if any(map(lists.is_lazy, toolbox.tools.values())):
+        return False
+    return optional <= _own_prices(frame)[1] or (total <= share and optional <= spare // 2)
+
+
+def _most_tools(frame: Frame, otherwise: int) -> int:
+    return frame.profile.max_tools - 3 * frame.recall if frame.profile.max_tools else otherwise
+
+
+def _chosen(view: View, frame: Frame, prices: dict[str, int], pinned: list[str], share: int, spare: int) -> list[str]:
+    state = view.startup
+    fresh = state.fresh if view.turns <= state.fresh_turn + _FRESH_TURNS else []
+    usual = min(max(share - sum(prices[name] for name in pinned), share // 2), spare // 2) if frame.recall else spare
+    rest = () if frame.recall else prices
+    wanted = chain(
+        ((name, spare) for name in fresh),
+        ((name, usual) for name in chain(reversed(state.called), reversed(state.loaded), rest)),
+    )
+    chosen, used, most = dict.fromkeys(pinned), 0, _most_tools(frame, len(prices))
+    for name, allowance in wanted:
+        if name in prices and name not in chosen and used + prices[name] <= allowance and len(chosen) < most:
+            chosen[name] = None
+            used += prices[name]
+    if too_large := [name for name in fresh if name in prices and name not in chosen]:
+        state.warnings.append(f"tools that were loaded do not fit and are left out: {_some(too_large)}")
+    if not frame.recall and (left_out := [name for name in prices if name not in chosen]):
+        state.warnings.append(
+            f"{len(left_out)} tools do not fit, and without recall there is no {LOAD_TOOL}: {_some(left_out)}"
+        )
+    # Those that stay keep their order, so that the provider's cache holds up to the first change.
+    earlier = [name for name in (prices if state.listed is None else state.listed) if name in chosen]
+    return list(dict.fromkeys([*pinned, *earlier, *chosen]))
+
+
+def _system_cost(frame: Frame, shown: list[Section]) -> int:
+    # Three for the blank line between sections, and for tokens that form differently across it.
+    tokens = sum(section.tokens + 3 for section in shown if section.text)
+    return frame.pricer.message(Reading(role="system")) + frame.price_own("text", tokens) if tokens else 0
+
+
+def _renaming(toolbox: lists.Toolbox) -> list[str]:
+    changes = [f"{one_line(published, 80)} is {name}" for name, published in toolbox.renamed.items()]
+    return [f"tool names that a provider would refuse were changed: {_some(changes)}"] if changes else []
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMES_IN_WARNING
+    return ", ".join(names[:_NAMES_IN_WARNING]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,109 @@
+"""What is added to the end of the conversation, so that the prefix need not change: recalled facts, changed lists."""
+
+from keepline.pipeline.assemble import quotes
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.view import Block, View
+from keepline.pipeline.formats.read import part_text
+from keepline.pipeline.startup import layout, lists, sections
+from keepline.pipeline.startup.ranking import Ranking
+from keepline.schemas import jsontext
+from keepline.schemas.bodies import Fact
+from keepline.schemas.vocabulary import SEARCH_TOOL
+
+_RECALLED = "[keepline: from memory, as it may bear on the request]"
+_MEMORY_CHANGED = "[keepline: the memory has changed]"
+_SKILLS_CHANGED = "[keepline: the skills have changed]"
+_MOST_RECALLED = 8
+# A fact that scores less than this share of the best one has only a word in common by chance.
+_RELEVANT = 0.4
+# A word in more than a third of the facts ("user") says nothing, unless there are few facts.
+_COMMON_SHARE, _FEW_FACTS = 1 / 3, 5
+# Of the room for the conversation. An eviction frees more, so a notice cannot bring on the next.
+_ROOM_SHARE = 0.08
+_LEAST_RECALL_TOKENS = 200
+
+
+def is_about_memory(block: Block) -> bool:
+    return block.lead.startswith((_RECALLED, _MEMORY_CHANGED))
+
+
+def is_about_skills(block: Block) -> bool:
+    return block.lead.startswith(_SKILLS_CHANGED)
+
+
+def memory_in_view(view: View) -> str:
+    """Each fact that the prompt shows is in here as a line of its own."""
+    return "\n".join([view.startup.sections.memory, *(b.lead for b in view.blocks if is_about_memory(b)), ""])
+
+
+def shows(in_view: str, fact: Fact) -> bool:
+    return f"\n{sections.fact_line(fact)}\n" in in_view
+
+
+def recall_facts(view: View, frame: Frame, position: int) -> None:
+    """Add the facts that bear on what a person last wrote, unless they are in view."""
+    state = view.startup
+    facts = lists.facts_at(frame.log, state.memory)
+    ranking = lists.remembered(
+        ("facts", lists.content_key(frame.log, state.memory)),
+        lambda: Ranking([(f"{fact.id} {fact.text}",) for fact in facts], (1.0,)),
+        lambda made: made.size,
+    )
+    request = frame.log.item(state.request)
+    parts = zip(frame.message(request).parts, request.reading.parts, strict=True)
+    query = "\n".join(part_text(part) for part, known in parts if known.kind == "text" and known.own.origin == "human")
+    hits = ranking.best(query, _MOST_RECALLED, max(int(len(facts) * _COMMON_SHARE), _FEW_FACTS))
+    in_view = memory_in_view(view)
+    relevant = [facts[number] for number, score in hits if score >= _RELEVANT * hits[0][1]]
+    missing = [sections.fact_line(fact) for fact in relevant if not shows(in_view, fact)]
+    share = max(layout.share_of(frame, frame.policy.startup.memory_share), _LEAST_RECALL_TOKENS)
+    if lines := sections.fitting(missing, _allowance(view, frame, share), frame.count):
+        arguments = jsontext.dumps({"query": "memory"}).decode()
+        quotes.add_quote(view, frame, position, arguments, "\n".join([_RECALLED, *lines]), SEARCH_TOOL)
+
+
+def tell_of_memory(view: View, frame: Frame, earlier: int) -> bool:
+    """False if what must be told is too long for a notice."""
+    state = view.startup
+    old, new = lists.facts_at(frame.log, earlier), lists.facts_at(frame.log, state.memory)
+    texts, known, in_view = {fact.text for fact in new}, set(old), memory_in_view(view)
+    withdrawn = [f"No longer holds: {fact.text}" for fact in old if fact.text not in texts and shows(in_view, fact)]
+    added = [fact for fact in new if fact not in known]
+    required = withdrawn + [sections.fact_line(fact) for fact in added if fact.always]
+    left = _allowance(view, frame, frame.budget)
+    if sections.fitting(required, left, frame.count) != required:
+        return False
+    others = [sections.fact_line(fact) for fact in added if not fact.always]
+    left = min(left - frame.count("\n".join(required)), layout.share_of(frame, frame.policy.startup.memory_share))
+    if sections.fitting(others, left, frame.count) != others:
+        others = []
+    # A notice leaves the prompt as it ages, so its facts must be open to recall.
+    state.recalls = state.recalls or bool(added)
+    _add(view, frame, state.memory, _MEMORY_CHANGED, required + others)
+    return True
+
+
+def tell_of_skills(view: View, frame: Frame, earlier: int) -> bool:
+    """False if what must be told is too long for a notice, or needs the load tool where the prompt has none."""
+    state = view.startup
+    old, new = lists.skills_at(frame.log, earlier), lists.skills_at(frame.log, state.skills)
+    changed = [skill for name, skill in new.items() if old.get(name) != skill]
+    gone = ", ".join(sections.skill_name(skill) for name, skill in old.items() if name not in new)
+    lines = [f"No longer available: {gone}"] if gone else []
+    left = _allowance(view, frame, frame.budget) - frame.count("".join(lines))
+    allowance = layout.share_of(frame, frame.policy.startup.catalogue_share)
+    section = sections.skills_section(changed, frame.recall, allowance, left, frame.count, "New or changed:")
+    needs_load = not section.whole or any(skill.body and not skill.pinned for skill in changed)
+    if left < 0 or section.gave_way or (needs_load and frame.recall and not state.offers_load):
+        return False
+    _add(view, frame, state.skills, _SKILLS_CHANGED, lines + [section.text] * bool(section.text))
+    return True
+
+
+def _allowance(view: View, frame: Frame, most: int) -> int:
+    return min(most, int(_ROOM_SHARE * layout.room(view, frame)))
+
+
+def _add(view: View, frame: Frame, position: int, heading: str, lines: list[str]) -> None:
+    if lines:
+        quotes.add_quote(view, frame, position, quotes.expand_arguments(str(position)), "\n".join([heading, *lines]))
