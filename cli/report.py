@@ -63,7 +63,9 @@ async def _report_page(transport: Transport, scope: Scope, request: wire.Assembl
         cursor = found.next
     cursor = "1"
     while cursor:
-        sizes = await transport.ask(scope, "timeline", weights.TimelineRequest(**asked, cursor=cursor), weights.Timeline)
+        sizes = await transport.ask(
+            scope, "timeline", weights.TimelineRequest(**asked, cursor=cursor), weights.Timeline
+        )
         gathered.add_moments(sizes.moments)
         cursor = sizes.next
     return page(unescape(scope.agent), unescape(scope.session), request, weight, gathered)

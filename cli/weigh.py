@@ -32,7 +32,9 @@ def weigh(
     budget: options.Budget = 128_000,
     format: Annotated[
         Format | None,
-        typer.Option("--format", help="The provider's format. Default: the file's, or openai-chat.", show_default=False),
+        typer.Option(
+            "--format", help="The provider's format. Default: the file's, or openai-chat.", show_default=False
+        ),
     ] = None,
     model: options.Model = None,
     at: options.At = None,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from keepline.schemas import jsontext, wire
+from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.vocabulary import EXPAND_TOOL, LOAD_TOOL, RECALL_TOOLS, SEARCH_TOOL, Format
 
@@ -86,8 +86,7 @@ async def _load(session: "Session", names: Any, query: Any) -> str:
     listed = names.split(",") if isinstance(names, str) else names or []
     if not isinstance(listed, list):
         raise bad_request("`names` must be a list of names")
-    asked = wire.LoadRequest(names=[str(name) for name in listed], query=str(query or ""), after=session._after)
-    return (await session._transport.ask(session._scope, "load", asked, wire.LoadReply)).text
+    return (await session.load([str(name) for name in listed], query=str(query or ""))).text
 
 
 async def _search(session: "Session", query: str, cursor: str | None) -> str:

@@ -113,7 +113,9 @@ def read_queries(path: Path) -> list[Query]:
 
 
 def _query(number: int, row: Any) -> Query:
-    if not isinstance(row, dict) or not all(isinstance(row.get(key), str) and row[key].strip() for key in ("query", "tool")):
+    if not isinstance(row, dict) or not all(
+        isinstance(row.get(key), str) and row[key].strip() for key in ("query", "tool")
+    ):
         raise bad_request(f"query {number} needs the strings `query` and `tool`")
     return Query(row["query"], row["tool"], str(row.get("server") or ""))
 

@@ -13,9 +13,11 @@ from keepline.pipeline.ledger import Ledger, existing_ref
 from keepline.pipeline.log import SessionLog
 from keepline.pipeline.outline import outline
 from keepline.pipeline.profiles import find_profile
+from keepline.pipeline.report.timeline import Timelines
 from keepline.pipeline.search import search
 from keepline.pipeline.startup.load import Loader
-from keepline.schemas import jsontext, wire
+from keepline.pipeline.startup.weigh import weigh
+from keepline.schemas import jsontext, weights, wire
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.subjects import Scope, unescape
 
@@ -26,6 +28,8 @@ VERBS: dict[str, type[wire.Request]] = {
     "load": wire.LoadRequest,
     "state": wire.StateRequest,
     "explain": wire.ExplainRequest,
+    "weigh": weights.WeighRequest,
+    "timeline": weights.TimelineRequest,
 }
 
 _REJECTIONS_IN_WARNINGS = 10
@@ -48,6 +52,7 @@ class Service:
         self.views = Views(sessions.log, policy, cache_bytes * 7 // 8, checkpoints)
         self._expander = Expander(cache_bytes // 8)
         self._loader = Loader()
+        self._timelines = Timelines()
         tokens.encoding()
 
     def is_quick(self, ledger: Ledger | None, request: wire.Request) -> bool:
@@ -77,6 +82,11 @@ class Service:
         match request:
             case wire.ExplainRequest():
                 return jsontext.dumps(explain(self.view_for(ledger, request)[0].follower, request.cursor))
+            case weights.WeighRequest():
+                return jsontext.dumps_well_formed(weigh(self.view_for(ledger, request)[0].follower))
+            case weights.TimelineRequest():
+                follower = self.view_for(ledger, request)[0].follower
+                return jsontext.dumps(self._timelines.page(ledger, follower.frame, follower.view.head, request.cursor))
             case wire.AssembleRequest():
                 return self._assemble(ledger, request)
             case wire.ExpandRequest():

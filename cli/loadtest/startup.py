@@ -42,7 +42,9 @@ def startup(
         output.print_json([figure._asdict() for figure in figures])
     else:
         verdicts = {True: "met", False: "MISSED", None: ""}
-        rows = [(f.measure, f.amount, f.of, f"{f.amount / max(f.of, 1):.1%}", f.target, verdicts[f.met]) for f in figures]
+        rows = [
+            (f.measure, f.amount, f.of, f"{f.amount / max(f.of, 1):.1%}", f.target, verdicts[f.met]) for f in figures
+        ]
         output.print_table(["measure", "amount", "of", "share", "target", ""], rows)
     if any(figure.met is False for figure in figures):
         raise typer.Exit(1)

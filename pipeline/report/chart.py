@@ -51,12 +51,18 @@ def chart(moments: Sequence[Moment], evictions: Sequence[Moment], head: int, bud
         drawn.append(tag("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, class_="budget"))
         drawn.append(tag("text", f"budget {budget:,}", x=_LEFT + 4, y=y - 6))
     for each in evictions:
-        hint = tag("title", f"eviction {each.evictions:,}, at ref {each.position}: down to {each.prompt_tokens:,} tokens")
-        drawn.append(tag("circle", hint, cx=close.x(each.position), cy=close.y(each.prompt_tokens), r=4, class_="eviction"))
+        hint = tag(
+            "title", f"eviction {each.evictions:,}, at ref {each.position}: down to {each.prompt_tokens:,} tokens"
+        )
+        drawn.append(
+            tag("circle", hint, cx=close.x(each.position), cy=close.y(each.prompt_tokens), r=4, class_="eviction")
+        )
     for position in dict.fromkeys(max(tick, 1) for tick in _ticks(head, 10)):
         drawn.append(tag("text", f"ref {position}", x=close.x(position), y=close.bottom + 20, text_anchor="middle"))
     keys = [tag("li", tag("i", class_=name), name) for name in ("history", "prompt", "eviction")]
-    picture = tag("svg", drawn, viewBox=f"0 0 {_WIDTH + 24} {_HEIGHT}", role="img", aria_label="Tokens after each event")
+    picture = tag(
+        "svg", drawn, viewBox=f"0 0 {_WIDTH + 24} {_HEIGHT}", role="img", aria_label="Tokens after each event"
+    )
     return [picture, tag("ul", keys, class_="legend")]
 
 

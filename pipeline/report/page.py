@@ -30,7 +30,11 @@ def page(agent: str, session: str, request: AssembleRequest, weight: Weight, gat
         tag("style", Markup(style)),
     ]
     body = [
-        tag("header", tag("h1", tag("bdi", agent), " / ", tag("bdi", session)), tag("p", " · ".join(filter(None, asked)))),
+        tag(
+            "header",
+            tag("h1", tag("bdi", agent), " / ", tag("bdi", session)),
+            tag("p", " · ".join(filter(None, asked))),
+        ),
         tag("dl", _figures(request.budget, weight, gathered), class_="figures"),
         [tag("p", warning, class_="warning") for warning in weight.warnings[:_MOST_WARNINGS]],
         _section("What the prompt holds", treemap(weight, items)),

@@ -38,7 +38,9 @@ class Timelines:
         for item in takewhile(lambda item: item.position <= last, lineage.items(frame.log, view.head)):
             fold.step(view, frame, item, lineage)
             if item.position >= first:
-                history, prompt = (round(n * view.scale) for n in (view.history_cost + view.startup.cost, evict.total(view)))
+                history, prompt = (
+                    round(n * view.scale) for n in (view.history_cost + view.startup.cost, evict.total(view))
+                )
                 moments.append(Moment(item.position, history, prompt, view.evictions))
         if last >= head:
             return Timeline(moments)

@@ -55,7 +55,9 @@ def squarified(sizes: Sequence[int], box: Box) -> list[Box]:
         is_wide = box.width >= box.height
         for area in row:
             length = area / depth
-            boxes.append(Box(box.x, box.y + along, depth, length) if is_wide else Box(box.x + along, box.y, length, depth))
+            boxes.append(
+                Box(box.x, box.y + along, depth, length) if is_wide else Box(box.x + along, box.y, length, depth)
+            )
             along += length
         x, y, width, height = box
         box = Box(x + depth, y, width - depth, height) if is_wide else Box(x, y + depth, width, height - depth)

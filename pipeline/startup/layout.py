@@ -13,6 +13,7 @@ from keepline.pipeline.classify.brief import one_line
 from keepline.pipeline.startup import lists, sections
 from keepline.pipeline.startup.recall_tools import EXPAND, LOAD, SEARCH
 from keepline.pipeline.startup.sections import Section
+from keepline.pipeline.startup.settings import settings_of
 from keepline.pipeline.startup.state import Sections, StartupState
 from keepline.schemas.records import Reading
 from keepline.schemas.vocabulary import LOAD_TOOL
@@ -27,7 +28,7 @@ _NAMES_IN_WARNING = 8
 
 def lay_out(view: View, frame: Frame) -> None:
     """Decide afresh. Tools that were loaded in the conversation move to the request's list or are unloaded."""
-    state, policy = view.startup, frame.policy.startup
+    state, policy = view.startup, settings_of(frame.policy)
     before = (state.listed, state.offers_load, state.sections, state.warnings, state.loads)
     toolbox, prices = lists.toolbox_at(frame.log, state.tools), tool_prices(frame, state.tools)
     pinned = [name for name, tool in toolbox.tools.items() if lists.is_pinned(tool)]
@@ -116,7 +117,7 @@ def _section(frame: Frame, position: int, limits: tuple[int, ...], make: Callabl
 
 
 def _memory(state: StartupState, frame: Frame, spare: int) -> Section:
-    limits = (min(share_of(frame, frame.policy.startup.memory_share), spare // 4), spare)
+    limits = (min(share_of(frame, settings_of(frame.policy).memory_share), spare // 4), spare)
     facts = lists.facts_at(frame.log, state.memory)
     return _section(
         frame, state.memory, limits, lambda: sections.memory_section(facts, frame.recall, *limits, frame.count)
@@ -124,7 +125,7 @@ def _memory(state: StartupState, frame: Frame, spare: int) -> Section:
 
 
 def _skills(state: StartupState, frame: Frame, spare: int) -> Section:
-    limits = (min(share_of(frame, frame.policy.startup.catalogue_share), spare // 4), spare)
+    limits = (min(share_of(frame, settings_of(frame.policy).catalogue_share), spare // 4), spare)
     skills = [*lists.skills_at(frame.log, state.skills).values()]
     return _section(
         frame, state.skills, limits, lambda: sections.skills_section(skills, frame.recall, *limits, frame.count)
@@ -133,7 +134,7 @@ def _skills(state: StartupState, frame: Frame, spare: int) -> Section:
 
 def _catalogue(state: StartupState, frame: Frame, most: int) -> Section:
     """It lists loaded tools too, so that a load leaves it as it is."""
-    policy = frame.policy.startup
+    policy = settings_of(frame.policy)
     allowance = min(share_of(frame, policy.catalogue_share), policy.tool_catalogue_max_tokens, most)
     tools = [tool for tool in lists.toolbox_at(frame.log, state.tools).tools.values() if not lists.is_pinned(tool)]
     return _section(frame, state.tools, (allowance,), lambda: sections.tool_catalogue(tools, allowance, frame.count))

@@ -6,6 +6,7 @@ from keepline.pipeline.assemble.view import Block, View
 from keepline.pipeline.formats.read import part_text
 from keepline.pipeline.startup import layout, lists, sections
 from keepline.pipeline.startup.ranking import Ranking
+from keepline.pipeline.startup.settings import settings_of
 from keepline.schemas import jsontext
 from keepline.schemas.bodies import Fact
 from keepline.schemas.vocabulary import SEARCH_TOOL
@@ -56,7 +57,7 @@ def recall_facts(view: View, frame: Frame, position: int) -> None:
     in_view = memory_in_view(view)
     relevant = [facts[number] for number, score in hits if score >= _RELEVANT * hits[0][1]]
     missing = [sections.fact_line(fact) for fact in relevant if not shows(in_view, fact)]
-    share = max(layout.share_of(frame, frame.policy.startup.memory_share), _LEAST_RECALL_TOKENS)
+    share = max(layout.share_of(frame, settings_of(frame.policy).memory_share), _LEAST_RECALL_TOKENS)
     if lines := sections.fitting(missing, _allowance(view, frame, share), frame.count):
         arguments = jsontext.dumps({"query": "memory"}).decode()
         quotes.add_quote(view, frame, position, arguments, "\n".join([_RECALLED, *lines]), SEARCH_TOOL)
@@ -74,7 +75,7 @@ def tell_of_memory(view: View, frame: Frame, earlier: int) -> bool:
     if sections.fitting(required, left, frame.count) != required:
         return False
     others = [sections.fact_line(fact) for fact in added if not fact.always]
-    left = min(left - frame.count("\n".join(required)), layout.share_of(frame, frame.policy.startup.memory_share))
+    left = min(left - frame.count("\n".join(required)), layout.share_of(frame, settings_of(frame.policy).memory_share))
     if sections.fitting(others, left, frame.count) != others:
         others = []
     # A notice leaves the prompt as it ages, so its facts must be open to recall.
@@ -91,7 +92,7 @@ def tell_of_skills(view: View, frame: Frame, earlier: int) -> bool:
     gone = ", ".join(sections.skill_name(skill) for name, skill in old.items() if name not in new)
     lines = [f"No longer available: {gone}"] if gone else []
     left = _allowance(view, frame, frame.budget) - frame.count("".join(lines))
-    allowance = layout.share_of(frame, frame.policy.startup.catalogue_share)
+    allowance = layout.share_of(frame, settings_of(frame.policy).catalogue_share)
     section = sections.skills_section(changed, frame.recall, allowance, left, frame.count, "New or changed:")
     needs_load = not section.whole or any(skill.body and not skill.pinned for skill in changed)
     if left < 0 or section.gave_way or (needs_load and frame.recall and not state.offers_load):

@@ -40,7 +40,7 @@ def observe(view: View, frame: Frame, item: Item) -> None:
     state, reading = view.startup, item.reading
     if reading.kind in ("tools", "skills", "memory"):
         _take_list(view, frame, item)
-    for index, part in enumerate(reading.parts):
+    for index, part in enumerate(reading.parts if reading.kind == "message" else ()):
         if part.kind == "call":
             if state.tools and not part.name.startswith("keepline_"):
                 state.called = _with_latest(state.called, [safe_name(part.name)])
