@@ -1,4 +1,4 @@
-"""Commands that run keepline: `up` and `worker`."""
+"""Commands that run keepline: `up`, `worker`, and `accounts` for the server."""
 
 import os
 import signal
@@ -67,6 +67,17 @@ def worker(
     else:
         make_private(settings.store_path, create=False)
     serve(role, settings, ROLES[role])
+
+
+@commands.command()
+def accounts(
+    agents: Annotated[list[str] | None, typer.Argument(help="The agents' names.", show_default=False)] = None,
+    shards: Annotated[int | None, typer.Option(min=1, max=1024, help="The number of shards, if any.")] = None,
+) -> None:
+    """Print the NATS configuration that gives each agent a user who reaches only its own sessions."""
+    from keepline.workers.accounts import accounts_config
+
+    output.print_exact(accounts_config(agents or [], shards))
 
 
 def _interrupt(*_: object) -> None:

@@ -21,7 +21,8 @@ from keepline.schemas.wire import Request
 Reply = TypeVar("Reply")
 
 _PUBLISH_SECONDS = 2.0
-_REQUEST_SECONDS = 10.0
+# Above the time that an assembler waits for its store.
+_REQUEST_SECONDS = 5.0
 # The headers' first and last lines, a condition and its receipt, and what the server adds between accounts.
 _FRAMING_BYTES = 1024
 _NO_ACK = "the EVENTS stream did not acknowledge the event"
@@ -59,9 +60,17 @@ class Transport:
 
     async def ask(self, scope: Scope, verb: str, request: Request, shape: type[Reply]) -> Reply:
         subject, body, requester = scope.subject(verb), jsontext.dumps(request), self._requester(scope)
+        patience = _REQUEST_SECONDS
 
         async def attempt(seconds: float) -> Reply:
-            return read_reply(await requester.ask(subject, body, None, min(seconds, _REQUEST_SECONDS)), shape)
+            nonlocal patience
+            began = time.monotonic()
+            try:
+                return read_reply(await requester.ask(subject, body, None, min(seconds, patience)), shape)
+            except NoAnswer:
+                # Either its assembler died or the request is slow, so a time-out doubles the next one.
+                patience = max(patience, 2 * (time.monotonic() - began))
+                raise
 
         return await self._retrying(attempt, f"no assembler answered {verb}")
 

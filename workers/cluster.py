@@ -2,15 +2,13 @@
 
 import json
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
 from keepline.client.connection import connect
 from keepline.client.requester import NoAnswer, Requester
-from keepline.pipeline.service import VERBS
-from keepline.schemas import receipts
 from keepline.schemas.errors import KeeplineError
+from keepline.workers.accounts import shard_mappings
 from keepline.workers.loop import run_loop
 from keepline.workers.stack import claim_port, find_nats_server
 from keepline.workers.supervisor import Supervisor
@@ -19,13 +17,6 @@ NODES = ("nats-0", "nats-1", "nats-2")
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 60
-
-
-def shard_mappings(shards: int, verbs: Iterable[str] = VERBS) -> str:
-    """The server's `mappings` block. It lists the verbs, since a wildcard in their place would shard pointers too."""
-    target = "{{wildcard(1)}}.{{wildcard(2)}}.{{partition(" + str(shards) + ",1,2)}}"
-    lines = (f'  "keepline.{verb}.*.*": "keepline.{verb}.{target}"\n' for verb in ("events", receipts.VERB, *verbs))
-    return f"mappings {{\n{''.join(lines)}}}\n"
 
 
 class Cluster:

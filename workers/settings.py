@@ -132,8 +132,10 @@ def load_settings(config: Path | None = None, environment: Mapping[str, str] = o
                 value = str(config.parent / value)
         else:
             continue
-        section = key.rpartition(".")[0]
-        (values.setdefault(section, {}) if section else values)[field.name] = value
+        table = values
+        for section in key.split(".")[:-1]:
+            table = table.setdefault(section, {})
+        table[field.name] = value
     settings = msgspec.convert(values, Settings)
     servers_of(settings.url)
     settings.nats.nats_options("nats.")
@@ -158,13 +160,13 @@ def stray_variables(environment: Mapping[str, str] = os.environ) -> list[str]:
 def _keys(shape: type[msgspec.Struct], prefix: str = "") -> Iterator[tuple[str, msgspec.structs.FieldInfo]]:
     for field in msgspec.structs.fields(shape):
         if isinstance(field.default, msgspec.Struct):
-            yield from _keys(type(field.default), f"{field.name}.")
+            yield from _keys(type(field.default), f"{prefix}{field.name}.")
         else:
             yield prefix + field.name, field
 
 
 KEYS = dict(_keys(Settings))
-_SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
+_SECTIONS = {key.rpartition(".")[0] for key in KEYS if "." in key}
 # In a file, these are relative to the file.
 _PATHS = {"store.path", "classifier.rules", "nats.credentials", "nats.tls_ca", "nats.tls_cert", "nats.tls_key"}
 
@@ -174,18 +176,20 @@ def _read_file(config: Path) -> dict[str, Any]:
         tables = tomllib.loads(_read(config))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise bad_request(f"{config} is not valid TOML: {error}") from None
-    written = {}
-    for name, value in tables.items():
-        if name not in _SECTIONS:
-            written[name] = value
-        elif isinstance(value, dict):
-            written |= {f"{name}.{inner}": value[inner] for inner in value}
-        else:
-            raise bad_request(f"{name} in {config} must be a table, written [{name}]")
-    for key in written:
-        if key not in KEYS:
+    return dict(_flattened(tables, "", config))
+
+
+def _flattened(table: dict[str, Any], prefix: str, config: Path) -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        key = prefix + name
+        if key in KEYS:
+            yield key, value
+        elif key not in _SECTIONS:
             raise bad_request(f"{quoted(key)} in {config} is not a setting{_nearest(key, [*KEYS, *_SECTIONS])}")
-    return written
+        elif isinstance(value, dict):
+            yield from _flattened(value, f"{key}.", config)
+        else:
+            raise bad_request(f"{key} in {config} must be a table, written [{key}]")
 
 
 def _from_text(text: str, key: str) -> Any:
