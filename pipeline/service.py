@@ -17,6 +17,7 @@ from keepline.pipeline.report.timeline import Timelines
 from keepline.pipeline.search import search
 from keepline.pipeline.startup.load import Loader
 from keepline.pipeline.startup.weigh import weigh
+from keepline.pipeline.teams.inherit import inheritance
 from keepline.schemas import jsontext, weights, wire
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.subjects import Scope, unescape
@@ -60,7 +61,8 @@ class Service:
         if ledger is None:
             return True
         if type(request) is wire.StateRequest:
-            return request.events_from is None or ledger.head - request.events_from < _QUICK_OUTLINE_EVENTS
+            few = request.events_from is None or ledger.head - request.events_from < _QUICK_OUTLINE_EVENTS
+            return few and request.inherit_at is None
         return type(request) is wire.AssembleRequest and self.views.is_warm(ledger, request)
 
     def fold_ahead(self, scope: Scope) -> None:
@@ -74,7 +76,7 @@ class Service:
 
     def answer(self, scope: Scope, ledger: Ledger | None, request: wire.Request) -> bytes:
         if isinstance(request, wire.StateRequest):
-            return jsontext.dumps(self._state(ledger, request.events_from) if ledger else wire.State("0", 0, [], []))
+            return jsontext.dumps(self._state(ledger, request) if ledger else wire.State("0", 0, [], []))
         if ledger is None or not ledger.head:
             agent, session = (quoted(unescape(token)) for token in scope)
             raise KeeplineError("not_found", f"the session {session} of the agent {agent} has no events")
@@ -128,8 +130,8 @@ class Service:
         log = self._sessions.log(ledger)
         return [wire.Rejection(str(position), log.item(position).rejected) for position in positions]
 
-    def _state(self, ledger: Ledger, events_from: int | None) -> wire.State:
-        log = self._sessions.log(ledger)
+    def _state(self, ledger: Ledger, request: wire.StateRequest) -> wire.State:
+        log, events_from, inherit_at = self._sessions.log(ledger), request.events_from, request.inherit_at
         items = {position: log.item(position) for position in {call.position for call in ledger.pending}}
         calls = [(call, items[call.position].reading.parts[call.index]) for call in ledger.pending]
         return wire.State(
@@ -143,4 +145,7 @@ class Service:
             bytes=ledger.bytes,
             tokens=ledger.tokens,
             events=outline(log, events_from, ledger.head) if events_from else [],
+            own_head=str(ledger.own_head),
+            own_seq=log.item(ledger.own_head).seq if ledger.own_head else 0,
+            inherited=inheritance(log, existing_ref(str(inherit_at), ledger.head, log).last) if inherit_at else [],
         )

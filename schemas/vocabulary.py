@@ -4,7 +4,19 @@ from typing import Literal
 
 Format = Literal["openai-chat", "anthropic", "openai-responses"]
 Kind = Literal[
-    "message", "tools", "skills", "memory", "pin", "unpin", "retract", "rewind", "task", "share", "summary", "score"
+    "message",
+    "tools",
+    "skills",
+    "memory",
+    "pin",
+    "unpin",
+    "retract",
+    "rewind",
+    "task",
+    "share",
+    "receipt",
+    "summary",
+    "score",
 ]
 Origin = Literal["human", "host", "agent", "tool"]
 HalfLife = Literal["session", "task", "snapshot", "step"]

@@ -16,6 +16,7 @@ from keepline.schemas.limits import (
     MAX_SEARCH_HITS,
 )
 from keepline.schemas.outline import Logged
+from keepline.schemas.shares import Inherited
 from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Level, Origin
 
 Shape = TypeVar("Shape")
@@ -102,6 +103,8 @@ class LoadReply(msgspec.Struct, frozen=True):
 class StateRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
     # Also list one page of the session's events, from this position on.
     events_from: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    # Also list the instructions and constraints in force at this ref, for a child session.
+    inherit_at: str | int | None = None
 
 
 class PendingCall(msgspec.Struct, frozen=True):
@@ -124,6 +127,10 @@ class State(msgspec.Struct, frozen=True):
     bytes: int = 0
     tokens: int = 0
     events: list[Logged] = []
+    # The newest event that is no share, receipt, summary or score, and its sequence.
+    own_head: str = "0"
+    own_seq: int = 0
+    inherited: list[Inherited] = []
 
 
 class ExplainRequest(AssembleRequest, frozen=True, kw_only=True, omit_defaults=True):

@@ -15,6 +15,7 @@ from keepline.pipeline.log import SessionLog
 from keepline.pipeline.measure import measure
 from keepline.pipeline.pricing import Pricer
 from keepline.pipeline.profiles import Profile
+from keepline.pipeline.teams.received import delivered_message, read_delivered
 from keepline.schemas.records import Item, PartKind, Reading, Size
 from keepline.schemas.vocabulary import Format
 
@@ -59,6 +60,8 @@ class Frame:
         return {}
 
     def message(self, item: Item) -> Message:
+        if item.reading.kind == "share":
+            return delivered_message(read_delivered(self.log.payload(item)))
         return read_message(item.reading.format, self.log.payload(item))
 
     def in_vocabulary(self, item: Item) -> Item:

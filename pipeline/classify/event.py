@@ -42,8 +42,8 @@ def _read(envelope: Envelope, body: bytes, rules: Rules) -> Reading:
         return _read_message(envelope, body, rules)
     if kind in ("tools", "skills", "memory"):
         return Reading(kind, envelope.format, key=envelope.key, list_tokens=_list_tokens(kind, body))
-    directive, size = read_directive(kind, body)
-    return Reading(kind, envelope.format, key=envelope.key, directive=directive, list_tokens=size)
+    directive, parts = read_directive(kind, body)
+    return Reading(kind, envelope.format, parts=parts, key=envelope.key, directive=directive)
 
 
 def _read_message(envelope: Envelope, body: bytes, rules: Rules) -> Reading:

@@ -65,7 +65,7 @@ def test_directives(kind, body, expected):
 def test_a_delivered_share_is_announced_in_one_line():
     body = {"from": {"agent": "a", "session": "s", "ref": "4"}, "text": "one\ntwo", "note": "look\x1b"}
     reading = read(body, {"Kind": "share"})
-    assert (reading.directive, reading.list_tokens) == (Directive(text="shared by a/s (look\ufffd): one two"), 3)
+    assert reading.directive == Directive(text="shared by a/s, 3 tokens; note: look\ufffd")
 
 
 @pytest.mark.parametrize(
