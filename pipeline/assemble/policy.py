@@ -6,6 +6,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from keepline.pipeline.startup.settings import StartupPolicy
+
 # Raise it with any change to the fold or the writers that alters a prompt: it retires stored checkpoints.
 POLICY_VERSION = 1
 
@@ -31,11 +33,7 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     lasting_share: Share = 0.6
     human_share: Share = 0.3
     skills_share: Share = 0.3
-    # Of the whole budget: past these, tools, the skill catalogue and memory are loaded on demand.
-    tools_share: Share = 0.2
-    tools_max_tokens: Count = 10_000
-    catalogue_share: Share = 0.04
-    memory_share: Share = 0.04
+    startup: StartupPolicy = StartupPolicy()
     # False makes every part an ordinary step, to measure what the labels contribute.
     use_labels: bool = True
 
