@@ -28,7 +28,6 @@ _WINDOW_SHARE = 0.5
 _MOST_OPEN_TURNS = 256
 
 
-
 def register(ctx: Any) -> None:
     """Hermes calls this when `plugins.enabled` lists keepline."""
     plugin = _Plugin(load_config().get("keepline") or {})

@@ -43,7 +43,9 @@ def usage_of(response: Any) -> Json | None:
 
 def _holders(message: Json) -> list[Json]:
     content = message.get("content")
-    return [message, *(block for block in content if isinstance(block, dict))] if isinstance(content, list) else [message]
+    return (
+        [message, *(block for block in content if isinstance(block, dict))] if isinstance(content, list) else [message]
+    )
 
 
 def _first_marker(messages: list[Json]) -> Json | None:
@@ -53,5 +55,7 @@ def _first_marker(messages: list[Json]) -> Json | None:
 def _unmarked(message: Json) -> Json:
     if not _first_marker([message]):
         return message
-    bare, *blocks = ({key: value for key, value in each.items() if key != "cache_control"} for each in _holders(message))
+    bare, *blocks = (
+        {key: value for key, value in each.items() if key != "cache_control"} for each in _holders(message)
+    )
     return {**bare, "content": blocks} if blocks else bare

@@ -99,7 +99,9 @@ class KeeplineMiddleware(AgentMiddleware[Any, Any]):
         model = request.model
         is_anthropic = getattr(model, "_llm_type", "").startswith("anthropic")
         write = convert.to_anthropic if is_anthropic else convert.to_chat
-        name = next((n for key in ("model_name", "model", "model_id") if isinstance(n := getattr(model, key, 0), str)), None)
+        name = next(
+            (n for key in ("model_name", "model", "model_id") if isinstance(n := getattr(model, key, 0), str)), None
+        )
         tools = [_definition(tool) for tool in request.tools]
         names = [tool_name(tool) for tool in tools]
         forced = tool_name(request.tool_choice) if isinstance(request.tool_choice, dict) else request.tool_choice

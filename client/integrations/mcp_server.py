@@ -39,7 +39,9 @@ async def serve(link: Link, agent: str, session: str) -> None:
             return _result(f"Error: {error.message}", failed=True)
         return _result(text, failed=text.startswith("Error: ") and text.endswith(_MISTAKE))
 
-    server: Server[Any] = Server("keepline", version=version("keepline"), on_list_tools=list_tools, on_call_tool=call_tool)
+    server: Server[Any] = Server(
+        "keepline", version=version("keepline"), on_list_tools=list_tools, on_call_tool=call_tool
+    )
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 

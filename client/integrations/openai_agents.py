@@ -199,7 +199,9 @@ def _definitions(asked: Json) -> list[Json]:
                 definition["annotations"] = events.plain(tool.mcp_annotations)
             tools.append(definition)
     for handoff in asked["handoffs"]:
-        tools.append(function(handoff.tool_name, handoff.tool_description, handoff.input_json_schema) | {"pinned": True})
+        tools.append(
+            function(handoff.tool_name, handoff.tool_description, handoff.input_json_schema) | {"pinned": True}
+        )
     if asked["output_schema"] and not asked["output_schema"].is_plain_text():
         tools.append(link.output_schema_tool(asked["output_schema"].json_schema()))
     return tools

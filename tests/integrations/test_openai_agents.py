@@ -1,0 +1,172 @@
+import subprocess
+import sys
+
+import pytest
+from agents import (
+    Agent,
+    FunctionTool,
+    OpenAIChatCompletionsModel,
+    OpenAIProvider,
+    OpenAIResponsesModel,
+    RunConfig,
+    Runner,
+    SQLiteSession,
+    function_tool,
+)
+from openai import AsyncOpenAI
+from openai.types.responses import Response, ResponseCompletedEvent
+from pydantic import BaseModel
+
+from keepline.client import KeeplineError
+from keepline.client.integrations.connections import connections
+from keepline.client.integrations.openai_agents import attach
+from support import long_run
+from support.long_run import BUDGET, CONSTRAINT, SYSTEM, LongRun, holds
+from support.provider_stand_in import Reply, provider_stand_in
+
+pytestmark = pytest.mark.anyio
+
+TOOLS = [function_tool(tool) for tool in long_run.TOOLS]
+MODELS = {"openai-responses": OpenAIResponsesModel, "openai-chat": OpenAIChatCompletionsModel}
+
+
+@pytest.fixture
+async def sdk():
+    made = []
+
+    def connect(provider):
+        made.append(AsyncOpenAI(base_url=provider.base_url + "/v1", api_key="none"))
+        return made[-1]
+
+    yield connect
+    for client in made:
+        await client.close()
+
+
+@pytest.fixture
+def agent_for(sdk, stack, name):
+    def make(provider, format="openai-responses", model="gpt-4o", keepline=(), **options):
+        agent = Agent(
+            "billing", instructions=SYSTEM, model=MODELS[format](model, sdk(provider)), **{"tools": TOOLS, **options}
+        )
+        return attach(agent, **{"budget": BUDGET, "session": name, "url": stack.url, **dict(keepline)})
+
+    return make
+
+
+async def test_200_steps(agent_for, name, logged):
+    run = LongRun(thinking=True)
+    with provider_stand_in(run) as provider:
+        result = await Runner.run(agent_for(provider), CONSTRAINT, max_turns=200)
+    run.check(provider, "openai-responses")
+    events, session = logged("billing", name)
+    assert [event.kind for event in events] == ["tools"] + ["message"] * (1 + len(result.to_input_list()))
+    assert session.read("head") == result.final_output
+
+
+async def test_a_chat_completions_model(agent_for):
+    run = LongRun(70)
+    with provider_stand_in(run) as provider:
+        await Runner.run(agent_for(provider, "openai-chat", keepline={"budget": 5000}), CONSTRAINT, max_turns=70)
+    run.check(provider, "openai-chat", 5000)
+
+
+async def test_streaming_and_usage(sdk, stack, name):
+    class Streaming(OpenAIResponsesModel):
+        """The stand-in provider does not stream."""
+
+        async def stream_response(self, **asked):
+            reply = await self.get_response(**asked)
+            response = Response.model_construct(id=reply.response_id, output=reply.output, usage=reply.usage)
+            yield ResponseCompletedEvent.model_construct(type="response.completed", response=response)
+
+    with provider_stand_in(LongRun(30), usage_factor=1.5) as provider:
+        agent = Agent("billing", instructions=SYSTEM, model=Streaming("gpt-4o", sdk(provider)), tools=TOOLS)
+        result = Runner.run_streamed(attach(agent, budget=8000, session=name, url=stack.url), CONSTRAINT, max_turns=30)
+        async for _ in result.stream_events():
+            pass
+    assert result.final_output == "The migration is blocked by the nightly export."
+    assert max(long_run.sent_tokens("openai-responses", request) for request in provider.requests) * 1.5 <= 8000
+
+
+def test_run_sync_twice_and_a_clean_exit(stack, name):
+    program = f"""
+from agents import Agent, OpenAIProvider, Runner
+from keepline.client.integrations.openai_agents import attach
+import sys
+models = OpenAIProvider(base_url=sys.argv[1] + "/v1", api_key="none")
+agent = attach(Agent("a", model="gpt-4o"), budget=9000, session={name!r}, url={stack.url!r}, model_provider=models)
+first = Runner.run_sync(agent, "one")
+print(Runner.run_sync(agent, first.to_input_list() + [{{"role": "user", "content": "three"}}]).final_output)
+"""
+    with provider_stand_in([Reply("two"), Reply("four")]) as provider:
+        done = subprocess.run([sys.executable, "-c", program, provider.base_url], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "four\n", "")
+    assert len(provider.requests[1]["input"]) == 3
+
+
+async def test_the_sdks_own_session_across_a_restart(agent_for, name, logged):
+    memory = SQLiteSession("any")
+    script = [Reply(calls=[("load_skill", {"name": "a"})], thinking="Hm."), Reply("one", thinking="So."), Reply("two")]
+    with provider_stand_in(script) as provider:
+        await Runner.run(agent_for(provider), CONSTRAINT, session=memory)
+        connections.close()
+        await Runner.run(agent_for(provider), "Go on.", session=memory)
+    kept = await memory.get_items()
+    memory.close()
+    assert [event.kind for event in logged("billing", name)[0]] == ["tools"] + ["message"] * (1 + len(kept))
+
+
+async def test_handoffs_in_a_circle_give_each_agent_its_own_log(sdk, stack, name, logged):
+    triage = Agent("triage", instructions="Route.", model="gpt-4o")
+    triage.handoffs = [Agent("refunds", instructions="Refund.", model="gpt-4o", handoffs=[triage])]
+    script = [Reply(calls=[("transfer_to_refunds", {})]), Reply(calls=[("transfer_to_triage", {})])]
+    with provider_stand_in(script) as provider:
+        for _ in range(2):
+            models = OpenAIProvider(openai_client=sdk(provider))
+            attach(triage, budget=BUDGET, session=lambda: name, url=stack.url, model_provider=models)
+        await Runner.run(triage, "My money back.", run_config=RunConfig())
+    assert [request["instructions"] for request in provider.requests] == ["Route.", "Refund.", "Route."]
+    for agent in ("triage", "refunds"):
+        assert {event.kind for event in logged(agent, name)[0]} == {"tools", "message"}
+
+
+@pytest.mark.parametrize(
+    ("format", "model"), [("openai-responses", "gpt-4o"), ("openai-responses", "gpt-5.5"), ("openai-chat", "gpt-5.5")]
+)
+async def test_deferred_tools(agent_for, format, model):
+    async def ran(context, arguments):
+        return f"{context.tool_name} ran"
+
+    tools = [FunctionTool(t["name"], t["description"], t["parameters"], ran) for t in long_run.many_tools()]
+    with provider_stand_in(long_run.DEFERRED_SCRIPT) as provider:
+        await Runner.run(agent_for(provider, format, model, tools=tools), CONSTRAINT)
+    long_run.check_deferred(provider, format)
+
+
+async def test_structured_output(agent_for):
+    class Verdict(BaseModel):
+        blocked: bool
+
+    with provider_stand_in([Reply('{"blocked": true}')]) as provider:
+        result = await Runner.run(agent_for(provider, output_type=Verdict), CONSTRAINT)
+    assert result.final_output == Verdict(blocked=True)
+
+
+async def test_a_history_kept_by_the_provider_is_refused(agent_for):
+    with provider_stand_in() as provider, pytest.raises(KeeplineError, match="previous_response_id"):
+        await Runner.run(agent_for(provider), CONSTRAINT, previous_response_id="resp_1")
+
+
+async def test_unreachable(agent_for, caplog):
+    with (
+        long_run.nothing_listening() as url,
+        provider_stand_in([Reply(calls=[("load_skill", {"name": "a"})])]) as provider,
+    ):
+        with pytest.raises(KeeplineError, match="cannot connect to NATS"):
+            await Runner.run(agent_for(provider, keepline={"url": url}), CONSTRAINT)
+        assert provider.requests == []
+        await Runner.run(agent_for(provider, keepline={"url": url, "on_unreachable": "pass_through"}), CONSTRAINT)
+    assert caplog.text.count("keepline cannot be reached") == 2
+    assert holds(provider.requests[-1], long_run.SKILL)
+    assert not holds(provider.requests[-1], "keepline_expand")
