@@ -1,6 +1,5 @@
 """What a prompt must be like for its time to count. Each check raises `WrongReply`."""
 
-
 from keepline.client import Context
 from keepline.client.events import encode
 from keepline.client.transport import read_reply

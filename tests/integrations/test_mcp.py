@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -12,7 +13,11 @@ pytestmark = pytest.mark.anyio
 
 def server(url, name):
     arguments = ["-m", "keepline.cli", "mcp", "--agent", "agent", "--session", name, "--url", url]
-    return Client(stdio_client(StdioServerParameters(command=sys.executable, args=arguments), errlog=sys.__stderr__))
+    return Client(
+        stdio_client(
+            StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ)), errlog=sys.__stderr__
+        )
+    )
 
 
 async def test_search_and_expand(stack, client, session, name):
