@@ -86,6 +86,11 @@ class BlockingSession:
     unpin = _blocking(Session.unpin)
     retract = _blocking(Session.retract)
     rewind = _blocking(Session.rewind)
+    share = _blocking(Session.share)
+    received = _blocking(Session.received)
+
+    def child(self, task: str, *, agent: str | None = None, name: str | None = None) -> "BlockingSession":
+        return BlockingSession(self._loop, self._loop.run(self._session.child(task, agent=agent, name=name)))
 
 
 class BlockingClient:

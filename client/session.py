@@ -5,12 +5,13 @@ import secrets
 from collections.abc import Iterable
 from typing import Any
 
-from keepline.client import events, recall
+from keepline.client import events, recall, teamwork
 from keepline.client.context import Context, context_of, request_after
 from keepline.client.sync import Synchronizer
 from keepline.client.transport import Transport
 from keepline.schemas import headers as names
-from keepline.schemas import wire
+from keepline.schemas import shares, wire
+from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.limits import DEFAULT_PAGE_TOKENS, MAX_PAGE_TOKENS
 from keepline.schemas.subjects import Scope
 from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Kind, Origin
@@ -18,6 +19,7 @@ from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Kind, Ori
 # A fresh retrieval is shown in full, so the pages of one step together take this share of the budget at most.
 _RECALL_SHARE = 0.25
 _LARGEST_RECALL_PAGE = 16_000
+_MOST_OVERTAKINGS = 100
 _DEFAULTS = {names.FORMAT: "openai-chat", names.KIND: "message"}
 
 
@@ -58,6 +60,7 @@ class Session:
         """Store a message: a dict, an SDK message or whole response, or JSON bytes. Returns its sequence.
 
         With `if_seq`, it is stored only if that is still the session's last sequence; otherwise `conflict` is raised.
+        Shares, receipts, summaries and scores do not count, since workers add those at any moment.
         """
         messages, reported = events.messages_of(message) if kind == "message" else ([message], None)
         usage = reported if usage is None else usage
@@ -194,15 +197,81 @@ class Session:
         """Continue from `ref`, or from nothing with "0". What came after it stays readable."""
         return await self.publish({"ref": ref}, kind="rewind")
 
+    async def share(
+        self, ref: str = "head", *, to: teamwork.Addressee, note: str = "", id: str | None = None, wait: float = 30.0
+    ) -> int:
+        """Give one item to a teammate: a session, or the names of its agent and itself. Returns the share's sequence.
+
+        Waits up to `wait` seconds for the delivery, and raises what prevented it. With an `id`, it is safe to repeat.
+        """
+        body = shares.OutgoingShare(ref, teamwork.recipient(to), note)
+        share_id = secrets.token_urlsafe(12) if id is None else id
+        start = int((await self.state()).head) + 1 if wait else 0
+        seq = await self.publish(body, kind="share", id=share_id)
+        if wait:
+            await teamwork.await_receipt(self, self._state_from, events.header_text(share_id), start, wait)
+        return seq
+
+    async def received(self, after: str = "0", *, wait: float = 0.0) -> list[str]:
+        """The refs of shares delivered here after the ref `after`. With none, waits `wait` seconds for one."""
+        return await teamwork.received(self._state_from, after, wait)
+
+    async def child(self, task: str, *, agent: str | None = None, name: str | None = None) -> "Session":
+        """A new session that starts with this one's instructions and constraints, and then `task`.
+
+        Its name follows from the task unless given. Repeating the call returns the same session and adds nothing.
+        """
+        if not isinstance(task, str) or not task.strip():
+            raise bad_request("a child needs a task: some text that says what it is to do")
+        child = Session(
+            self._transport,
+            self.agent if agent is None else agent,
+            teamwork.child_name(self, task) if name is None else name,
+            format=self.format,
+            sole_writer=self._sole_writer,
+            deltas=self._deltas,
+        )
+        while (at := teamwork.branched_at(begun := await child._state_from(1), self, task, child.name)) is None:
+            # A conflict means that another process has started it meanwhile.
+            try:
+                await child._store(*teamwork.first_seed(self, task, (await self.state()).head), if_seq=0)
+            except KeeplineError as error:
+                if error.code != "conflict":
+                    raise
+        asked = wire.StateRequest(inherit_at=None if at == "0" else at, after=self._after)
+        inherited = (await self._transport.ask(self._scope, "state", asked, wire.State)).inherited
+        stored = {event.id for event in begun.events}
+        for seed in teamwork.other_seeds(inherited, task):
+            if seed.headers[names.ID] not in stored:
+                await child._store(*seed)
+        child._last_seq = max(child._last_seq, begun.seq)
+        return child
+
     @property
     def _after(self) -> int | None:
         return self._last_seq if self._sole_writer and self._last_seq else None
 
     async def _store(self, body: bytes, headers: dict[str, str], if_seq: int | None = None) -> int:
         names.read_envelope(headers)
-        seq = await self._transport.publish(self._scope, body, headers, if_seq)
+        overtakings, expected = 0, if_seq
+        while True:
+            try:
+                seq = await self._transport.publish(self._scope, body, headers, expected)
+                break
+            except KeeplineError as error:
+                if error.code != "conflict" or if_seq is None or (overtakings := overtakings + 1) > _MOST_OVERTAKINGS:
+                    raise
+                if (expected := await self._past_side_events(if_seq)) is None:
+                    raise
         self._last_seq = max(self._last_seq, seq)
         return seq
+
+    async def _past_side_events(self, if_seq: int) -> int | None:
+        """The session's last sequence, if nothing but side events has come since `if_seq`."""
+        state = await self._transport.ask(self._scope, "state", wire.StateRequest(), wire.State)
+        # `seq` may run ahead of the events that the reply reflects, so those are asked for in turn.
+        settled = await self._transport.ask(self._scope, "state", wire.StateRequest(after=state.seq), wire.State)
+        return state.seq if settled.own_seq <= if_seq < state.seq else None
 
     async def _state_from(self, position: int) -> wire.State:
         asked = wire.StateRequest(events_from=position, after=self._after)

@@ -5,6 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+MAX_SUMMARY_CHARS = 8000
+
 
 class Target(msgspec.Struct, frozen=True):
     """The body of `pin`, `unpin`, `retract` and `rewind`."""
@@ -12,17 +14,26 @@ class Target(msgspec.Struct, frozen=True):
     ref: str | int
 
 
+class Parent(msgspec.Struct, frozen=True):
+    """The session that started this one, and its newest ref at the time."""
+
+    agent: str
+    session: str
+    ref: str
+
+
 class TaskChange(msgspec.Struct, frozen=True):
     """The body of `task`: the task so far has ended. The next request starts another."""
 
     title: str = ""
+    parent: Parent | None = None
 
 
 class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
     """The body of `summary`: advice on how the index should describe a range."""
 
     ref: str | int
-    text: Annotated[str, Meta(min_length=1, max_length=8000)]
+    text: Annotated[str, Meta(min_length=1, max_length=MAX_SUMMARY_CHARS)]
     # The session's newest ref when the range was read. A later `retract` or `rewind` of the range voids the summary.
     at: Annotated[int, Meta(ge=0)] = 0
     # For a summary of summaries: the range of each, and its ref.

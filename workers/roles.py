@@ -4,10 +4,12 @@ import asyncio
 import logging
 
 from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.app import Build, Worker
 from keepline.workers.assembler import Assembler, open_when_there
 from keepline.workers.classifier import Classifier
+from keepline.workers.courier import Courier
 from keepline.workers.externalizer import Externalizer
 from keepline.workers.settings import Settings
 from keepline.workers.streams import Streams
@@ -36,4 +38,21 @@ async def _assembler(streams: Streams, settings: Settings) -> Worker:
     return Assembler(streams, settings, await open_when_there(settings))
 
 
-ROLES: dict[str, Build] = {"classifier": _classifier, "externalizer": _externalizer, "assembler": _assembler}
+async def _courier(streams: Streams, settings: Settings) -> Worker:
+    return Courier(streams, settings, Store(await open_when_there(settings)))
+
+
+async def _summarizer(streams: Streams, settings: Settings) -> Worker:
+    # Only this worker needs an HTTP client.
+    from keepline.workers.summarizer import Summarizer
+
+    return Summarizer(streams, settings, Store(await open_when_there(settings)))
+
+
+ROLES: dict[str, Build] = {
+    "classifier": _classifier,
+    "externalizer": _externalizer,
+    "assembler": _assembler,
+    "courier": _courier,
+    "summarizer": _summarizer,
+}

@@ -19,13 +19,8 @@ def still_holds(log: SessionLog, item: Item, lineage: Lineage) -> bool:
         return True
     ref = summarised_range(item)
     read_at = min(max(_body(log.payload(item)).at, ref.last), item.position)
-    return is_unchanged(log, ref, read_at, lineage)
-
-
-def is_unchanged(log: SessionLog, ref: Ref, read_at: int, now: Lineage) -> bool:
-    """Whether the same events of a range count now as when `read_at` was the session's head."""
     then = Lineage(log.edits(), read_at)
-    return now.covers(ref.first, ref.last, read_at) and _clipped(then, ref) == _clipped(now, ref)
+    return lineage.covers(ref.first, ref.last, read_at) and _clipped(then, ref) == _clipped(lineage, ref)
 
 
 def summary_text(payload: bytes) -> str:

@@ -48,6 +48,7 @@ def _copy(log: SessionLog, item: Item, index: int) -> Inherited:
     message = {"role": str(reading.role), "content": text}
     if part.kind == "result":
         message |= {"role": "tool", "tool_call_id": "inherited"}
+    own: dict[str, str]
     if reading.role == "system":
         own = {headers.KEY: reading.key} if reading.key else {headers.ORIGIN: part.labels.origin}
     else:

@@ -1,0 +1,109 @@
+"""The courier worker: it delivers shares. It keeps no position, since a share without a receipt is work to do."""
+
+import asyncio
+import logging
+from contextlib import nullcontext
+
+import anyio.to_thread
+
+from keepline.client.transport import Transport
+from keepline.pipeline.log import SessionLog
+from keepline.pipeline.store.reader import Store
+from keepline.pipeline.teams import delivery
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.subjects import Scope
+from keepline.workers import metrics
+from keepline.workers.feed import Feed
+from keepline.workers.settings import Settings
+from keepline.workers.streams import Streams
+
+_RETRY_SECONDS = 3.0
+_PAUSE_SECONDS = 1.0
+_AT_ONCE = 64
+_LARGE_AT_ONCE = 2
+_LARGE_BYTES = 1024 * 1024
+
+log = logging.getLogger("keepline")
+
+
+class Courier:
+    def __init__(self, streams: Streams, settings: Settings, store: Store) -> None:
+        self._teams = settings.teams
+        self._store = store
+        self._feed = Feed(streams, store)
+        self._transport = Transport(streams.connection, _RETRY_SECONDS)
+        # Senders that have a task, and whether they have shared again since it last looked.
+        self._serving: dict[Scope, bool] = {}
+        self._any = asyncio.Semaphore(_AT_ONCE)
+        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+
+    async def run(self) -> None:
+        newest = self._store.progress().items
+        async with asyncio.TaskGroup() as tasks:
+            for sender in await anyio.to_thread.run_sync(self._senders_waiting, abandon_on_cancel=True):
+                self._wake(tasks, sender)
+            async for scope, item in self._feed.items_after(newest):
+                if item.reading.kind == "share" and not item.reading.parts:
+                    self._wake(tasks, scope)
+
+    async def drain(self) -> None:
+        """What is cut short has no receipt, so the next courier does it."""
+
+    def _senders_waiting(self) -> list[Scope]:
+        return [ledger.scope for ledger in self._store.ledgers() if ledger.shares]
+
+    def _wake(self, tasks: asyncio.TaskGroup, sender: Scope) -> None:
+        if sender not in self._serving:
+            tasks.create_task(self._serve(sender))
+        self._serving[sender] = True
+
+    async def _serve(self, sender: Scope) -> None:
+        # Kept until the receipt is stored, so that a sender's full log does not make a delivery go out again.
+        outcomes: dict[int, KeeplineError | None] = {}
+        while self._serving[sender]:
+            self._serving[sender] = False
+            try:
+                finished = await self._settle_all(sender, outcomes)
+            except KeeplineError as error:
+                log.warning("cannot write a receipt for %s yet: %s", sender, error)
+                finished = False
+            if not finished:
+                self._serving[sender] = True
+                await asyncio.sleep(_PAUSE_SECONDS)
+        del self._serving[sender]
+
+    async def _settle_all(self, sender: Scope, outcomes: dict[int, KeeplineError | None]) -> bool:
+        ledger = await self._feed.current(sender)
+        if ledger is None:
+            return True
+        session_log, unreachable = self._store.log(ledger), set[Scope]()
+        for position in ledger.shares:
+            if position not in outcomes:
+                try:
+                    order = delivery.read_order(session_log, sender, position, self._teams)
+                    # One receiver's shares keep their order; other receivers do not wait for it.
+                    if order.receiver in unreachable or not await self._deliver(session_log, order):
+                        unreachable.add(order.receiver)
+                        continue
+                    outcomes[position] = None
+                    metrics.EVENTS.labels("courier").inc()
+                except KeeplineError as refusal:
+                    outcomes[position] = refusal
+                    metrics.ERRORS.labels(refusal.code).inc()
+            await self._transport.publish(*delivery.receipt(sender, position, outcomes[position]))
+            del outcomes[position]
+        return not unreachable
+
+    async def _deliver(self, session_log: SessionLog, order: delivery.Order) -> bool:
+        """False if the receiver's shard did not answer. It may have the item all the same, so that is no failure."""
+        is_large = session_log.item(order.ref.first).bytes > _LARGE_BYTES
+        async with self._large if is_large else nullcontext(), self._any:
+            event = await anyio.to_thread.run_sync(delivery.delivery, session_log, order)
+            try:
+                await self._transport.publish(*event)
+            except KeeplineError as error:
+                if error.code != "unavailable":
+                    raise
+                log.warning("cannot deliver to %s yet: %s", order.receiver, error.message)
+                return False
+        return True
