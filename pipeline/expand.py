@@ -66,14 +66,19 @@ def _start_of(text: str, max_tokens: int) -> str:
     return tokens.head(text, max_tokens) or text[:1]
 
 
+def _line_in_listing(item: Item, lineage: Lineage) -> str:
+    if lineage.hides_any_of(item.position):
+        return f"{item.position} (retracted)\n"
+    return listing_line(item, "" if lineage.includes(item.position) else ", left behind by a rewind")
+
+
 def _listing_page(log: SessionLog, head: int, ref: Ref, start: int, within: int, max_tokens: int) -> Page:
     if not ref.first <= start <= ref.last:
         raise bad_request(f"the cursor {start} is outside the range {ref}")
     lineage = Lineage(log.edits(), head)
     lines: list[str] = []
     for item in log.items(start, ref.last):
-        hidden = lineage.hides_any_of(item.position)
-        line = (f"{item.position} (retracted)\n" if hidden else listing_line(item))[within:]
+        line = _line_in_listing(item, lineage)[within:]
         max_tokens -= (cost := tokens.count(line))
         if max_tokens < 0 or len(lines) == _MAX_PAGE_LINES:
             if lines:

@@ -28,7 +28,7 @@ def item_text(item: Item, payload: bytes, result: int | None = None) -> str:
     return json.dumps(jsontext.loads_trusted(payload.strip() or b"{}"), ensure_ascii=False)
 
 
-def listing_line(item: Item) -> str:
+def listing_line(item: Item, remark: str = "") -> str:
     """One line that says what an item is."""
     reading = item.reading
     if item.rejected:
@@ -45,4 +45,4 @@ def listing_line(item: Item) -> str:
             if part.kind != "thinking"
         ]
         what = f"{reading.role or reading.kind}: {' | '.join(told)}"
-    return f"{item.position} ({item.tokens} tokens) {one_line(what, 300)}\n"
+    return f"{item.position} ({item.tokens} tokens{remark}) {one_line(what, 300)}\n"

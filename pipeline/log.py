@@ -46,6 +46,9 @@ class Lineage:
     def hides_any_of(self, position: int) -> bool:
         return self.hides(position) or any(position == hidden for hidden, _ in self._hidden_results)
 
+    def hides_before(self, position: int) -> bool:
+        return bool(self._hidden) and self._hidden[0][0] < position
+
     def extend_to(self, head: int) -> None:
         """For a later head, with no edit in between."""
         self.spans[-1] = (self.spans[-1][0], head)

@@ -57,11 +57,18 @@ def search(log: SessionLog, head: int, request: SearchRequest) -> SearchReply:
         for ref, text in _texts(log, item, lineage):
             if match := _match(text, phrase, terms, item.position, ref):
                 (heapq.heappush if len(best) < request.limit else heapq.heappushpop)(best, match)
-    hits = [
-        Hit(match.ref, match.snippet, str(match.offset) if match.offset > _WORTH_A_CURSOR else None)
-        for match in sorted(best, reverse=True)
-    ]
+    hits = [Hit(match.ref, match.snippet, _cursor(log, match, phrase, terms)) for match in sorted(best, reverse=True)]
     return SearchReply(hits, resume)
+
+
+def _cursor(log: SessionLog, match: _Match, phrase: str, terms: list[str]) -> str | None:
+    """Cursors count in `expand`'s text, which keeps a call's escapes and holds every part of an event."""
+    item, offset = log.item(match.position), match.offset
+    parts = item.reading.parts
+    if "." not in match.ref and (len(parts) > 1 or any(part.kind == "call" for part in parts)):
+        again = _match(item_text(item, log.payload(item)), phrase, terms, match.position, match.ref)
+        offset = again.offset if again else offset
+    return str(offset) if offset > _WORTH_A_CURSOR else None
 
 
 def _backwards(log: SessionLog, start: int) -> Iterator[Item]:

@@ -1,13 +1,11 @@
 """Adding a message to the view. Nothing here changes a closed block."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from keepline.pipeline.assemble import quotes, wording
 from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.view import Block, Entry, Keep, View
-from keepline.pipeline.log import part_ref
+from keepline.pipeline.log import Lineage, part_ref
 from keepline.schemas.limits import MAX_MESSAGE_PARTS
 from keepline.schemas.records import Item, Labels, Reading
 
@@ -26,18 +24,17 @@ _KEEP_BY_TOPIC: dict[str, Keep] = {
 }
 
 
-def add_message(view: View, frame: Frame, item: Item, is_hidden: Callable[[int], bool]) -> None:
-    """`is_hidden` says whether the item's result of that number was retracted."""
+def add_message(view: View, frame: Frame, item: Item, lineage: Lineage) -> None:
     entries = entries_of(frame, item)
     results = [entry for entry in entries if entry.kind == "result"]
-    results = [entry for number, entry in enumerate(results, 1) if not is_hidden(number)]
+    results = [entry for number, entry in enumerate(results, 1) if not lineage.hides(item.position, number)]
     others = [entry for entry in entries if entry.kind != "result"]
     if item.reading.role == "assistant":
         if others:
             _add_turn(view, frame, item, others)
         return
     if results:
-        _add_results(view, frame, item, results)
+        _add_results(view, frame, item, results, lineage)
     if others:
         add_input(view, frame, item, others)
 
@@ -82,6 +79,12 @@ def add_input(view: View, frame: Frame, item: Item, entries: list[Entry], positi
 def add_quoted(view: View, frame: Frame, block: Block, entry: Entry) -> None:
     entry.cost = quoted_cost(frame, entry)
     view.add_entry(block, entry)
+
+
+def forget_hidden_call(result: Entry, lineage: Lineage) -> None:
+    """A result's summary quotes its call. Shown apart from it, the call may be one that was retracted."""
+    if result.kind == "result" and lineage.hides_before(result.position):
+        result.labels = replace(result.labels, summary="")
 
 
 def quoted_cost(frame: Frame, entry: Entry) -> int:
@@ -130,10 +133,14 @@ def _is_uninterrupted(view: View, step: Block, reading: Reading) -> bool:
 
 
 def _continues(step: Block, reading: Reading) -> bool:
-    """One Responses turn is several events, and some hosts log an Anthropic turn block by block."""
+    """One Responses turn is several events, and some hosts log an Anthropic turn block by block.
+
+    An answer to another prompt is another turn: its thinking was made under a prefix that holds this step.
+    """
     last = step.entries[-1]
     return (
         step.shape == "step"
+        and reading.prompt in ("", step.prompt)
         and reading.format != "openai-chat"
         and last.format == reading.format
         and last.kind != "result"
@@ -157,7 +164,7 @@ def _price_with_id(frame: Frame, entry: Entry) -> None:
         entry.cost = frame.pricer.part(entry.kind, entry.size, entry.format)
 
 
-def _add_results(view: View, frame: Frame, item: Item, results: list[Entry]) -> None:
+def _add_results(view: View, frame: Frame, item: Item, results: list[Entry], lineage: Lineage) -> None:
     view.opening = False
     step = view.open_step()
     unanswered: dict[str, list[Entry]] = {}
@@ -166,6 +173,7 @@ def _add_results(view: View, frame: Frame, item: Item, results: list[Entry]) -> 
             unanswered.setdefault(entry.call_id, []).append(entry)
     for result in results:
         if step is None or not unanswered.get(result.call_id):
+            forget_hidden_call(result, lineage)
             lead = wording.quoted_result(result)
             block = quotes.add_quote(view, frame, item.position, quotes.expand_arguments(result.ref), lead)
             add_quoted(view, frame, block, result)

@@ -79,4 +79,5 @@ def _pin(view: View, frame: Frame, position: int, ref: Ref, lineage: Lineage) ->
     block = quotes.add_quote(view, frame, position, quotes.expand_arguments(str(ref)), wording.pinned_again(str(ref)))
     for entry in entries:
         entry.answered = True
+        append.forget_hidden_call(entry, lineage)
         append.add_quoted(view, frame, block, entry)

@@ -1,7 +1,5 @@
 """`step(view, item)`: the one way in which a view changes."""
 
-from functools import partial
-
 from keepline.pipeline.assemble import append, etags, evict
 from keepline.pipeline.assemble.directives import apply_directive
 from keepline.pipeline.assemble.frame import Frame
@@ -13,6 +11,8 @@ from keepline.schemas.records import Item, Reading
 # The next prompt is not the measured one, so a corrected estimate keeps a margin.
 _USAGE_MARGIN = 1.02
 _LARGEST_SCALE = 4.0
+# No tokenizer explains usage this far above the model's factor, but a provider's own searches do.
+_IMPLAUSIBLE = 2.0
 
 
 def start(frame: Frame) -> View:
@@ -29,7 +29,7 @@ def step(view: View, frame: Frame, item: Item, lineage: Lineage) -> None:
     if reading.kind == "message":
         if reading.input_tokens and reading.role == "assistant":
             _correct_scale(view, frame, reading)
-        append.add_message(view, frame, frame.in_vocabulary(item), partial(lineage.hides, item.position))
+        append.add_message(view, frame, frame.in_vocabulary(item), lineage)
     elif reading.directive:
         apply_directive(view, frame, item, reading.directive, lineage)
     startup.observe(view, frame, item)
@@ -48,4 +48,9 @@ def _correct_scale(view: View, frame: Frame, reading: Reading) -> None:
         ratio, least = reading.input_tokens / evict.total(view), frame.profile.factor
     else:
         return
-    view.scale = min(max(ratio * _USAGE_MARGIN if ratio > 1 else ratio, least), _LARGEST_SCALE)
+    scale = min(max(ratio * _USAGE_MARGIN if ratio > 1 else ratio, least), _LARGEST_SCALE)
+    if ratio > _IMPLAUSIBLE * frame.profile.factor:
+        # It must leave room for a prompt, or no later report could ever put it right.
+        fixed = view.startup.cost + evict.opening_cost(view)
+        scale = min(scale, max(view.scale, frame.policy.low_water * frame.budget / fixed))
+    view.scale = scale

@@ -77,3 +77,8 @@ def cached_start(request):
     marked = [at for at, block in enumerate(last) if "cache_control" in block] if isinstance(last, list) else []
     sequence = cached_sequence(request)
     return sequence[: len(sequence) - (len(last) - 1 - marked[-1] if marked else 0)]
+
+
+def level_of(session, ref, budget, **fields):
+    """Where the last part of an event stands in the prompt."""
+    return [row["level"] for row in session.ask("explain", budget=budget, **fields)["items"] if row["ref"] == ref][-1]
