@@ -91,14 +91,20 @@ class Views:
         budget = usable_budget(request)
         step = budgets.stepped(budget)
         try:
-            held, prompt = self._at(ledger, self._key(ledger, request, step, head), head)
-            view = held.follower.view
-            if not view.evictions or step == budget or (view.history_cost + view.startup.cost) * view.scale > budget:
-                return held, prompt
+            found = self._at(ledger, self._key(ledger, request, step, head), head)
         except KeeplineError as error:
             if error.code != "budget_too_small":
                 raise
-        return self._at(ledger, self._key(ledger, request, budget, head), head)
+            found = self._at(ledger, self._key(ledger, request, budget, head), head)
+        view = found[0].follower.view
+        may_fit_whole = (view.history_cost + view.startup.cost) * view.scale <= budget
+        if view.evictions and found[0].key.budget != budget and may_fit_whole:
+            exact = self._at(ledger, self._key(ledger, request, budget, head), head)
+            # Once it has evicted too it is never used again, or prompts would alternate between the two views.
+            found = found if exact[0].follower.view.evictions else exact
+        if not found[0].key.is_past and self.cache.get(found[0].key):
+            self._latest[ledger.scope] = found[0]
+        return found
 
     def wants_to_fold_ahead(self, scope: Scope) -> bool:
         return scope in self._latest
@@ -144,8 +150,6 @@ class Views:
             return held, held.follower.prompt()
         finally:
             self.cache.put(key, held, held.follower.size)
-            if not key.is_past:
-                self._latest[held.scope] = held
 
     def _restored(self, ledger: Ledger, key: ViewKey, head: int) -> Held:
         profile, _ = find_profile(key.model, key.format)

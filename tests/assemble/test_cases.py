@@ -1,6 +1,7 @@
 """Faults that users of other context managers have reported."""
 
 import base64
+import itertools
 import json
 import random
 
@@ -133,7 +134,7 @@ def test_evictions_are_rare_and_large():
     sizes = [reply["tokens"] for reply in grow(session_of(REQUEST), busy_steps(120, 150), 8000)]
     drops = [at for at in range(1, len(sizes)) if sizes[at] < sizes[at - 1]]
     assert len(drops) > 2
-    assert all(later - earlier >= 6 for earlier, later in zip(drops, drops[1:], strict=False))
+    assert all(later - earlier >= 6 for earlier, later in itertools.pairwise(drops))
 
 
 @each_format

@@ -1,5 +1,6 @@
 """Lasting knowledge stays word for word. When it alone outgrows the budget it gives way in order, with a warning."""
 
+import itertools
 import re
 
 import pytest
@@ -9,12 +10,12 @@ from support.format_kit import picture
 from support.messages import FORMATS, assistant, busy_steps, extend, prose, session_of, step, system, user, with_headers
 from support.prompts import assemble, level_of, text_in
 
-# In the order in which they give way. Each is past its own share by the time that its turn comes.
+# In the order in which they give way.
 LASTING = {
     "skill": step("skill", "Skill", {"skill": "deploy"}, prose("skill", 3000)),
-    "plan": with_headers(assistant(prose("plan", 800)), half_life="task"),
-    "chat": user(prose("chat", 900)),
-    "instructions": step("agents", "Read", {"file_path": "AGENTS.md"}, prose("agents", 600)),
+    "plan": with_headers(assistant(prose("plan", 3000)), half_life="task"),
+    "chat": user(prose("chat", 3000)),
+    "instructions": step("agents", "Read", {"file_path": "AGENTS.md"}, prose("agents", 3000)),
 }
 FIRST, LATEST = user(prose("first request", 100)), user(prose("latest request", 100))
 
@@ -30,29 +31,29 @@ def warned_refs(reply):
 @pytest.mark.parametrize("format", FORMATS)
 def test_lasting_items_stay_word_for_word_through_any_number_of_evictions(format):
     opening = system(prose("system", 300))
-    session = session_of(opening, FIRST, *LASTING.values(), LATEST, busy_steps(120))
-    reply = assemble(session, 14_000, format)
+    session = session_of(opening, FIRST, *LASTING.values(), LATEST, busy_steps(80, 900))
+    reply = assemble(session, 22_000, format)
     assert all(is_shown(events, reply) for events in (opening, FIRST, *LASTING.values(), LATEST))
     assert reply["warnings"] == []
-    assert session.ask("explain", budget=14_000, format=format)["evictions"] > 5
+    assert session.ask("explain", budget=22_000, format=format)["evictions"] > 5
 
 
-def test_lasting_items_give_way_in_the_stated_order_and_never_silently():
-    session, refs = session_of(FIRST), {}
-    for name in ("instructions", "chat", "plan", "skill"):
-        refs[name] = str(extend(session, LASTING[name]).record.head)
+@pytest.mark.parametrize(("goes", "stays"), list(itertools.combinations(LASTING, 2)))
+def test_lasting_items_give_way_in_the_stated_order_whatever_their_age_and_never_silently(goes, stays):
+    session = session_of(FIRST, LASTING[stays], LASTING[goes])
+    ref = str(session.record.head)
     newer_skill = step("newer", "Skill", {"skill": "review"}, "Read it twice.")
     extend(session, newer_skill, with_headers(assistant("New plan: wait."), half_life="task"), LATEST)
-    extend(session, busy_steps(1, 50), step("big", "fetch", {}, prose("page", 12_000)))
-    stages = []
-    for budget in (int(12_000 * 0.94**n) for n in range(39)):
-        reply = assemble(session, budget)
-        gone = [name for name, events in LASTING.items() if not is_shown(events, reply)]
-        assert gone == list(LASTING)[: len(gone)], budget
-        assert {refs[name] for name in gone} <= warned_refs(reply)
-        assert is_shown(FIRST, reply) and is_shown(LATEST, reply)
-        stages.append(len(gone))
-    assert set(stages) == {0, 1, 2, 3, 4}
+    reply = assemble(extend(session, step("big", "fetch", {}, prose("page", 9000))), 6800)
+    assert [is_shown(events, reply) for events in (LASTING[goes], LASTING[stays])] == [False, True]
+    assert warned_refs(reply) == {ref}
+    assert is_shown(FIRST, reply) and is_shown(LATEST, reply)
+
+
+def test_the_first_and_the_latest_request_outlast_instruction_files():
+    reply = assemble(session_of(FIRST, LASTING["instructions"], LATEST, busy_steps(3)), 3200)
+    assert [is_shown(events, reply) for events in (FIRST, LASTING["instructions"], LATEST)] == [True, False, True]
+    assert warned_refs(reply) == {"3"}
 
 
 def test_older_human_text_goes_before_newer_and_the_first_request_stays():

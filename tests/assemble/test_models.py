@@ -124,3 +124,13 @@ def test_no_more_images_are_sent_than_the_provider_takes_and_the_newest_stays():
         extend(session, results([(f"s{n}", "Taken.")], "anthropic", image))
         reply = assemble(session, 500_000, "anthropic")
         assert json.dumps(reply).count('"type": "image"') <= 20 and image in text_in(reply)
+
+
+def test_an_estimate_that_falls_after_an_eviction_leaves_the_prompt_alone():
+    session = session_of(REQUEST)
+    extend(report(session, first := assemble(session, 7000), int(1.5 * first["tokens"])), user("Go on with it."))
+    while not session.ask("explain", budget=7000)["evictions"]:
+        extend(session, busy_steps(1, 100, name=f"more{session.record.head}_"))
+    before = assemble(session, 7000)
+    after = assemble(report(session, before, before["tokens"] * 2 // 3), 7000)
+    assert entries(after["request"])[:-1] == entries(before["request"])
