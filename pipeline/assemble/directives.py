@@ -1,6 +1,6 @@
 """Events that steer the view: `task`, `pin`, `unpin`, `share`, `summary` and `score`.
 
-`retract` and `rewind` never reach the fold. They change which items it is given.
+`retract` and `rewind` change which items the fold is given.
 """
 
 from keepline.pipeline.assemble import append, quotes, wording
@@ -17,10 +17,12 @@ def apply_directive(view: View, frame: Frame, item: Item, directive: Directive, 
     if kind == "task":
         _end_task(view)
     elif kind == "share" and not directive.ref:
-        own, opening = str(item.position), view.opening
-        quotes.add_quote(view, frame, item.position, quotes.expand_arguments(own), wording.shared(own, directive.text))
-        # A share may come before its receiver has started, whose system text still opens the prompt.
-        view.opening = opening
+        _announce(view, frame, item.position, item)
+    elif kind == "rewind":
+        # An agent takes back its own history. What teammates sent meanwhile was still sent.
+        for passed in frame.log.items(parse_ref(directive.ref, item.position - 1).last + 1, item.position - 1):
+            if passed.reading.kind == "share" and not passed.rejected and not lineage.hides(passed.position):
+                _announce(view, frame, item.position, passed)
     elif kind in ("pin", "unpin", "summary", "score"):
         ref = parse_ref(directive.ref, item.position - 1)
         if kind == "pin":
@@ -34,6 +36,14 @@ def apply_directive(view: View, frame: Frame, item: Item, directive: Directive, 
                     entry.score = directive.score
                 else:
                     entry.keep, entry.why = "", "unpinned"
+
+
+def _announce(view: View, frame: Frame, position: int, share: Item) -> None:
+    directive, ref, opening = share.reading.directive, str(share.position), view.opening
+    if directive and not directive.ref:
+        quotes.add_quote(view, frame, position, quotes.expand_arguments(ref), wording.shared(ref, directive.text))
+        # A share may come before its receiver has started, whose system text still opens the prompt.
+        view.opening = opening
 
 
 def _end_task(view: View) -> None:
