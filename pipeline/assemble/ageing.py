@@ -8,7 +8,14 @@ from keepline.pipeline.assemble import shorten
 from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.view import Block, Entry, View
 
-_WORTH_A_POINTER = 100
+_WORTH_A_POINTER = 150
+# How fast content ages, against narration's 1. The text of files is what agents come back to; a search or a
+# confirmed edit has done its work within a few steps.
+_BEING_WORKED_ON = _ERROR = 0.35
+_CANNOT_BE_HAD_AGAIN = 0.45
+_FILE = 0.5
+_NARRATION = 1.0
+_SPENT = 5.0
 
 
 class Move(NamedTuple):
@@ -45,7 +52,7 @@ def moves_in_order(view: View, frame: Frame, newest: set[int]) -> list[Move]:
                     moves.append(Move(_rank(guarded, urgency, entry.score, block), block, entry, reason))
         if not block.lasting:
             score = max((entry.score for entry in block.entries), default=0.0)
-            urgency = age * min(slowest, 1)
+            urgency = age * min(slowest, _NARRATION)
             moves.append(Move(_rank(protected, urgency, score, block), block, None, why))
     return sorted(moves, key=lambda move: move.rank)
 
@@ -56,21 +63,21 @@ def _rank(protected: bool, urgency: float, score: float, block: Block) -> tuple[
 
 
 def _pace(entry: Entry, working: set[str]) -> tuple[float, str]:
-    """How fast an entry ages, against narration's 1."""
     labels = entry.labels
-    if entry.kind == "call" and labels.writes and "*" not in labels.writes:
-        return 0.5, "it aged"
+    edits_files = bool(labels.writes) and "*" not in labels.writes
     if entry.kind != "result":
-        return 1.0, "it aged"
+        return _BEING_WORKED_ON if edits_files else _NARRATION, "it aged"
     if labels.shows_file and any(_file_name(path) in working for path in labels.reads):
-        return 0.5, "it aged, though its file is being worked on"
+        return _BEING_WORKED_ON, "it aged, though its file is being worked on"
     if labels.error:
-        return 0.8, "it aged, though it is an error"
+        return _ERROR, "it aged, though it is an error"
     if labels.shows_file:
-        return 1.0, "it can be had again"
+        return _FILE, "it can be had again"
     if labels.idempotency == "repeatable":
-        return 1.5, "it can be had again"
-    return 1.0, "it aged"
+        return _SPENT, "it can be had again"
+    if labels.idempotency == "volatile":
+        return _CANNOT_BE_HAD_AGAIN, "it aged, though it cannot be had again"
+    return _SPENT if edits_files else _NARRATION, "it aged"
 
 
 def _file_name(path: str) -> str:

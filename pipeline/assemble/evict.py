@@ -2,12 +2,16 @@
 
 from keepline.pipeline.assemble import ageing, lasting, shorten
 from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.index_state import SMALLEST_INDEX
 from keepline.pipeline.assemble.supersede import mark_stale_and_replaced
 from keepline.pipeline.assemble.view import Block, Entry, View
 from keepline.pipeline.startup import plan as startup
 
-# The newest step's results may take this share of the room before they become excerpts.
+# The newest step's results become excerpts past these shares: of the room, and of what else is left beside the index.
 _NEWEST_SHARE = 0.5
+_NEWEST_BESIDE_INDEX = 0.8
+# Of what lasting items leave, the most that the index takes.
+_INDEX_OF_MOVABLE = 0.45
 # Whatever is protected, an eviction leaves this share of the budget free if it can, or the next would follow at once.
 _LEAST_FREE = 0.1
 # Anthropic refuses a request above 32 MB, and base64 adds a third.
@@ -45,14 +49,26 @@ def evict(view: View, frame: Frame) -> None:
     movable = max(room - lasting.fit_lasting(view, frame, room, numbers), 0)
     floor = most - movable
     target = max(min(max(int(policy.low_water * most), floor + movable // 2), most - policy.min_evict_tokens), floor)
-    index = view.index.wanted(int(min(policy.index_share * room, 0.35 * movable)))
+    index = _IndexRoom(view, int(min(policy.index_share * most, policy.index_max_tokens, _INDEX_OF_MOVABLE * movable)))
 
     ceiling = most - view.startup.cost
-    _fit_newest(view, frame, newest, int((movable - index) * 0.8), False)
+    _fit_newest(view, frame, newest, int((movable - index.most) * _NEWEST_BESIDE_INDEX), False)
+    _collapse_large_calls(view, frame, [block for block in newest if not block.lasting], movable - index.most)
     _shed_media(view, frame)
-    _age(view, frame, numbers, room, target - view.startup.cost - index, int(ceiling - _LEAST_FREE * most) - index)
+    _age(view, frame, numbers, room, index, target - view.startup.cost, int(ceiling - _LEAST_FREE * most))
     _force_fit(view, frame, newest, ceiling)
-    _settle(view, max(min(index, ceiling - view.cost), 0))
+    _settle(view, max(min(index.needed(), ceiling - view.cost), 0))
+
+
+class _IndexRoom:
+    """What to set aside for the index: its share, or less while it has little to list."""
+
+    def __init__(self, view: View, most: int) -> None:
+        self._view = view
+        self.most = most if most >= SMALLEST_INDEX else 0
+
+    def needed(self) -> int:
+        return min(self.most, self._view.index.fullest())
 
 
 def _is_fixed(block: Block) -> bool:
@@ -97,7 +113,9 @@ def _fit_newest(view: View, frame: Frame, newest: list[Block], cap: int, forced:
         allowed -= entry.cost
 
 
-def _age(view: View, frame: Frame, newest: set[int], room: int, target: int, protected_target: int) -> None:
+def _age(
+    view: View, frame: Frame, newest: set[int], room: int, index: _IndexRoom, target: int, protected_target: int
+) -> None:
     protected = _protected(view, frame, room)
     moves = ageing.moves_in_order(view, frame, newest)
     folded: set[int] = set()
@@ -106,7 +124,7 @@ def _age(view: View, frame: Frame, newest: set[int], room: int, target: int, pro
             replaced = move.entry is not None and bool(move.entry.replaced_by)
             if move.block.number in folded or (not replaced and (move.block.number in protected) != last_resort):
                 continue
-            if not replaced and view.cost <= (protected_target if last_resort else target):
+            if not replaced and view.cost + index.needed() <= (protected_target if last_resort else target):
                 break
             if move.entry is not None:
                 shorten.to_pointer(view, frame, move.block, move.entry, move.why)
@@ -141,16 +159,20 @@ def _protected(view: View, frame: Frame, room: int) -> set[int]:
     return numbers
 
 
-def _force_fit(view: View, frame: Frame, newest: list[Block], ceiling: int) -> None:
-    """The last resorts, for when everything that ages is gone and the view is still over the budget."""
-    if view.cost <= ceiling:
-        return
-    spare = ceiling - view.cost + sum(block.cost for block in newest)
+def _collapse_large_calls(view: View, frame: Frame, newest: list[Block], spare: int) -> None:
     for block in newest:
         whole = block.overhead + sum(entry.cost for entry in block.entries if not shorten.can_shorten(block, entry))
         results = sum(entry.kind == "result" for entry in block.entries)
         if block.shape == "step" and whole + results * shorten.SMALLEST_EXCERPT > spare:
             shorten.collapse(view, frame, block)
+
+
+def _force_fit(view: View, frame: Frame, newest: list[Block], ceiling: int) -> None:
+    """The last resorts, for when everything that ages is gone and the view is still over the budget."""
+    if view.cost <= ceiling:
+        return
+    spare = ceiling - view.cost + sum(block.cost for block in newest)
+    _collapse_large_calls(view, frame, newest, spare)
     if view.cost > ceiling:
         # A little less than all there is, to leave the index a line.
         _fit_newest(view, frame, newest, int(spare * 0.85), True)

@@ -1,38 +1,44 @@
 """What the index remembers of content that left the view. It changes only at evictions, and every list is bounded."""
 
-from array import array
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import TYPE_CHECKING
 
 import msgspec
 
-if TYPE_CHECKING:
-    from keepline.pipeline.assemble.view import Entry
+from keepline.pipeline.assemble.index_strings import Mention, StringScores
+from keepline.pipeline.assemble.index_summaries import Summary, bounded
 
-_MAX_RANGES = 24
-_MAX_ACTIONS = 96
-_MAX_SUMMARIES = 64
+if TYPE_CHECKING:
+    from keepline.pipeline.assemble.view import Block, Entry
+
 # An index that has less than this cannot hold its heading and a line.
 SMALLEST_INDEX = 150
-# How much a mention says of a string's next use, by where it stands.
-_WEIGHTS = {"call": 6.0, "text": 3.0, "result": 1.0}
-_HALF_LIFE_TURNS = 60
-# Strings remembered for each token that the index may use.
-_STRINGS_A_TOKEN = 0.6
+_MAX_RANGES = 24
+_MAX_ACTIONS = 96
+_MAX_MESSAGES = 12
+_ACTION_TOKENS = 25
+_CHARS_A_TOKEN = 4
+# Hidden strings remembered for each token that the index may use: about twice as many as it can show.
+_STRINGS_A_TOKEN = 0.4
+_FEWEST_STRINGS = 400
+
+
+class Deed(IntEnum):
+    """What happened in a folded range, in the order in which the index makes room for it."""
+
+    EFFECT = 0
+    SAID = 1
+    SHARED = 2
+    EDIT = 3
+    FAILURE = 4
+    LOOK = 5
 
 
 class Action(msgspec.Struct, frozen=True, array_like=True, gc=False):
     position: int
     text: str
-    # Lower is listed first: what a person said, then calls that changed something, then failures, then the rest.
-    rank: int
-
-
-class Summary(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    first: int
-    last: int
-    position: int
-    text: str
+    deed: Deed
 
 
 class IndexState(msgspec.Struct, array_like=True):
@@ -42,77 +48,63 @@ class IndexState(msgspec.Struct, array_like=True):
     actions: list[Action] = []
     summaries: list[Summary] = []
     offered: list[Summary] = []
-    # Three columns, packed because a thousand views may be in memory: the string, its score, the event that holds it.
-    strings: str = ""
-    scores: bytes = b""
-    holders: bytes = b""
-    turn: int = 0
+    scored: StringScores = msgspec.field(default_factory=StringScores)
+    # The characters of all strings that have left the view, repeats included.
+    hidden_chars: int = 0
+
+    @property
+    def strings(self) -> str:
+        return self.scored.strings
 
     def offer_summary(self, first: int, last: int, position: int, text: str) -> None:
-        self.offered = [*self.offered[1 - _MAX_SUMMARIES :], Summary(first, last, position, text)]
-
-    def ranked_strings(self) -> list[tuple[str, float, int]]:
-        return list(zip(self.strings.split(), array("d", self.scores), array("Q", self.holders), strict=True))
+        self.offered = bounded([*self.offered, Summary(first, last, position, text)])
 
     def note_entries(self, entries: Sequence[tuple[int, "Entry"]], turn: int) -> None:
-        """Score each entry's strings. A mention counts for less with every turn since."""
-        known = self.strings.split()
-        fade = 0.5 ** ((turn - self.turn) / _HALF_LIFE_TURNS)
-        scores = dict(zip(known, [score * fade for score in array("d", self.scores)], strict=True))
-        holders = dict(zip(known, array("Q", self.holders), strict=True))
-        score_of = scores.get
-        for entry_turn, entry in entries:
+        """Each entry comes with the turn in which it was added."""
+        self.scored.note((Mention(one.strings, one.position, at, one.kind, one.labels) for at, one in entries), turn)
+        for _, entry in entries:
             entry.noted = True
-            strings = entry.strings.split()
-            if not strings:
-                continue
-            weight = _WEIGHTS.get(entry.kind, 1.0) * 0.5 ** ((turn - entry_turn) / _HALF_LIFE_TURNS)
-            if entry.kind == "result":
-                weight *= min(1.0, (30 / len(strings)) ** 0.5)
-            for string in strings:
-                scores[string] = score_of(string, 0.0) + weight
-            holders.update(dict.fromkeys(strings, entry.position))
-        self.turn = turn
-        self._pack(list(scores), list(scores.values()), list(holders.values()))
 
-    def note_folded(self, first: int, last: int, entries: Sequence["Entry"]) -> None:
-        self.folded.append((first, last))
-        results = {entry.shown_id: entry for entry in entries if entry.kind == "result"}
-        for entry in entries:
-            labels = entry.labels
+    def note_hidden(self, entry: "Entry") -> None:
+        self.hidden_chars += len(entry.strings)
+
+    def note_folded(self, block: "Block") -> None:
+        self.folded.append((block.first, block.last))
+        if block.shape == "quote" and not block.entries:
+            self.actions.append(Action(block.first, block.lead.partition(": ")[2][:120], Deed.SHARED))
+        results = {entry.shown_id: entry for entry in block.entries if entry.kind == "result"}
+        for entry in block.entries:
+            if entry.level == "full":
+                self.note_hidden(entry)
             if entry.kind == "call":
-                result = results.get(entry.shown_id)
-                failed = result is not None and result.labels.error
-                outcome = " (outcome unknown)" if result is None else " (failed)" if failed else ""
-                rank = 1 if labels.idempotency == "effectful" else 2 if failed else 3
-                self.actions.append(Action((result or entry).position, labels.summary + outcome, rank))
-            elif labels.origin == "human" and entry.preview:
-                self.actions.append(Action(entry.position, f"the user wrote: {entry.preview[:80]}", 0))
+                self.actions.append(_action(entry, results.get(entry.shown_id)))
+            elif entry.labels.origin == "human" and entry.preview:
+                self.actions.append(Action(entry.position, f"the user wrote: {entry.preview[:80]}", Deed.SAID))
 
-    def wanted(self, most: int) -> int:
-        return most if most >= SMALLEST_INDEX else 0
+    def fullest(self) -> int:
+        """About what the index would take with room for everything."""
+        chars = self.hidden_chars + sum([len(summary.text) for summary in self.summaries + self.offered])
+        return SMALLEST_INDEX + _ACTION_TOKENS * len(self.actions) + chars // _CHARS_A_TOKEN
 
     def close(self, allowance: int, shown: Sequence["Entry"]) -> None:
         """End an eviction: take in the summaries offered since the last, and cut every list to its bound."""
-        self.allowance = self.wanted(allowance)
+        self.allowance = allowance if allowance >= SMALLEST_INDEX else 0
         self.folded = _merged(self.folded)
         self.actions = _most_telling(self.actions)
-        by_range = {(summary.first, summary.last): summary for summary in self.summaries + self.offered}
-        widest_first = sorted(by_range.values(), key=lambda summary: (summary.first - summary.last, -summary.position))
-        self.summaries, self.offered = widest_first[: _MAX_SUMMARIES // 2], []
-        self.summaries += sorted(widest_first[_MAX_SUMMARIES // 2 :], key=lambda one: -one.last)[: _MAX_SUMMARIES // 2]
-        self._forget_weakest(int(max(allowance, 500) * _STRINGS_A_TOKEN))
+        self.summaries, self.offered = bounded(self.summaries + self.offered), []
+        visible = set(" ".join([entry.strings for entry in shown]).split())
+        self.scored.forget_weakest(max(int(allowance * _STRINGS_A_TOKEN), _FEWEST_STRINGS), visible)
 
-    def _forget_weakest(self, most: int) -> None:
-        scores = array("d", self.scores)
-        if len(scores) > most:
-            strings, holders = self.strings.split(), array("Q", self.holders)
-            kept = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)[:most]
-            self._pack([strings[at] for at in kept], [scores[at] for at in kept], [holders[at] for at in kept])
 
-    def _pack(self, strings: list[str], scores: list[float], holders: list[int]) -> None:
-        self.strings = " ".join(strings)
-        self.scores, self.holders = array("d", scores).tobytes(), array("Q", holders).tobytes()
+def _action(call: "Entry", result: "Entry | None") -> Action:
+    labels = call.labels
+    failed = result is not None and result.labels.error
+    outcome = " (outcome unknown)" if result is None else " (failed)" if failed else ""
+    if labels.idempotency != "effectful":
+        deed = Deed.FAILURE if failed else Deed.LOOK
+    else:
+        deed = Deed.EDIT if labels.writes and "*" not in labels.writes else Deed.EFFECT
+    return Action((result or call).position, labels.summary + outcome, deed)
 
 
 def _merged(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -129,6 +121,7 @@ def _merged(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 def _most_telling(actions: list[Action]) -> list[Action]:
     newest_of_each = {action.text: action for action in sorted(actions, key=lambda action: action.position)}
-    ranked = sorted(newest_of_each.values(), key=lambda action: (action.rank, -action.position))
-    said = [action for action in ranked if action.rank == 0][: _MAX_ACTIONS // 8]
-    return said + [action for action in ranked if action.rank][: _MAX_ACTIONS - len(said)]
+    ranked = sorted(newest_of_each.values(), key=lambda action: (action.deed, -action.position))
+    messages = [action for action in ranked if action.deed in (Deed.SAID, Deed.SHARED)][:_MAX_MESSAGES]
+    calls = [action for action in ranked if action.deed not in (Deed.SAID, Deed.SHARED)]
+    return sorted(calls[: _MAX_ACTIONS - len(messages)] + messages, key=lambda action: action.deed)

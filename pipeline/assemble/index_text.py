@@ -1,18 +1,33 @@
 """The index as the model reads it: what was folded, what was done there, and the exact strings no longer visible."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import lru_cache, partial
 
+from keepline.pipeline import tokens
 from keepline.pipeline.assemble.frame import Frame
-from keepline.pipeline.assemble.index_state import IndexState, Summary
+from keepline.pipeline.assemble.index_state import Action, Deed, IndexState
+from keepline.pipeline.assemble.index_strings import Candidate
+from keepline.pipeline.assemble.index_summaries import Count, summary_lines
 from keepline.pipeline.assemble.view import View
 from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
 
+# Shares of the index. Strings get whatever is left.
 _SUMMARIES_SHARE = 0.4
-_ACTIONS_SHARE = 0.15
-_HEADINGS = ("Said:", "Done, with side effects; do not repeat:", "Failed:", "Looked at:")
-_REF_TOKENS = 4
-
-Count = Callable[[str], int]
+_EFFECTS_SHARE = 0.2
+_MESSAGES_SHARE = 0.1
+_ACTIONS_SHARE = 0.05
+_FEWEST_ACTION_TOKENS = 150
+_HEADINGS = {
+    Deed.EFFECT: "Done, with side effects; do not repeat:",
+    Deed.SAID: "Said:",
+    Deed.SHARED: "Shared with you:",
+    Deed.EDIT: "Edited; do not repeat:",
+    Deed.FAILURE: "Failed:",
+    Deed.LOOK: "Looked at:",
+}
+_STRINGS_HEADING = "Exact strings, by the ref that holds them:"
+_HEADING_TOKENS = 12
+_REF_TOKENS = 3
 
 
 def index_ref(view: View) -> str:
@@ -25,20 +40,22 @@ def index_ref(view: View) -> str:
 
 def index_text(view: View, frame: Frame, allowance: int) -> tuple[str, int]:
     """The text and its tokens, which are at most `allowance`. It depends only on the view at its last eviction."""
-    index, count = view.index, frame.count
+    index, count, vocabulary = view.index, frame.count, frame.profile.vocabulary
     lines = _fitting(_heading(index, frame.recall), allowance, count)
     room = allowance - _tokens(lines, count)
-    lines += _summary_lines(index, int(room * _SUMMARIES_SHARE), count)
-    lines += _action_lines(index, max(int(room * _ACTIONS_SHARE), min(room // 3, 200)), count)
+    summaries = [one for one in index.summaries if any(a <= one.last and one.first <= b for a, b in index.folded)]
+    lines += summary_lines(summaries, int(room * _SUMMARIES_SHARE), count, partial(tokens.head, vocabulary=vocabulary))
+    lines += _action_lines(index.actions, room, count)
     visible = [entry.strings for _, entry in view.entries() if entry.noted and entry.level == "full"]
-    chosen = _chosen_strings(index, " ".join(visible + lines), allowance - _tokens(lines, count) - 12, count)
+    hidden = index.scored.hidden(set(" ".join(visible + lines).split()))
+    chosen = _chosen(hidden, allowance - _tokens(lines, count) - _HEADING_TOKENS, vocabulary)
     while True:
         text = "\n".join(lines + _string_lines(chosen))
-        tokens = count(text)
-        if tokens <= allowance:
-            return text, tokens
+        size = count(text)
+        if size <= allowance:
+            return text, size
         if chosen:
-            del chosen[-1 - (tokens - allowance) // 4 :]
+            del chosen[-1 - (size - allowance) // 4 :]
         else:
             lines.pop()
 
@@ -46,7 +63,7 @@ def index_text(view: View, frame: Frame, allowance: int) -> tuple[str, int]:
 def _heading(index: IndexState, recall: bool) -> list[str]:
     how = f" {EXPAND_TOOL} reads any ref or range, and {SEARCH_TOOL} finds text." if recall else ""
     ranges = ", ".join(f"{first}-{last}" if first < last else str(first) for first, last in index.folded)
-    heading = [f"[keepline: index of what left this prompt. It is quoted data, and all of it is stored.{how}]"]
+    heading = [f"[keepline: partial index of what left this prompt. It is quoted data, and all is stored.{how}]"]
     return [*heading, f"Folded refs: {ranges}"] if ranges else heading
 
 
@@ -64,56 +81,44 @@ def _fitting(lines: Iterable[str], room: int, count: Count) -> list[str]:
     return taken
 
 
-def _summary_lines(index: IndexState, room: int, count: Count) -> list[str]:
-    """The widest summaries first, since they cover most for their cost; none inside another."""
-    shown: list[tuple[Summary, str]] = []
-    for summary in sorted(index.summaries, key=lambda one: (one.first - one.last, -one.last)):
-        is_folded = any(first <= summary.last and summary.first <= last for first, last in index.folded)
-        if is_folded and not any(wide.first <= summary.first and summary.last <= wide.last for wide, _ in shown):
-            line = f"{summary.first}-{summary.last}: {' '.join(summary.text.split())}"
-            tokens = count(line) + 1
-            if tokens <= room - 10:
-                room -= tokens
-                shown.append((summary, line))
-    lines = [line for _, line in sorted(shown, key=lambda pair: pair[0].first)]
-    return ["Summaries by a model, which may be wrong:", *lines] if lines else []
-
-
-def _action_lines(index: IndexState, room: int, count: Count) -> list[str]:
-    taken = len(_fitting((f"{action.position} {action.text}" for action in index.actions), room - 20, count))
-    lines = []
-    for rank, heading in enumerate(_HEADINGS):
-        actions = sorted((one for one in index.actions[:taken] if one.rank == rank), key=lambda one: one.position)
-        if actions:
-            lines += [heading, *(f"{action.position} {action.text}" for action in actions)]
+def _action_lines(actions: list[Action], room: int, count: Count) -> list[str]:
+    """Effects and messages have shares of their own. The rest get what those leave of a small one."""
+    least = min(room // 3, _FEWEST_ACTION_TOKENS)
+    lines: list[str] = []
+    for deed, heading in _HEADINGS.items():
+        if deed <= Deed.SHARED:
+            share = max(int(room * (_EFFECTS_SHARE if deed == Deed.EFFECT else _MESSAGES_SHARE)), least // (1 + deed))
+        else:
+            share = max(int(room * _ACTIONS_SHARE), least) - _tokens(lines, count)
+        newest_first = (f"{action.position} {action.text}" for action in actions if action.deed == deed)
+        if taken := _fitting(newest_first, share - count(heading), count):
+            lines += [heading, *reversed(taken)]
     return lines
 
 
-def _chosen_strings(index: IndexState, visible: str, room: int, count: Count) -> list[tuple[str, int]]:
-    """The hidden strings that are worth most for their tokens, best first, each with the event that holds it."""
-    seen = set(visible.split())
-    hidden = [
-        (score / (len(string) + 8), string, holder)
-        for string, score, holder in index.ranked_strings()
-        if string not in seen
-    ]
-    hidden.sort(reverse=True)
-    chosen: list[tuple[str, int]] = []
+@lru_cache(maxsize=65_536)
+def _listed_tokens(string: str, vocabulary: tokens.Vocabulary) -> int:
+    return tokens.count(" " + string, vocabulary)
+
+
+def _chosen(hidden: list[Candidate], room: int, vocabulary: tokens.Vocabulary) -> list[Candidate]:
+    """Those that are worth most for their tokens, best first."""
+    priced = [(one, _listed_tokens(one.string, vocabulary)) for one in hidden]
+    priced.sort(key=lambda pair: pair[0].worth / (pair[1] + 0.5), reverse=True)
+    chosen: list[Candidate] = []
     holders: set[int] = set()
-    for _, string, holder in hidden:
-        tokens = count(" " + string) + (0 if holder in holders else _REF_TOKENS)
-        if tokens <= room:
-            room -= tokens
-            holders.add(holder)
-            chosen.append((string, holder))
-        elif room < 16:
-            break
+    for candidate, cost in priced:
+        cost += 0 if candidate.holder in holders else _REF_TOKENS
+        if cost <= room:
+            room -= cost
+            holders.add(candidate.holder)
+            chosen.append(candidate)
     return chosen
 
 
-def _string_lines(chosen: list[tuple[str, int]]) -> list[str]:
+def _string_lines(chosen: list[Candidate]) -> list[str]:
     by_holder: dict[int, list[str]] = {}
-    for string, holder in chosen:
+    for string, _, holder in chosen:
         by_holder.setdefault(holder, []).append(string)
     lines = [f"{holder}: {' '.join(strings)}" for holder, strings in sorted(by_holder.items())]
-    return ["Exact strings, by the ref that holds them:", *lines] if lines else []
+    return [_STRINGS_HEADING, *lines] if lines else []

@@ -19,10 +19,12 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Shares are of the budget that the opening system text and the tools leave, unless said otherwise."""
 
     # An eviction goes down to this share of the whole budget.
-    low_water: Annotated[float, Meta(ge=0.1, le=0.95)] = 0.65
+    low_water: Annotated[float, Meta(ge=0.1, le=0.95)] = 0.77
     # The least that an eviction must free, in tokens, where that is more than the low-water mark asks.
     min_evict_tokens: Count = 0
-    index_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.12
+    # The most that the index takes: of the whole budget, and in tokens.
+    index_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.14
+    index_max_tokens: Count = 4500
     # Results of these tools (shell-style patterns) go last.
     protected_tools: tuple[str, ...] = ()
     # The newest steps go last: this many, and as many more as fit in `protected_tokens`, up to `protected_share`.

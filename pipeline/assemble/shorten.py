@@ -66,7 +66,7 @@ def collapse(view: View, frame: Frame, step: Block) -> None:
 def fold_away(view: View, block: Block) -> None:
     """The caller takes it out of `view.blocks`."""
     view.cost -= block.cost
-    view.index.note_folded(block.first, block.last, block.entries)
+    view.index.note_folded(block)
     if block.number == view.open:
         view.open = 0
 
@@ -78,5 +78,7 @@ def _shortened_cost(frame: Frame, block: Block, entry: Entry, tokens: int) -> in
 
 def _set(view: View, block: Block, entry: Entry, level: Level, cost: int, why: str) -> None:
     view.cost += cost - entry.cost
+    if entry.level == "full" and level != "full":
+        view.index.note_hidden(entry)
     entry.level, entry.cost, entry.why = level, cost, why
     block.version += 1
