@@ -1,5 +1,6 @@
 """Taking secrets out of an event before it leaves the process."""
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -60,7 +61,14 @@ def redact_event(body: bytes, redactor: Redactor) -> bytes:
             f"an event that is not JSON cannot be redacted, so it was not published: {error.message}"
         ) from None
     redacted = _in_message(value, checked)
-    return body if redacted == value else jsontext.dumps(redacted)
+    return body if redacted == value and not _repeats_a_key(body) else jsontext.dumps(redacted)
+
+
+def _repeats_a_key(body: bytes) -> bool:
+    """The parser keeps only the last of such values, so the hook has not seen the others."""
+    repeats: list[bool] = []
+    json.loads(body, object_pairs_hook=lambda pairs: repeats.append(len(dict(pairs)) < len(pairs)))
+    return any(repeats)
 
 
 def _in_message(value: Any, redact: Redactor) -> Any:

@@ -31,15 +31,15 @@ def accounts_config(agents: Sequence[str], shards: int | None = None) -> str:
     """An account for the workers, and one for each agent that imports the agent's own subjects and no others."""
     variables: dict[str, str] = {}
     for agent in dict.fromkeys(agents):
-        if agent in ("", "keepline"):
+        if agent in ("", "keepline") or not agent.isprintable():
             raise bad_request(f"an agent's user cannot be named {quoted(agent)}")
         if (other := variables.setdefault(password_variable(agent), agent)) != agent:
             raise bad_request(f"{quoted(other)} and {quoted(agent)} would share {password_variable(agent)}; rename one")
     mappings = shard_mappings(shards).splitlines() if shards else []
     verbs = sorted([*VERBS, receipts.VERB])
     blocks = _block("keepline", [*_workers_account(verbs), *mappings])
-    for agent in variables.values():
-        blocks += _block(_text(f"agent-{escape(agent)}"), [*_agent_account(agent, verbs), *mappings])
+    for variable, agent in variables.items():
+        blocks += _block(variable.removesuffix("_PASSWORD").lower(), [*_agent_account(agent, verbs), *mappings])
     return _HEADER + "\n".join(_block("accounts", blocks)) + "\n"
 
 
@@ -58,7 +58,7 @@ def _agent_account(agent: str, verbs: list[str]) -> list[str]:
     imports = [f"{{service: {{account: keepline, subject: {own(verb)}}}}}" for verb in ("events", *verbs)]
     imports.append(f"{{stream: {{account: keepline, subject: {own('pointers')}}}}}")
     user = [
-        f"user: {_text(escape(agent))}",
+        f"user: {_text(agent)}",
         f"password: ${password_variable(agent)}",
         # The imports are the boundary. These only turn a time-out into an error that says what is wrong.
         f'permissions: {{publish: {own("*")}, subscribe: ["_INBOX.>", {own("pointers")}]}}',

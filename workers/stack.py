@@ -28,6 +28,8 @@ from keepline.workers.supervisor import Supervisor
 
 WORKERS = ("classifier", "externalizer", "assembler")
 SERVER = "nats-server"
+# Where Debian puts the server, which is on root's PATH only.
+SYSTEM_FOLDER = "/usr/sbin"
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 120
@@ -35,11 +37,11 @@ _LOCK_SECONDS = 4
 
 
 def find_nats_server() -> str:
-    found = shutil.which(SERVER, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"]))
+    found = shutil.which(SERVER, path=os.pathsep.join([os.environ.get("PATH", ""), SYSTEM_FOLDER]))
     if not found:
         raise KeeplineError(
             "unavailable",
-            "nats-server is not on PATH or in /usr/sbin. "
+            f"nats-server is not on PATH or in {SYSTEM_FOLDER}. "
             "Install it with `sudo apt-get install nats-server` or `brew install nats-server`",
         )
     return found
