@@ -12,6 +12,8 @@ _NEWEST_SHARE = 0.5
 _NEWEST_BESIDE_INDEX = 0.8
 # Of what lasting items leave, the most that the index takes.
 _INDEX_OF_MOVABLE = 0.45
+# When a large item goes, far more may be freed than was asked, and the index may grow into that.
+_INDEX_STRETCH = 1.4
 # Whatever is protected, an eviction leaves this share of the budget free if it can, or the next would follow at once.
 _LEAST_FREE = 0.1
 # Anthropic refuses a request above 32 MB, and base64 adds a third.
@@ -49,26 +51,18 @@ def evict(view: View, frame: Frame) -> None:
     movable = max(room - lasting.fit_lasting(view, frame, room, numbers), 0)
     floor = most - movable
     target = max(min(max(int(policy.low_water * most), floor + movable // 2), most - policy.min_evict_tokens), floor)
-    index = _IndexRoom(view, int(min(policy.index_share * most, policy.index_max_tokens, _INDEX_OF_MOVABLE * movable)))
+    index = int(min(policy.index_share * most, policy.index_max_tokens, _INDEX_OF_MOVABLE * movable))
+    index = index if index >= SMALLEST_INDEX else 0
 
     ceiling = most - view.startup.cost
-    _fit_newest(view, frame, newest, int((movable - index.most) * _NEWEST_BESIDE_INDEX), False)
-    _collapse_large_calls(view, frame, [block for block in newest if not block.lasting], movable - index.most)
+    _fit_newest(view, frame, newest, int((movable - index) * _NEWEST_BESIDE_INDEX), False)
+    _collapse_large_calls(view, frame, [block for block in newest if not block.lasting], movable - index)
     _shed_media(view, frame)
     _age(view, frame, numbers, room, index, target - view.startup.cost, int(ceiling - _LEAST_FREE * most))
     _force_fit(view, frame, newest, ceiling)
-    _settle(view, max(min(index.needed(), ceiling - view.cost), 0))
-
-
-class _IndexRoom:
-    """What to set aside for the index: its share, or less while it has little to list."""
-
-    def __init__(self, view: View, most: int) -> None:
-        self._view = view
-        self.most = most if most >= SMALLEST_INDEX else 0
-
-    def needed(self) -> int:
-        return min(self.most, self._view.index.fullest())
+    below_target = target - view.startup.cost - view.cost
+    index = max(index, min(below_target, int(index * _INDEX_STRETCH), policy.index_max_tokens))
+    _settle(view, max(min(index, view.index.fullest(), ceiling - view.cost), 0))
 
 
 def _is_fixed(block: Block) -> bool:
@@ -113,9 +107,7 @@ def _fit_newest(view: View, frame: Frame, newest: list[Block], cap: int, forced:
         allowed -= entry.cost
 
 
-def _age(
-    view: View, frame: Frame, newest: set[int], room: int, index: _IndexRoom, target: int, protected_target: int
-) -> None:
+def _age(view: View, frame: Frame, newest: set[int], room: int, index: int, target: int, protected_target: int) -> None:
     protected = _protected(view, frame, room)
     moves = ageing.moves_in_order(view, frame, newest)
     folded: set[int] = set()
@@ -124,7 +116,9 @@ def _age(
             replaced = move.entry is not None and bool(move.entry.replaced_by)
             if move.block.number in folded or (not replaced and (move.block.number in protected) != last_resort):
                 continue
-            if not replaced and view.cost + index.needed() <= (protected_target if last_resort else target):
+            if not replaced and view.cost + min(index, view.index.fullest()) <= (
+                protected_target if last_resort else target
+            ):
                 break
             if move.entry is not None:
                 shorten.to_pointer(view, frame, move.block, move.entry, move.why)

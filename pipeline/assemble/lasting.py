@@ -1,5 +1,7 @@
 """What lasting items do when they alone outgrow the budget: give way in a stated order, with a warning."""
 
+from typing import get_args
+
 from keepline.pipeline.assemble import shorten
 from keepline.pipeline.assemble.append import SUBSTANTIAL_CHARS
 from keepline.pipeline.assemble.frame import Frame
@@ -12,8 +14,8 @@ _ORDER: tuple[tuple[Keep, ...], ...] = (
     ("system", "skill"),
     ("snapshot", "plan"),
     ("human",),
-    ("constraint", "instructions", "pinned"),
 )
+_LAST_GROUP: tuple[Keep, ...] = ("constraint", "instructions", "pinned")
 # These pile up without anybody's asking, so their shares hold even while all lasting items fit.
 _STRICT_SHARES: dict[Keep, float] = {"proposal": 0.05, "system": 0.25, "snapshot": 0.25}
 _REFS_IN_WARNING = 12
@@ -55,7 +57,10 @@ def fit_lasting(view: View, frame: Frame, room: int, newest: set[int]) -> int:
     yielding.cut_oversized(most, room // 3)
     for group in _ORDER:
         yielding.down_to_share(group, 0, most, spare_newest=False)
-    yielding.cut_spared(most)
+    # Not even a skill or a plan that has only just come may push a constraint out.
+    yielding.cut_spared(most, ("system", "skill", "snapshot", "plan"))
+    yielding.down_to_share(_LAST_GROUP, 0, most, spare_newest=False)
+    yielding.cut_spared(most, get_args(Keep))
     return yielding.cost
 
 
@@ -98,11 +103,11 @@ class _Yielding:
                 else:
                     self._give_way(block, entry, cost)
 
-    def cut_spared(self, most: int) -> None:
-        """Last of all, the first and the latest request become excerpts, the largest first."""
+    def cut_spared(self, most: int, group: tuple[Keep, ...]) -> None:
+        """What was spared so far (the newest items, the first and latest request) becomes excerpts, largest first."""
         left = sorted((held for held in self._held if held[1].keep), key=lambda held: -held[1].cost)
         for block, entry in left:
-            if self.cost > most:
+            if self.cost > most and entry.keep in group:
                 self._give_way(block, entry, max(entry.cost - (self.cost - most), most // len(left)))
 
     def _collapse(self, block: Block) -> None:

@@ -22,7 +22,7 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     low_water: Annotated[float, Meta(ge=0.1, le=0.95)] = 0.77
     # The least that an eviction must free, in tokens, where that is more than the low-water mark asks.
     min_evict_tokens: Count = 0
-    # The most that the index takes: of the whole budget, and in tokens.
+    # The room that an eviction makes for the index: of the whole budget, and in tokens.
     index_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.14
     index_max_tokens: Count = 4500
     # Results of these tools (shell-style patterns) go last.
