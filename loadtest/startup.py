@@ -1,6 +1,6 @@
 """The start-up targets: a small first prompt, every tool one call away, and a search that finds the right one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -79,21 +79,23 @@ def search_quality(tools: list[Json], queries: Sequence[Query], policy: Policy) 
     session.add(tools, _TOOLS)
     toolbox = toolbox_at(session.memory, 1)
 
-    def is_found(query: Query) -> bool:
-        hits = (toolbox.tools[name] for name in session.ask("load", query=query.text[:MAX_QUERY_CHARS])["tools"])
+    def is_among(query: Query, names: Iterable[str]) -> bool:
+        hits = (toolbox.tools[name] for name in names)
         return any(
             toolbox.renamed.get(hit.name, hit.name) == query.tool
             and (hit.server == query.server or not hit.server or not query.server)
             for hit in hits
         )
 
-    found = [*map(is_found, queries)]
+    found = [is_among(query, session.ask("load", query=query.text[:MAX_QUERY_CHARS])["tools"]) for query in queries]
     met = sum(found) >= _FOUND_SHARE * len(found)
     measure = f"queries with the right tool in the first {HITS}"
     yield Figure(measure, sum(found), len(found), f"at least {_FOUND_SHARE:.0%}", met)
     last_tries = [hit for hit, query in zip(found, queries, strict=True) if query.is_last_try]
     if len(last_tries) < len(found):
         yield Figure("  of those with no other search before the run", sum(last_tries), len(last_tries), "", None)
+    if (listed := sum(is_among(query, toolbox.tools) for query in queries)) < len(queries):
+        yield Figure("queries whose tool is in the list at all", listed, len(queries), "", None)
 
 
 def read_queries(path: Path) -> list[Query]:

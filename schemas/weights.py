@@ -30,6 +30,14 @@ class Weighed(msgspec.Struct, frozen=True):
     server: str = ""
 
 
+class PartWeight(msgspec.Struct, frozen=True):
+    ref: str
+    # The call, for a call or its result; otherwise how it starts.
+    name: str
+    kind: Literal["skill", "lasting", "shortened", "result", "turn"]
+    tokens: int
+
+
 class ServerWeight(msgspec.Struct, frozen=True):
     name: str
     tools: int
@@ -57,8 +65,8 @@ class Weight(msgspec.Struct, frozen=True):
     servers: list[ServerWeight]
     skills: list[Weighed]
     facts: list[Weighed]
-    # The refs of messages that count as system text or skills, and not as conversation.
-    counted_apart: list[str]
+    # What the conversation shows, in its order.
+    parts: list[PartWeight]
     duplicates: list[Duplicate]
     warnings: list[str]
 

@@ -37,7 +37,7 @@ def page(agent: str, session: str, request: AssembleRequest, weight: Weight, gat
         ),
         tag("dl", _figures(request.budget, weight, gathered), class_="figures"),
         [tag("p", warning, class_="warning") for warning in weight.warnings[:_MOST_WARNINGS]],
-        _section("What the prompt holds", treemap(weight, items)),
+        _section("What the prompt holds", treemap(weight)),
         _section("History and prompt, in tokens", chart(moments, gathered.evictions, gathered.head, request.budget)),
         _section("Items", _items(items, gathered.parts)),
         _weighed("Tools", weight.tools, with_calls=True),
@@ -58,7 +58,7 @@ def _figures(budget: int, weight: Weight, gathered: Gathered) -> Iterator[Markup
     for name, figure, remark in (
         ("Prompt", weight.tokens, f"tokens, of a budget of {budget:,}"),
         ("History", history, f"tokens, {history / max(weight.tokens, 1):.1f} times the prompt"),
-        ("Start-up cost", start, "tokens of system text, tools, skills and memory"),
+        ("Start-up cost", start, "system text, tools, skills, memory"),
         ("Evictions", evictions, "all that left can be expanded" if evictions else "the whole history fits"),
     ):
         yield tag("div", tag("dt", name), tag("dd", tag("b", f"{figure:,}"), remark))

@@ -5,12 +5,17 @@ from typing import NamedTuple
 
 from keepline.pipeline.report.markup import Markup, tag
 from keepline.schemas.weights import Weighed, Weight
-from keepline.schemas.wire import Placement
 
 _WIDTH, _HEIGHT = 1120.0, 400.0
 _MOST_TILES = 120
 # A smaller tile has no room for a label.
-_LABEL_WIDTH, _LABEL_HEIGHT = 46, 20
+_LABEL_WIDTH, _LABEL_HEIGHT = 56, 20
+_PARTS = {
+    "lasting": ("lasting items", "lasting"),
+    "result": ("tool results", "results"),
+    "turn": ("turns and calls", "turns"),
+    "shortened": ("pointers and excerpts", "shortened"),
+}
 
 
 class Tile(NamedTuple):
@@ -32,8 +37,8 @@ class Box(NamedTuple):
     height: float
 
 
-def treemap(weight: Weight, items: Sequence[Placement]) -> list[Markup]:
-    groups = sorted((group for group in _groups(weight, items) if group.tokens > 0), key=lambda group: -group.tokens)
+def treemap(weight: Weight) -> list[Markup]:
+    groups = sorted((group for group in _groups(weight) if group.tokens > 0), key=lambda group: -group.tokens)
     boxes = squarified([group.tokens for group in groups], Box(0, 0, _WIDTH, _HEIGHT))
     tiles = (tile for group, box in zip(groups, boxes, strict=True) for tile in _tiles(group, box))
     keys = (
@@ -69,43 +74,36 @@ def _worst_aspect(row: Sequence[float], side: float) -> float:
     return max(square / row[-1], row[0] / square)
 
 
-def _groups(weight: Weight, items: Sequence[Placement]) -> Iterator[Group]:
+def _groups(weight: Weight) -> Iterator[Group]:
     def tiles(rows: list[Weighed]) -> list[Tile]:
         return [Tile(row.name, row.tokens) for row in rows]
 
+    def parts(kind: str) -> list[Tile]:
+        return [Tile(f"{part.name} (ref {part.ref})", part.tokens) for part in weight.parts if part.kind == kind]
+
     sections = weight.sections
     own = [Tile(name, sections[name]) for name in ("tool catalogue", "keepline's tools")]
+    # A loaded skill's body is among the parts.
+    listed = [Tile(row.name, row.tokens - row.full_tokens * (row.standing == "loaded")) for row in weight.skills]
     yield Group("system text", "system", sections["system text"], tiles(weight.system))
-    yield Group("tools", "tools", sections["tools"] + sum(tile.tokens for tile in own), tiles(weight.tools) + own)
-    yield Group("skills", "skills", sections["skills"], tiles(weight.skills))
+    yield Group("tools", "tools", sections["tools"] + _total(own), tiles(weight.tools) + own)
+    yield Group("skills", "skills", sections["skills"], listed + parts("skill"))
     yield Group("memory", "memory", sections["memory"], tiles(weight.facts))
     yield Group("index", "index", sections["index"], [Tile("index of what was folded", sections["index"])])
-    yield Group("framing", "framing", sections["framing"], [])
-    apart = set(weight.counted_apart)
-    parts: dict[tuple[str, str], list[Tile]] = {}
-    for item in items:
-        if item.shown_tokens and item.ref not in apart:
-            parts.setdefault(_kind(item), []).append(Tile(f"{item.ref} {item.preview}", item.shown_tokens))
-    total = sum(tile.tokens for group in parts.values() for tile in group)
-    for (name, colour), group in parts.items():
-        # Each takes its share of what messages cost besides their parts.
-        yield Group(name, colour, round(sections["conversation"] * sum(t.tokens for t in group) / total), group)
-    if not parts:
-        yield Group("conversation", "turns", sections["conversation"], [])
+    spoken = [Group(name, colour, _total(parts(kind)), parts(kind)) for kind, (name, colour) in _PARTS.items()]
+    yield from spoken
+    framing = sections["framing"] + sections["conversation"] - sum(group.tokens for group in spoken)
+    yield Group("framing", "framing", framing, [])
 
 
-def _kind(item: Placement) -> tuple[str, str]:
-    if item.level != "full":
-        return "pointers and excerpts", "shortened"
-    if item.half_life != "step" and item.kind != "call":
-        return "lasting items", "lasting"
-    return ("tool results", "results") if item.kind == "result" else ("turns and calls", "turns")
+def _total(tiles: list[Tile]) -> int:
+    return sum(tile.tokens for tile in tiles)
 
 
 def _tiles(group: Group, box: Box) -> Iterator[Markup]:
     tiles = sorted((tile for tile in group.tiles if tile.tokens > 0), key=lambda tile: -tile.tokens)
     if rest := tiles[_MOST_TILES:]:
-        others = Tile(f"{len(rest):,} more", sum(tile.tokens for tile in rest))
+        others = Tile(f"{len(rest):,} more", _total(rest))
         tiles = sorted([*tiles[:_MOST_TILES], others], key=lambda tile: -tile.tokens)
     tiles = tiles or [Tile(group.name, group.tokens)]
     for tile, (x, y, width, height) in zip(tiles, squarified([tile.tokens for tile in tiles], box), strict=True):

@@ -18,7 +18,7 @@ _SCHEMA_KEYS = frozenset({"inputSchema", "input_schema", "parameters"})
 _CONVERSATION_KEYS = frozenset({"messages", "input", "request", "body", "history", "traj", "steps", "role"})
 # They hold tools without naming a server.
 _WRAPPERS = frozenset({"tools", "result", "data", "functions", "servers", "mcpServers"})
-_DEEPEST = 6
+_DEEPEST = 8
 
 
 class Saved(NamedTuple):
@@ -124,20 +124,27 @@ def _tools_in_folder(folder: Path) -> list[Json]:
     return tools
 
 
-def _tools_in(value: Any, server: str = "", depth: int = _DEEPEST, is_tool_list: bool = False) -> Iterator[Json]:
+def _tools_in(value: Any, server: str = "", depth: int = _DEEPEST) -> Iterator[Json]:
     """Tools, wherever they are: in a `tools/list` reply, under servers' names, or in a list of servers."""
-    if _is_tool(value) or (is_tool_list and _is_bare_tool(value)):
-        yield {"server": server, **value} if server else value
+    if _is_tool(value):
+        yield _on_server(value, server)
     elif isinstance(value, list) and depth:
-        is_tool_list = is_tool_list or any(map(_is_tool, value)) or depth >= _DEEPEST - 1
+        is_tool_list = any(_is_tool(each) or _is_bare_tool(each) for each in value)
         for inner in value:
-            yield from _tools_in(inner, server, depth - 1, is_tool_list)
+            if is_tool_list and not (isinstance(inner, dict) and "tools" in inner):
+                # A broken one too, so that it is reported and not passed over.
+                yield _on_server(inner, server)
+            else:
+                yield from _tools_in(inner, server, depth - 1)
     elif isinstance(value, dict) and depth:
         named = (value[key] for key in ("server_name", "server", "name") if isinstance(value.get(key), str))
         server = next(named, server)
-        for key, inner in value.items():
-            is_list = key in ("tools", "functions") and isinstance(inner, list)
-            yield from _tools_in(inner, server if key in _WRAPPERS else key, min(depth, _DEEPEST - 1) - 1, is_list)
+        for key in value.keys() & {"tools"} or value:
+            yield from _tools_in(value[key], server if key in _WRAPPERS else key, depth - 1)
+
+
+def _on_server(tool: Any, server: str) -> Any:
+    return {"server": server, **tool} if server and isinstance(tool, dict) else tool
 
 
 def _is_tool(value: Any) -> bool:
@@ -148,7 +155,5 @@ def _is_tool(value: Any) -> bool:
 
 
 def _is_bare_tool(value: Any) -> bool:
-    """One without parameters, or a provider's built-in one."""
-    if not isinstance(value, dict) or "tools" in value:
-        return False
-    return {"name", "description"} <= value.keys() or ("type" in value and not value.keys() & {"payload", "message"})
+    """One without parameters."""
+    return isinstance(value, dict) and "tools" not in value and {"name", "description"} <= value.keys()

@@ -1,22 +1,22 @@
 """Divides the budget: which tools the request declares, and what the system text says of tools, skills and memory.
 
 Shares are taken of the budget as asked, not as corrected by usage, so the same lists give the same opening after
-every eviction and it stays in the provider's cache. Only a budget that is nearly used up overrides them.
+every eviction and it stays in the provider's cache. Only a budget that is nearly used up overrides them. It is the
+stepped budget throughout, so that the view for the exact one has the same opening.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 
+from keepline.pipeline.assemble.budgets import stepped
 from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.view import View
 from keepline.pipeline.classify.brief import one_line
 from keepline.pipeline.startup import lists, sections
 from keepline.pipeline.startup.recall_tools import EXPAND, LOAD, SEARCH
 from keepline.pipeline.startup.sections import Section
-from keepline.pipeline.startup.settings import settings_of
 from keepline.pipeline.startup.state import Sections, StartupState
 from keepline.schemas.records import Reading
-from keepline.schemas.vocabulary import LOAD_TOOL
 
 # Of what the opening system text and the pinned tools leave, the conversation keeps this share and this many tokens.
 _CONVERSATION_SHARE, _CONVERSATION_TOKENS = 0.2, 500
@@ -28,37 +28,55 @@ _NAMES_IN_WARNING = 8
 
 def lay_out(view: View, frame: Frame) -> None:
     """Decide afresh. Tools that were loaded in the conversation move to the request's list or are unloaded."""
-    state, policy = view.startup, settings_of(frame.policy)
-    before = (state.listed, state.offers_load, state.sections, state.warnings, state.loads)
+    state = view.startup
     toolbox, prices = lists.toolbox_at(frame.log, state.tools), tool_prices(frame, state.tools)
     pinned = [name for name, tool in toolbox.tools.items() if lists.is_pinned(tool)]
     own = _own_prices(frame)
     fixed = frame.pricer.request(frame.recall or bool(prices)) + (own[0] if frame.recall else 0)
-    spare = _spare(view, frame, fixed + sum(prices[name] for name in pinned))
-    state.warnings = _renaming(toolbox)
-    _end_loads(view)
+    spare = _spare(view, frame, fixed + _sum(prices, pinned))
 
     memory = _memory(state, frame, spare)
     skills = _skills(state, frame, spare - memory.tokens)
     spare -= memory.tokens + skills.tokens
-    tools_share = int(min(policy.tools_share * frame.budget, policy.tools_max_tokens) / frame.profile.factor)
-    catalogue = Section()
-    if _all_fit(frame, toolbox, prices, pinned, tools_share, spare):
-        state.listed = None
-    else:
-        catalogue = _catalogue(state, frame, spare // 4) if frame.recall else catalogue
-        spare -= catalogue.tokens + (own[1] if frame.recall else 0)
-        state.listed = _chosen(view, frame, prices, pinned, tools_share, spare)
+    eager = [name for name, tool in toolbox.tools.items() if not (frame.recall and lists.is_lazy(tool))]
+    standing = eager if _all_fit(frame, prices, eager, pinned, spare) else pinned
+    spare -= _sum(prices, standing) - _sum(prices, pinned)
+    defers = len(standing) < len(prices)
+    catalogue = _catalogue(state, frame, standing, spare // 4) if defers and frame.recall else Section()
 
     has_bodies = any(skill.body and not skill.pinned for skill in lists.skills_at(frame.log, state.skills).values())
-    state.offers_load = frame.recall and (state.listed is not None or has_bodies or not skills.whole)
+    state.offers_load = frame.recall and (defers or has_bodies or not skills.whole)
     state.sections, state.recalls = Sections(catalogue.text, skills.text, memory.text), not memory.whole
-    for section, what in ((memory, "always-on facts"), (skills, "pinned skills")):
-        if section.gave_way:
-            state.warnings.append(f"{section.gave_way} {what} do not fit the budget and are left out")
-    state.cost = fixed + sum(prices[name] for name in (prices if state.listed is None else state.listed))
-    state.cost += own[1] * state.offers_load + _system_cost(frame, [catalogue, skills, memory])
-    state.version += before != (state.listed, state.offers_load, state.sections, state.warnings, state.loads)
+    state.warnings = _renaming(toolbox) + [
+        f"{section.gave_way} {what} do not fit the budget and are left out"
+        for section, what in ((memory, "always-on facts"), (skills, "pinned skills"))
+        if section.gave_way
+    ]
+    state.base_cost = fixed + own[1] * state.offers_load + _system_cost(frame, [catalogue, skills, memory])
+    state.spare = spare - catalogue.tokens - own[1] * state.offers_load
+    state.standing = standing if defers else None
+    list_tools(view, frame)
+
+
+def list_tools(view: View, frame: Frame) -> None:
+    """Choose the tools that join the standing ones. The system text stays as it is."""
+    state, prices = view.startup, tool_prices(frame, view.startup.tools)
+    _end_loads(view)
+    state.listed = None if state.standing is None else _chosen(view, frame, prices, state.standing)
+    state.cost = state.base_cost + _sum(prices, prices if state.listed is None else state.listed)
+    state.version += 1
+
+
+def warnings(view: View, frame: Frame) -> list[str]:
+    state = view.startup
+    found = list(state.warnings)
+    if state.too_large:
+        found.append(f"tools that were loaded do not fit and are left out: {_some(state.too_large)}")
+    if not frame.recall and state.listed is not None:
+        listed = set(state.listed)
+        if left_out := [name for name in tool_prices(frame, state.tools) if name not in listed]:
+            found.append(f"{len(left_out)} tools do not fit, and without recall none can be loaded: {_some(left_out)}")
+    return found
 
 
 def tool_prices(frame: Frame, position: int) -> dict[str, int]:
@@ -77,7 +95,7 @@ def defers_natively(frame: Frame, tools: int) -> bool:
 
 
 def share_of(frame: Frame, share: float) -> int:
-    return int(share * frame.budget / frame.profile.factor)
+    return int(share * stepped(frame.budget) / frame.profile.factor)
 
 
 def room(view: View, frame: Frame) -> int:
@@ -86,7 +104,7 @@ def room(view: View, frame: Frame) -> int:
 
 
 def _after_system(view: View, frame: Frame) -> int:
-    return int(frame.budget / view.scale) - sum(block.cost for block in view.blocks if block.opening)
+    return int(stepped(frame.budget) / view.scale) - sum(block.cost for block in view.blocks if block.opening)
 
 
 def _spare(view: View, frame: Frame, fixed: int) -> int:
@@ -105,7 +123,7 @@ def _end_loads(view: View) -> None:
     holders = {load.block for load in view.startup.loads}
     for block in view.blocks if holders else ():
         block.version += block.number in holders
-    view.startup.loads = []
+    view.startup.loads, view.startup.too_large = [], []
 
 
 def _section(frame: Frame, position: int, limits: tuple[int, ...], make: Callable[[], Section]) -> Section:
@@ -117,7 +135,7 @@ def _section(frame: Frame, position: int, limits: tuple[int, ...], make: Callabl
 
 
 def _memory(state: StartupState, frame: Frame, spare: int) -> Section:
-    limits = (min(share_of(frame, settings_of(frame.policy).memory_share), spare // 4), spare)
+    limits = (min(share_of(frame, frame.policy.startup.memory_share), spare // 4), spare)
     facts = lists.facts_at(frame.log, state.memory)
     return _section(
         frame, state.memory, limits, lambda: sections.memory_section(facts, frame.recall, *limits, frame.count)
@@ -125,65 +143,64 @@ def _memory(state: StartupState, frame: Frame, spare: int) -> Section:
 
 
 def _skills(state: StartupState, frame: Frame, spare: int) -> Section:
-    limits = (min(share_of(frame, settings_of(frame.policy).catalogue_share), spare // 4), spare)
+    limits = (min(share_of(frame, frame.policy.startup.catalogue_share), spare // 4), spare)
     skills = [*lists.skills_at(frame.log, state.skills).values()]
     return _section(
         frame, state.skills, limits, lambda: sections.skills_section(skills, frame.recall, *limits, frame.count)
     )
 
 
-def _catalogue(state: StartupState, frame: Frame, most: int) -> Section:
+def _catalogue(state: StartupState, frame: Frame, standing: list[str], most: int) -> Section:
     """It lists loaded tools too, so that a load leaves it as it is."""
-    policy = settings_of(frame.policy)
+    policy, sent = frame.policy.startup, set(standing)
     allowance = min(share_of(frame, policy.catalogue_share), policy.tool_catalogue_max_tokens, most)
-    tools = [tool for tool in lists.toolbox_at(frame.log, state.tools).tools.values() if not lists.is_pinned(tool)]
-    return _section(frame, state.tools, (allowance,), lambda: sections.tool_catalogue(tools, allowance, frame.count))
+    tools = [tool for name, tool in lists.toolbox_at(frame.log, state.tools).tools.items() if name not in sent]
+    limits = (allowance, len(tools))
+    return _section(frame, state.tools, limits, lambda: sections.tool_catalogue(tools, allowance, frame.count))
 
 
-def _all_fit(
-    frame: Frame, toolbox: lists.Toolbox, prices: dict[str, int], pinned: list[str], share: int, spare: int
-) -> bool:
-    total = sum(prices.values())
-    optional = total - sum(prices[name] for name in pinned)
-    if len(pinned) == len(prices):
-        return True
-    if len(prices) > _most_tools(frame, len(prices)):
+def _sum(prices: dict[str, int], names: Iterable[str]) -> int:
+    return sum(prices[name] for name in names)
+
+
+def _tools_share(frame: Frame) -> int:
+    policy = frame.policy.startup
+    return min(share_of(frame, policy.tools_share), int(policy.tools_max_tokens / frame.profile.factor))
+
+
+def _all_fit(frame: Frame, prices: dict[str, int], names: list[str], pinned: list[str], spare: int) -> bool:
+    total = _sum(prices, names)
+    optional = total - _sum(prices, pinned)
+    if len(names) > _most_tools(frame, len(names)):
         return False
     if not frame.recall:
         # The model could not load what is left out.
         return optional <= spare
-    if any(map(lists.is_lazy, toolbox.tools.values())):
-        return False
-    return optional <= _own_prices(frame)[1] or (total <= share and optional <= spare // 2)
+    return optional <= _own_prices(frame)[1] or (total <= _tools_share(frame) and optional <= spare // 2)
 
 
 def _most_tools(frame: Frame, otherwise: int) -> int:
     return frame.profile.max_tools - 3 * frame.recall if frame.profile.max_tools else otherwise
 
 
-def _chosen(view: View, frame: Frame, prices: dict[str, int], pinned: list[str], share: int, spare: int) -> list[str]:
-    state = view.startup
+def _chosen(view: View, frame: Frame, prices: dict[str, int], standing: list[str]) -> list[str]:
+    state, share = view.startup, _tools_share(frame)
     fresh = state.fresh if view.turns <= state.fresh_turn + _FRESH_TURNS else []
-    usual = min(max(share - sum(prices[name] for name in pinned), share // 2), spare // 2) if frame.recall else spare
+    usual = min(max(share - _sum(prices, standing), share // 2), state.spare // 2) if frame.recall else state.spare
     rest = () if frame.recall else prices
     wanted = chain(
-        ((name, spare) for name in fresh),
+        ((name, state.spare) for name in fresh),
         ((name, usual) for name in chain(reversed(state.called), reversed(state.loaded), rest)),
     )
-    chosen, used, most = dict.fromkeys(pinned), 0, _most_tools(frame, len(prices))
+    chosen, used, most = dict.fromkeys(standing), 0, _most_tools(frame, len(prices))
     for name, allowance in wanted:
         if name in prices and name not in chosen and used + prices[name] <= allowance and len(chosen) < most:
             chosen[name] = None
             used += prices[name]
-    if too_large := [name for name in fresh if name in prices and name not in chosen]:
-        state.warnings.append(f"tools that were loaded do not fit and are left out: {_some(too_large)}")
-    if not frame.recall and (left_out := [name for name in prices if name not in chosen]):
-        state.warnings.append(
-            f"{len(left_out)} tools do not fit, and without recall there is no {LOAD_TOOL}: {_some(left_out)}"
-        )
+    state.too_large = [name for name in fresh if name in prices and name not in chosen]
     # Those that stay keep their order, so that the provider's cache holds up to the first change.
     earlier = [name for name in (prices if state.listed is None else state.listed) if name in chosen]
-    return list(dict.fromkeys([*pinned, *earlier, *chosen]))
+    return list(dict.fromkeys([*standing, *earlier, *chosen]))
 
 
 def _system_cost(frame: Frame, shown: list[Section]) -> int:

@@ -6,7 +6,6 @@ from keepline.pipeline.assemble.view import Block, View
 from keepline.pipeline.formats.read import part_text
 from keepline.pipeline.startup import layout, lists, sections
 from keepline.pipeline.startup.ranking import Ranking
-from keepline.pipeline.startup.settings import settings_of
 from keepline.schemas import jsontext
 from keepline.schemas.bodies import Fact
 from keepline.schemas.vocabulary import SEARCH_TOOL
@@ -57,25 +56,29 @@ def recall_facts(view: View, frame: Frame, position: int) -> None:
     in_view = memory_in_view(view)
     relevant = [facts[number] for number, score in hits if score >= _RELEVANT * hits[0][1]]
     missing = [sections.fact_line(fact) for fact in relevant if not shows(in_view, fact)]
-    share = max(layout.share_of(frame, settings_of(frame.policy).memory_share), _LEAST_RECALL_TOKENS)
+    share = max(layout.share_of(frame, frame.policy.startup.memory_share), _LEAST_RECALL_TOKENS)
     if lines := sections.fitting(missing, _allowance(view, frame, share), frame.count):
         arguments = jsontext.dumps({"query": "memory"}).decode()
         quotes.add_quote(view, frame, position, arguments, "\n".join([_RECALLED, *lines]), SEARCH_TOOL)
 
 
 def tell_of_memory(view: View, frame: Frame, earlier: int) -> bool:
-    """False if what must be told is too long for a notice."""
+    """False if the new always-on facts are too long for a notice."""
     state = view.startup
     old, new = lists.facts_at(frame.log, earlier), lists.facts_at(frame.log, state.memory)
     texts, known, in_view = {fact.text for fact in new}, set(old), memory_in_view(view)
     withdrawn = [f"No longer holds: {fact.text}" for fact in old if fact.text not in texts and shows(in_view, fact)]
     added = [fact for fact in new if fact not in known]
-    required = withdrawn + [sections.fact_line(fact) for fact in added if fact.always]
+    always = [sections.fact_line(fact) for fact in added if fact.always]
     left = _allowance(view, frame, frame.budget)
-    if sections.fitting(required, left, frame.count) != required:
+    if sections.fitting(always, left, frame.count) != always:
         return False
+    told = sections.fitting(withdrawn, left // 2, frame.count)
+    if untold := len(withdrawn) - len(told):
+        told.append(f"{untold} more facts no longer hold. Ref {state.memory} has those that do.")
+    required = told + always
     others = [sections.fact_line(fact) for fact in added if not fact.always]
-    left = min(left - frame.count("\n".join(required)), layout.share_of(frame, settings_of(frame.policy).memory_share))
+    left = min(left - frame.count("\n".join(required)), layout.share_of(frame, frame.policy.startup.memory_share))
     if sections.fitting(others, left, frame.count) != others:
         others = []
     # A notice leaves the prompt as it ages, so its facts must be open to recall.
@@ -89,15 +92,16 @@ def tell_of_skills(view: View, frame: Frame, earlier: int) -> bool:
     state = view.startup
     old, new = lists.skills_at(frame.log, earlier), lists.skills_at(frame.log, state.skills)
     changed = [skill for name, skill in new.items() if old.get(name) != skill]
-    gone = ", ".join(sections.skill_name(skill) for name, skill in old.items() if name not in new)
-    lines = [f"No longer available: {gone}"] if gone else []
-    left = _allowance(view, frame, frame.budget) - frame.count("".join(lines))
-    allowance = layout.share_of(frame, settings_of(frame.policy).catalogue_share)
+    gone = [sections.skill_name(skill) for name, skill in old.items() if name not in new]
+    left = _allowance(view, frame, frame.budget)
+    withdrawn = sections.some_of("No longer available: ", gone, left // 2, frame.count)
+    left -= withdrawn.tokens
+    allowance = layout.share_of(frame, frame.policy.startup.catalogue_share)
     section = sections.skills_section(changed, frame.recall, allowance, left, frame.count, "New or changed:")
     needs_load = not section.whole or any(skill.body and not skill.pinned for skill in changed)
-    if left < 0 or section.gave_way or (needs_load and frame.recall and not state.offers_load):
+    if section.gave_way or (needs_load and frame.recall and not state.offers_load):
         return False
-    _add(view, frame, state.skills, _SKILLS_CHANGED, lines + [section.text] * bool(section.text))
+    _add(view, frame, state.skills, _SKILLS_CHANGED, [each.text for each in (withdrawn, section) if each.text])
     return True
 
 

@@ -1,7 +1,7 @@
 """What stands before the conversation. The fold and the renderer call these functions and know nothing else of it.
 
-The opening is laid out afresh when the tools change, at a load that the provider cannot take in the conversation, and
-at an eviction. Between those it keeps its bytes.
+The opening is laid out afresh when the tools change and at an eviction. Between those it keeps its bytes, except that
+a load adds to the tools where the provider cannot take it in the conversation.
 """
 
 from typing import NamedTuple
@@ -69,7 +69,7 @@ def at_eviction(view: View, frame: Frame) -> None:
 
 def opening(view: View, frame: Frame, warn: Warn) -> Opening:
     state = view.startup
-    for warning in state.warnings:
+    for warning in layout.warnings(view, frame):
         warn(warning)
     tools = lists.toolbox_at(frame.log, state.tools).tools
     own = [EXPAND, SEARCH] * frame.recall + [LOAD] * state.offers_load
@@ -110,7 +110,6 @@ def _take_list(view: View, frame: Frame, item: Item) -> None:
     if lists.content_key(frame.log, earlier) == item.sha256:
         return
     if kind == "tools":
-        state.version += 1
         layout.lay_out(view, frame)
         return
     state.recall_due = state.recall_due or kind == "memory"
@@ -143,7 +142,7 @@ def _take_load(view: View, frame: Frame, item: Item, index: int) -> None:
         state.loads.append(Load(block.number, entry.shown_id, new))
         state.cost += sum(prices[name] for name in new)
     elif new:
-        layout.lay_out(view, frame)
+        layout.list_tools(view, frame)
 
 
 def _holder(view: View, position: int, index: int) -> tuple[Block, Entry] | None:

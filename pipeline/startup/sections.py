@@ -43,8 +43,8 @@ def tool_catalogue(tools: Sequence[Tool], allowance: int, count: Count) -> Secti
     if len(by_server) > 1:
         sizes = Counter({server or "other": len(members) for server, members in by_server.items()})
         entries = [f"{server} ({size})" for server, size in sizes.most_common()]
-        return _some_of(f"{heading} Find them by query. They come from: ", entries, allowance, count)
-    return _some_of(f"{heading} Find them by query: ", [tool.name for tool in tools], allowance, count)
+        return some_of(f"{heading} Find them by query. They come from: ", entries, allowance, count)
+    return some_of(f"{heading} Find them by query: ", [tool.name for tool in tools], allowance, count)
 
 
 def skills_section(
@@ -117,10 +117,10 @@ def _skill_catalogue(skills: Sequence[Skill], can_load: bool, allowance: int, co
         return whole
     if short := _within(how + "\n".join(map(short_skill_line, skills)), allowance, count):
         return short._replace(whole=False)
-    return _some_of(how, [*map(skill_name, skills)], allowance, count)
+    return some_of(how, [*map(skill_name, skills)], allowance, count)
 
 
-def _some_of(heading: str, entries: list[str], allowance: int, count: Count) -> Section:
+def some_of(heading: str, entries: list[str], allowance: int, count: Count) -> Section:
     kept = fitting(entries, allowance - count(f"{heading}, and {len(entries)} more"), count)
     more = [f"and {len(entries) - len(kept)} more"] if len(kept) < len(entries) else []
     section = _within(heading + ", ".join(kept + more), allowance, count) if kept else None

@@ -20,7 +20,3 @@ class StartupPolicy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tool_catalogue_max_tokens: _Tokens = 1500
     # Past it, facts that are not always on are recalled by relevance.
     memory_share: _Share = 0.04
-
-
-def settings_of(policy: object) -> StartupPolicy:
-    return getattr(policy, "startup", StartupPolicy())

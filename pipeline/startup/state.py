@@ -31,9 +31,14 @@ class StartupState(msgspec.Struct, array_like=True):
     tools: int = 0
     skills: int = 0
     memory: int = 0
-    # The tools that the request declares; None for all of them.
+    # The cost without the session's tools, and what those that are loaded may take at most.
+    base_cost: int = 0
+    spare: int = 0
+    # The tools that are always declared, and those that are declared now; None for all of them.
+    standing: list[str] | None = None
     listed: list[str] | None = None
     loads: list[Load] = []
+    too_large: list[str] = []
     offers_load: bool = False
     sections: Sections = Sections()
     # Whether some facts are left to be recalled.

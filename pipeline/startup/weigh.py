@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 from typing import Literal
 
 from keepline.pipeline.assemble.follower import Follower
+from keepline.pipeline.assemble.view import Entry
 from keepline.pipeline.classify.brief import one_line
 from keepline.pipeline.classify.lists import read_facts, read_skills
 from keepline.pipeline.formats.fields import json_text
@@ -17,7 +18,7 @@ from keepline.pipeline.startup import layout, lists, notices, sections
 from keepline.pipeline.startup.recall_tools import EXPAND, LOAD, SEARCH
 from keepline.schemas import jsontext
 from keepline.schemas.bodies import Fact, Skill
-from keepline.schemas.weights import Duplicate, ServerWeight, Standing, Weighed, Weight
+from keepline.schemas.weights import Duplicate, PartWeight, ServerWeight, Standing, Weighed, Weight
 
 _NAME_CHARS = 100
 # A Markdown heading, or a tag in the margin with a line to itself, as hosts mark the parts of their system text.
@@ -72,7 +73,7 @@ class _Scales:
                 self._skill(skill, skills_in_view, loaded) for skill in lists.skills_at(log, state.skills).values()
             ),
             facts=_heaviest_first(self._fact(fact, facts_in_view) for fact in lists.facts_at(log, state.memory)),
-            counted_apart=[e.ref for block, e in self._view.entries() if block.opening or e.keep == "skill"],
+            parts=[self._part(entry) for block, entry in self._view.entries() if entry.cost and not block.opening],
             duplicates=self._duplicates(),
             warnings=self._prompt.warnings,
         )
@@ -114,6 +115,14 @@ class _Scales:
                     tokens = self._text(text[start:end])
                     yield Weighed(one_line(part.partition("\n")[0], _NAME_CHARS), "sent", tokens, tokens)
 
+    def _part(self, entry: Entry) -> PartWeight:
+        name, tokens = one_line(entry.labels.summary or entry.preview, _NAME_CHARS), self._real(entry.cost)
+        if entry.keep:
+            return PartWeight(entry.ref, name, "skill" if entry.keep == "skill" else "lasting", tokens)
+        if entry.level != "full":
+            return PartWeight(entry.ref, name, "shortened", tokens)
+        return PartWeight(entry.ref, name, "result" if entry.kind == "result" else "turn", tokens)
+
     def _tools(self) -> list[Weighed]:
         frame, state = self._frame, self._state
         request = jsontext.loads_trusted(self._prompt.start + b"]}")
@@ -131,7 +140,8 @@ class _Scales:
         if lists.is_pinned(tool):
             return "pinned" if is_sent or (tool.hosted and price) else "left out"
         if is_sent:
-            return "loaded" if self._state.listed is not None and self._frame.recall else "sent"
+            standing = self._state.standing
+            return "sent" if standing is None or tool.name in standing or not self._frame.recall else "loaded"
         return "deferred" if self._frame.recall else "left out"
 
     def _calls(self) -> Counter[str]:
