@@ -5,7 +5,7 @@ import gc
 import secrets
 import tempfile
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -15,16 +15,17 @@ from keepline.client import Client
 from keepline.client.connection import connect
 from keepline.loadtest.speed import history, idle, intake, load, memory
 from keepline.loadtest.speed.bench import NEEDS_OWN_STACK, Bench
-from keepline.loadtest.speed.failures import FAILURES, describe, expect
+from keepline.loadtest.speed.failures import FAILURES, describe
 from keepline.loadtest.speed.floor import running_floor
 from keepline.loadtest.speed.results import Result
 from keepline.loadtest.speed.sizes import Sizes
 from keepline.loadtest.speed.workload import Workload
-from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.workers.loop import run_loop
 from keepline.workers.stack import SERVER, Stack
 
 _FIRST_ANSWER_SECONDS = 15
+_WATCH_SECONDS = 0.5
 
 
 class Scenario(NamedTuple):
@@ -96,12 +97,23 @@ class Runner:
                 bench = Bench(run, self.sizes, self.workload, client, connection, floor, stack, result, say)
                 pids = " ".join(f"{name}={pid}" for name, pid in {**bench.pids(), "floor": floor.pid}.items())
                 say(f"agent {run}, processes {pids}")
-                async with asyncio.timeout(self.max_seconds):
+                async with asyncio.timeout(self.max_seconds), asyncio.TaskGroup() as tasks:
+                    watching = tasks.create_task(_watch(stack))
                     await SCENARIOS[result.scenario].measure(bench)
-                if stack:
-                    for name in (SERVER, *stack.workers):
-                        expect(not stack.supervisor.has_died(name), f"the {name} died")
+                    watching.cancel()
         except* FAILURES as failures:
             result.stopped_by = describe(failures)
         finally:
             await connection.close()
+
+
+async def _watch(stack: Stack | None) -> None:
+    """The supervisor restarts a process that dies, and the client's retries would hide that it had."""
+    while stack:
+        await asyncio.sleep(_WATCH_SECONDS)
+        for name in (SERVER, *stack.workers):
+            # A scenario may have stopped it on purpose.
+            with suppress(KeyError):
+                if stack.supervisor.has_died(name):
+                    last_words = stack.log_path(name).read_text(errors="replace").splitlines()[-1:]
+                    raise KeeplineError("unavailable", ": ".join([f"the {name} died", *last_words]))

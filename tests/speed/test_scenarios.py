@@ -1,6 +1,9 @@
 """A short run of each scenario: that it works, not how fast."""
 
 import json
+import os
+import re
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -110,6 +113,15 @@ def test_wrong_prompts_fail_the_scenario(runner, stack, monkeypatch):
 def test_a_scenario_stops_at_its_time_limit(runner, stack):
     endless = replace(runner, url=stack.url, sizes=msgspec.structs.replace(TINY, rounds=1_000_000), max_seconds=1)
     assert endless.run("assemble").failures == ["stopped by time-out"]
+
+
+def test_a_worker_that_dies_fails_the_scenario(runner):
+    def kill_the_classifier(note):
+        if found := re.search(r"classifier=(\d+)", note):
+            os.kill(int(found[1]), signal.SIGKILL)
+
+    (failure,) = replace(runner, say=kill_the_classifier).run("turn").failures
+    assert "the classifier died" in failure
 
 
 def test_without_langchain_the_comparison_is_skipped(runner, stack, monkeypatch):
