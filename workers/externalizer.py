@@ -16,7 +16,7 @@ from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.writer import Batch, Record, commit
 from keepline.schemas.errors import KeeplineError
 from keepline.workers import metrics
-from keepline.workers.history import diverged, divergence
+from keepline.workers.history import check_stream, diverged, divergence
 from keepline.workers.pointers import PointerEmitter, read_mark
 from keepline.workers.reader import OrderedReader
 from keepline.workers.retagging import ask_for_missing_tags
@@ -75,7 +75,7 @@ class Externalizer:
         self._count = metrics.EVENTS.labels("externalizer")
 
     async def run(self) -> None:
-        await decide_on_pointers(self._streams, self._files)
+        await prepare_store(self._streams, self._files)
         async with asyncio.TaskGroup() as tasks:
             retagging = ask_for_missing_tags(self._streams, self.store, self._has_read_all_tags)
             for work in (self.events.run(), self.tags.run(), self._keep_house(), retagging):
@@ -89,6 +89,9 @@ class Externalizer:
                     await self._commit(*self._next_batch())
                 # Lets the wake-up leave, and the readers refill.
                 await asyncio.sleep(0)
+
+    def obstacle(self) -> KeeplineError | None:
+        return self.divergence.error or self.writing.error
 
     async def drain(self) -> None:
         if self.writing.error:
@@ -203,7 +206,7 @@ class Externalizer:
             batch.add_events(events)
             batch.add_tags(tags)
             if self._pointers:
-                batch.progress.emitted = self._pointers.emitted
+                batch.progress.emitted = max(batch.progress.emitted, self._pointers.emitted)
             # Before the commit, so that no crash can leave them behind.
             for key in batch.forgotten:
                 remove_checkpoints(checkpoint_folder(self._files.path), key)
@@ -225,8 +228,9 @@ class Externalizer:
         raise KeeplineError("unavailable", f"the store in {self._files.path} was deleted or replaced")
 
 
-async def decide_on_pointers(streams: Streams, files: StoreFiles) -> None:
+async def prepare_store(streams: Streams, files: StoreFiles) -> None:
     """A store that is being rebuilt does not repeat the pointers that an earlier one emitted."""
+    check_stream(streams, Store(files).progress())
     while not Store(files).progress().events.seq:
         try:
             quiet_through = await read_mark(streams)
@@ -234,5 +238,5 @@ async def decide_on_pointers(streams: Streams, files: StoreFiles) -> None:
             await asyncio.sleep(0.5)
             continue
         with commit(files) as batch:
-            batch.progress.quiet_through = quiet_through
+            batch.progress.quiet_through, batch.progress.stream = quiet_through, streams.events
         return

@@ -1,7 +1,7 @@
 """Whether the log is still the one that a store was built from, and how far the store has read it."""
 
 from keepline.pipeline.store.layout import Position, Progress
-from keepline.schemas.errors import KeeplineError
+from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.workers.streams import NO_STREAM, JetStreamRefusal, Streams, nanoseconds
 
 
@@ -24,8 +24,12 @@ async def divergence(streams: Streams, stream: str, position: Position) -> str:
         return f"the stream {stream} is gone"
     if (last := info["state"]["last_seq"]) < position.seq:
         return f"{stream} ends at sequence {last}, but the store has read it up to {position.seq}"
-    # The message itself was forgotten, so only the stream's age can tell.
-    return f"the stream {stream} was created anew" if nanoseconds(info["created"]) > position.time_ns else ""
+    # The message itself is gone. If `forget` took it, the stream is older than it and has a tombstone after it.
+    if nanoseconds(info["created"]) > position.time_ns:
+        return f"the stream {stream} was created anew"
+    if stream == streams.tags or await streams.get(stream, seq=position.seq, next_by_subj=streams.forget_prefix + "*"):
+        return ""
+    return f"message {position.seq} of {stream} was removed, and not by `keepline forget`"
 
 
 def diverged(reason: str) -> KeeplineError:
@@ -34,7 +38,13 @@ def diverged(reason: str) -> KeeplineError:
     )
 
 
+def check_stream(streams: Streams, progress: Progress) -> None:
+    if progress.stream not in ("", streams.events):
+        raise bad_request(f"the store copies {progress.stream}, not {streams.events}; check the shard and the folder")
+
+
 async def check_history(streams: Streams, progress: Progress) -> None:
+    check_stream(streams, progress)
     if reason := await divergence(streams, streams.events, progress.furthest):
         raise diverged(reason)
 

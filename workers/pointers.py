@@ -83,7 +83,8 @@ class PointerEmitter:
         await self._mark()
 
     async def _emit_some(self) -> bool:
-        newest = self._store.progress().items
+        progress = self._store.progress()
+        newest, self.emitted = progress.items, max(self.emitted, progress.emitted)
         if newest <= self.emitted:
             return False
         items = self._store.items_after(self.emitted, _IN_FLIGHT)

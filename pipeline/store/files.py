@@ -1,12 +1,20 @@
 """Opening a store's files."""
 
+import fcntl
 import os
 import secrets
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Self
 
 import lmdb
 
 from keepline.pipeline.store import layout
+from keepline.pipeline.store.checkpoints import checkpoint_folder
 from keepline.pipeline.store.layout import NUMBER, STORE_VERSION, Progress, Tables, Transaction
 from keepline.pipeline.store.locks import lock_folder
 from keepline.schemas.errors import KeeplineError
@@ -14,26 +22,39 @@ from keepline.schemas.errors import KeeplineError
 # Address space, not disk: the file holds only the pages in use.
 DEFAULT_MAX_BYTES = 1 << 40
 _MAX_READERS = 1024
+_WALK = (
+    "import lmdb, os, resource, sys; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
+    "lmdb.open(sys.argv[1], readonly=True).copyfd(os.open(os.devnull, os.O_WRONLY), compact=True)"
+)
+DATA = "data.mdb"
+DAMAGE = (lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.PanicError, lmdb.BadTxnError, lmdb.KeyExistsError)
 
 
 class StoreFiles:
     """A store's LMDB environment. LMDB allows one in a process: share it, and never open its files another way."""
 
-    def __init__(self, path: Path, *, write: bool, max_bytes: int = DEFAULT_MAX_BYTES) -> None:
+    def __init__(self, path: Path, *, write: bool, max_bytes: int = DEFAULT_MAX_BYTES, alone: bool = True) -> None:
+        """A writer that is not `alone` may change single sessions beside the one that follows the streams."""
         self.path = path
-        busy = f"another process is writing the store in {path}"
-        self._lock = lock_folder(path, "writer.lock", busy) if write else None
-        try:
-            self.env = _open_environment(path, write, max_bytes)
-        except BaseException:
-            self._release_lock()
-            raise
-        try:
+        if not write and not (path / DATA).exists():
+            raise _no_store(path)
+        with ExitStack() as undo:
+            if write:
+                busy = f"another process is writing the store in {path}"
+                undo.callback(os.close, lock_folder(path, "writer.lock" if alone else "repair.lock", busy))
+            with _folder_held(path, fcntl.LOCK_SH):
+                self.env = _open_environment(path, write, max_bytes)
+                undo.callback(self.env.close)
+                self._inode = (path / DATA).stat().st_ino
+                _check_length(self.env, path)
             self.tables = self._open_tables(write)
-            self._inode = (path / "data.mdb").stat().st_ino
-        except BaseException:
-            self.close()
-            raise
+            self._undo = undo.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def read(self) -> Transaction:
         try:
@@ -44,18 +65,12 @@ class StoreFiles:
 
     def was_replaced(self) -> bool:
         try:
-            return (self.path / "data.mdb").stat().st_ino != self._inode
+            return (self.path / DATA).stat().st_ino != self._inode
         except FileNotFoundError:
             return True
 
     def close(self) -> None:
-        self.env.close()
-        self._release_lock()
-
-    def _release_lock(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        self._undo.close()
 
     def _open_tables(self, write: bool) -> Tables:
         try:
@@ -65,6 +80,8 @@ class StoreFiles:
             return Tables(*(self.env.open_db(name.encode(), create=False) for name in Tables._fields))
         except lmdb.NotFoundError:
             raise _no_store(self.path) from None
+        except (lmdb.MapFullError, lmdb.DiskError) as error:
+            raise KeeplineError("full", f"there is no room for a store in {self.path}: {error}") from None
         except lmdb.Error as error:
             raise layout.damaged(str(error)) from None
 
@@ -91,8 +108,35 @@ class StoreFiles:
             )
 
 
+def move_store(source: Path, target: Path) -> None:
+    """Put a closed store in another's place. Workers that hold the old one notice, and start again."""
+    with _folder_held(target, fcntl.LOCK_EX):
+        # LMDB's lock file describes one data file, and must not outlive it.
+        (target / "lock.mdb").unlink(missing_ok=True)
+        (source / DATA).replace(target / DATA)
+    for folder in (source, checkpoint_folder(target)):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _folder_held(path: Path, mode: int) -> Iterator[None]:
+    """Nobody opens a store's two files while they are being exchanged."""
+    try:
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, mode)
+            yield
+        finally:
+            os.close(folder)
+    except FileNotFoundError:
+        raise _no_store(path) from None
+    except OSError as error:
+        raise KeeplineError("unavailable", f"cannot open the store in {path}: {error.strerror}") from None
+
+
 def _open_environment(path: Path, write: bool, max_bytes: int) -> lmdb.Environment:
-    if not write and not (path / "data.mdb").exists():
+    # A writer that has just created the file has yet to fill it.
+    if not write and not (path / DATA).stat().st_size:
         raise _no_store(path)
     try:
         # Without metasync a power cut can undo the last commit, which the log then supplies, but never tears one.
@@ -111,6 +155,17 @@ def _open_environment(path: Path, write: bool, max_bytes: int) -> lmdb.Environme
         raise layout.damaged(str(error)) from None
     except lmdb.Error as error:
         raise KeeplineError("unavailable", f"cannot open the store: {error}") from None
+
+
+def _check_length(env: lmdb.Environment, path: Path) -> None:
+    """Reading past the end of a file that was cut short kills the process, with no word of why.
+
+    A sound file may lack unused pages at its end, so another process tries to read all the used ones.
+    """
+    if (env.info()["last_pgno"] + 1) * env.stat()["psize"] > (path / DATA).stat().st_size:
+        walk = subprocess.run([sys.executable, "-P", "-c", _WALK, str(path)], capture_output=True, check=False)
+        if walk.returncode:
+            raise layout.damaged(f"{path / DATA} is cut short")
 
 
 def _no_store(path: Path) -> KeeplineError:

@@ -69,6 +69,8 @@ class Progress(msgspec.Struct):
     forgotten: int = 0
     # The newest message that a replay of single sessions read, which may lie beyond `events`.
     ahead: Position = Position()
+    # The EVENTS stream that it copies.
+    stream: str = ""
 
     @property
     def furthest(self) -> Position:
@@ -149,5 +151,12 @@ def decode_item(value: bytes | None) -> Item:
     return _decode_item(decompress(value and value[SCOPE_KEY_BYTES:], "an item record"))
 
 
+_DAMAGED, _REMEDY = "the store is damaged: ", ". Run `keepline replay --rebuild`, or delete it"
+
+
 def damaged(what: str) -> KeeplineError:
-    return KeeplineError("corrupt", f"the store is damaged: {what}. Run `keepline replay --rebuild`, or delete it")
+    return KeeplineError("corrupt", f"{_DAMAGED}{what}{_REMEDY}")
+
+
+def damage_of(error: KeeplineError) -> str:
+    return error.message.removeprefix(_DAMAGED).removesuffix(_REMEDY)

@@ -6,13 +6,14 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any
 
-from keepline.pipeline.ledger import Ledger
+from keepline.pipeline.ledger import Ledger, as_tagged
 from keepline.pipeline.log import Edit
+from keepline.pipeline.sifting import Event
 from keepline.pipeline.store import layout
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.layout import NUMBER, PAIR, SCOPE_KEY_BYTES, Progress, Tables, Transaction, Waiting
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.records import Item
+from keepline.schemas.records import Item, Tag
 from keepline.schemas.subjects import Scope
 
 _ITEMS_A_TRANSACTION = 256
@@ -126,6 +127,31 @@ class Store:
             held = (layout.decode_waiting(value) for _, value in page)
             if seqs := [waiting.seq for waiting in held if waiting.tag is None and waiting.seq <= through]:
                 yield seqs
+
+    def events(self, scope: Scope) -> Iterator[Event]:
+        """All that the store has of a session, tagged or not."""
+        ledger = self.ledger(scope)
+        # In this order, so that an event admitted meanwhile is seen twice and not missed.
+        waiting = self.waiting(ledger) if ledger else []
+        if not (ledger := self.ledger(scope)):
+            return
+        log, seq = self.log(ledger), 0
+        for item in log.items(1, ledger.head):
+            tag, seq = Tag(item.seq, item.sha256, item.generation, "", as_tagged(item.reading)), item.seq
+            yield Event(item.seq, item.sha256, item.headers, log.payload(item), tag)
+        for held in waiting:
+            if held.seq > seq:
+                yield Event(held.seq, held.sha256, held.headers, log.payload(held), held.tag)
+
+    def totals(self) -> dict[str, int]:
+        tables = {"sessions": self._tables.sessions, "events": self._tables.items, "untagged": self._tables.waiting}
+        with self.files.read() as txn:
+            return {name: txn.stat(table)["entries"] for name, table in tables.items()}
+
+    def is_current(self, ledger: Ledger) -> bool:
+        """False once the session was forgotten or written anew."""
+        now = self.ledger(ledger.scope)
+        return now is not None and now.number == ledger.number
 
     def holds(self, key: bytes) -> bool:
         with self.files.read() as txn:

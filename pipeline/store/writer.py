@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from keepline.pipeline import intake
 from keepline.pipeline.ledger import Ledger, admit, as_tagged
 from keepline.pipeline.store import layout, removal
-from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.files import DAMAGE, StoreFiles
 from keepline.pipeline.store.layout import NUMBER, PAIR, Position, Transaction, Waiting
 from keepline.pipeline.store.reader import StoredLog, read_ledger, read_progress, with_prefix
 from keepline.schemas import headers as header_names
@@ -49,7 +49,7 @@ def commit(files: StoreFiles) -> Iterator["Batch"]:
         raise KeeplineError("full", f"the store in {files.path} has reached store.max_bytes; raise it") from None
     except lmdb.DiskError:
         raise KeeplineError("full", f"the disk that holds {files.path} is full") from None
-    except (lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
+    except DAMAGE as error:
         raise layout.damaged(str(error)) from None
     except lmdb.Error as error:
         # A write that the disk cuts short comes as an I/O error.
@@ -90,7 +90,7 @@ class Batch:
     def renew(self, scope: Scope, events: list[Record], tags: list[Record]) -> bool:
         """Write a session anew from all its messages, mending its payloads. It must be the batch's only work.
 
-        False if the store has read more of the session than `events` holds.
+        False if the store has more of the session than was given; the transaction must then be undone.
         """
         key = layout.scope_key(scope)
         old = read_ledger(self._txn, self._tables, key)
@@ -106,7 +106,7 @@ class Batch:
         ledger = self.touched[scope]
         self._admit_tagged(ledger)
         if old and ledger.head < old.head:
-            raise KeeplineError("behind", f"the log lacks tags or events of {scope}; run `keepline verify`")
+            return False
         for position in unreadable:
             removal.release_payload(self._txn, self._tables, self._log(ledger).item(position).sha256)
         if events[-1].seq > self.progress.ahead.seq:
@@ -138,8 +138,8 @@ class Batch:
             _, unreadable = removal.remove_session(self._txn, self._tables, key)
             if unreadable:
                 raise layout.damaged("a session that is to be forgotten cannot be read")
-            self.progress.forgotten += 1
-            self.forgotten.append(key)
+        self.progress.forgotten += 1
+        self.forgotten.append(key)
 
     def _add_event(self, record: Record) -> None:
         scope = Scope.of(record.subject)
@@ -260,6 +260,8 @@ class Batch:
             )
             number = self._renewed.get(item.position) if self._renewed else None
             if is_new := number is None:
+                if self.progress.emitted == self.progress.items and item.seq <= self.progress.quiet_through:
+                    self.progress.emitted += 1
                 self.progress.items += 1
             number = number or NUMBER.pack(self.progress.items)
             self._txn.put(PAIR.pack(ledger.number, item.position), number, db=self._tables.order)
