@@ -151,7 +151,7 @@ def test_new_rules_change_past_labels_only_by_relabel(shared, agents, name, tmp_
     assert label_of_result(tmp_path / "replica") == "effectful"
 
 
-RULES = '[[tool]]\nid = "metered"\nnames = ["read_file"]\nidempotency = "effectful"\n'
+RULES = '[[tool]]\nname = "metered"\ntools = ["read_file"]\nidempotency = "effectful"\n'
 
 
 @pytest.mark.parametrize(
