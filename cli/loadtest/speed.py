@@ -2,6 +2,7 @@
 
 import os
 import platform
+import signal
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -55,6 +56,8 @@ def speed(
     if plots:
         plotting.prepare(plots)
     workload = Workload.recorded(transcripts, seed) if transcripts else Workload.generated(seed)
+    # Ending as Ctrl-C does removes the stack's folder and the floor's stream.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     runner = Runner(sizes, workload, output.note, url, data, max_seconds)
     results = []
     for name in names:
