@@ -18,6 +18,8 @@ def mcp(
     """Serve keepline_expand and keepline_search for one session, as an MCP server over stdio."""
     import asyncio
 
+    from msgspec.structs import asdict
+
     from keepline.client.integrations.link import Link, missing_extra
     from keepline.schemas.errors import KeeplineError
     from keepline.schemas.limits import MAX_BUDGET
@@ -29,4 +31,5 @@ def mcp(
     except ImportError as error:
         raise KeeplineError("unavailable", str(missing_extra("mcp", error))) from None
     Scope.named(agent, session)
-    asyncio.run(serve(Link(MAX_BUDGET, url=load_settings(url=url).url), agent, session))
+    settings = load_settings(url=url)
+    asyncio.run(serve(Link(MAX_BUDGET, settings.url, connect_options=asdict(settings.nats)), agent, session))

@@ -12,7 +12,8 @@ _MONTH = (
 )
 _WEEKDAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs?)?|Fri|Sat(?:ur)?|Sun)(?:day)?\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
-_TIME = r"(?<![.:])\d{1,2}:[0-5]\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|[+-]\d\d:?\d\d|UTC|GMT|[A-Z]{1,3}[SDE]T)\b)?"
+_ZONE = r"(?:Z|[+-]\d\d:?\d\d|UTC|GMT|[A-Z]{1,3}[SDE]T)\b"
+_TIME = rf"(?<![.:])\d\d?:[0-5]\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?(?: ?{_ZONE})?"
 _CALENDAR = "|".join(
     [
         r"(?:19|20)\d\d[-/.]\d{1,2}[-/.]\d{1,2}",

@@ -20,6 +20,7 @@ from keepline.schemas.outline import Logged
 from keepline.schemas.wire import State
 
 _OWN_ID = re.compile(r"sync:(?P<digest>[0-9a-f]{24}|dates):(?P<dates>[0-9a-f]{24}|):[0-9]+")
+_OWN_LIST_ID = re.compile(r"sync:(list-[0-9a-f]{24}):[0-9]+")
 _LISTS = ("tools", "skills", "memory")
 _DATES_KEY = "keepline-dates"
 _MOST_DATES_TOLD = 20
@@ -46,7 +47,7 @@ class Synchronizer:
         self._branches = Branches()
         self._newest: Logged | None = None
         self._marks: dict[bytes, Mark] = {}
-        self._read_lists: dict[str, tuple[int, bytes]] = {}
+        self._list_names: dict[int, str] = {}
 
     async def sync(
         self, history: Iterable[Any], format: str, usage: Any, answering: str, tools: Iterable[Any] | None = None
@@ -92,7 +93,7 @@ class Synchronizer:
             state = await self._state_from(max(self._branches.head, 1))
             if self._newest is not None and state.events[:1] != [self._newest]:
                 # The session was forgotten or restored since it was last read.
-                self._branches, self._newest, self._read_lists = Branches(), None, {}
+                self._branches, self._newest, self._list_names = Branches(), None, {}
                 continue
             unread = state.events[self._newest is not None :]
             for start in range(0, len(unread), _READS_AT_ONCE):
@@ -117,6 +118,9 @@ class Synchronizer:
         elif event.rewinds_to is not None:
             branches.add(branches.places[int(event.rewinds_to)])
         elif event.kind in _LISTS and not event.rejected:
+            # From the id where possible: what is stored may have been redacted.
+            if named := _OWN_LIST_ID.fullmatch(event.id or ""):
+                self._list_names[int(event.ref)] = named[1]
             branches.add(place._replace(lists={**place.lists, event.kind: int(event.ref)}))
         else:
             branches.add(place)
@@ -126,17 +130,19 @@ class Synchronizer:
         now, then = self._branches.places[-1].lists, self._place_after(plan).lists
         due = []
         for kind in _LISTS:
-            if kind not in given and now.get(kind) == then.get(kind):
-                continue
-            body = given.get(kind) or (await self._list(kind, now[kind]) if kind in now else None)
-            if body and (kind not in then or body != await self._list(kind, then[kind])):
-                due.append(_Event(f"{kind}-{hashlib.sha256(body).hexdigest()[:24]}", body, {names.KIND: kind}))
+            if kind in given:
+                name = _list_name(given[kind])
+                if kind not in then or name != await self._name_of_list(then[kind]):
+                    due.append(_Event(name, given[kind], {names.KIND: kind}))
+            elif kind in now and now[kind] != then.get(kind):
+                name, body = await self._name_of_list(now[kind]), await self._read_raw(str(now[kind]))
+                due.append(_Event(name, body, {names.KIND: kind}))
         return due
 
-    async def _list(self, kind: str, position: int) -> bytes:
-        if self._read_lists.get(kind, (0,))[0] != position:
-            self._read_lists[kind] = position, await self._read_raw(str(position))
-        return self._read_lists[kind][1]
+    async def _name_of_list(self, position: int) -> str:
+        if position not in self._list_names:
+            self._list_names[position] = _list_name(await self._read_raw(str(position)))
+        return self._list_names[position]
 
     def _place_after(self, plan: Plan) -> Place:
         return self._branches.places[-1 if plan.rewind_to is None else plan.rewind_to]
@@ -163,6 +169,10 @@ def _rewind(plan: Plan) -> list[_Event]:
     if plan.rewind_to is None:
         return []
     return [_Event(f"rewind-{plan.rewind_to}", jsontext.dumps({"ref": str(plan.rewind_to)}), {names.KIND: "rewind"})]
+
+
+def _list_name(body: bytes) -> str:
+    return f"list-{hashlib.sha256(body).hexdigest()[:24]}"
 
 
 def _is_aside(event: Logged) -> bool:

@@ -31,6 +31,8 @@ class Conversation:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     # Of the model's last reply, until that reply is published.
     usage: Any = None
+    # Calls in a row that shared nothing with the log.
+    rewrites: int = 0
     warned: list[str] = field(default_factory=list)
 
 

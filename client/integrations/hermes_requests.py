@@ -1,8 +1,9 @@
 """From the provider arguments that Hermes has built to a history, and from a prompt back to such arguments."""
 
+from itertools import takewhile
 from typing import Any
 
-from keepline.client.integrations.link import Json
+from keepline.client.integrations.link import Json, marked_as_system, with_tools_declared
 from keepline.schemas.vocabulary import Format
 
 FORMATS: dict[str, Format] = {
@@ -27,8 +28,8 @@ def history_of(request: Json, format: Format) -> list[Json]:
 
 def request_with(prompt: Json, request: Json, format: Format) -> Json:
     sent = {key: value for key, value in request.items() if key not in ("system", "tools")} | prompt
-    if format == "openai-responses" and request.get("instructions"):
-        sent["instructions"], sent["input"] = prompt["input"][0]["content"], prompt["input"][1:]
+    if format == "openai-responses":
+        sent |= _without_system_items(with_tools_declared(prompt))
     if format == "openai-chat" and (marker := _first_marker(request["messages"])):
         from agent.prompt_caching import apply_anthropic_cache_control
 
@@ -39,6 +40,20 @@ def request_with(prompt: Json, request: Json, format: Format) -> Json:
 def usage_of(response: Any) -> Json | None:
     usage = getattr(response, "usage", None)
     return {name: count for name in _COUNTS if isinstance(count := getattr(usage, name, None), int)} or None
+
+
+def _without_system_items(prompt: Json) -> Json:
+    """Hermes refuses them in a Responses request."""
+    opening = [item["content"] for item in takewhile(_is_system, prompt["input"])]
+    items = [
+        {"role": "user", "content": marked_as_system(item["content"])} if _is_system(item) else item
+        for item in prompt["input"][len(opening) :]
+    ]
+    return {**prompt, "instructions": "\n\n".join(opening), "input": items}
+
+
+def _is_system(item: Json) -> bool:
+    return item.get("role") in ("system", "developer") and isinstance(item.get("content"), str)
 
 
 def _holders(message: Json) -> list[Json]:

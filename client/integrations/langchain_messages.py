@@ -14,7 +14,7 @@ from langchain_core.messages import (
     convert_to_openai_messages,
 )
 
-from keepline.client.integrations.link import Json
+from keepline.client.integrations.link import Json, marked_as_system
 
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
 _LEFT_BY_STREAMING = ("index", "partial_json")
@@ -161,7 +161,7 @@ def _rebuilt(written: Json, is_opening: bool, tool_names: dict[str, str]) -> Any
     if is_opening:
         return SystemMessage(content)
     # Several of LangChain's models refuse a system message anywhere but at the start.
-    return HumanMessage(f"<system>\n{SystemMessage(content).text}\n</system>")
+    return HumanMessage(marked_as_system(SystemMessage(content).text))
 
 
 def _arguments(text: str) -> Json:

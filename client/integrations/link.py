@@ -25,6 +25,12 @@ REST_SECONDS = 30.0
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 # Stands for a structured output's schema in the tool list, so that the budget covers it.
 OUTPUT_SCHEMA = "keepline_output_schema"
+_OPENING_MESSAGES = 2
+_REWRITES_WORTH_A_WARNING = 3
+_ALWAYS_CHANGING = (
+    "the history's first message changes on every call, so all of it is stored again each time and the provider's "
+    "cache is never used. Keep the system prompt fixed, and put what changes in a message at the end"
+)
 
 log = logging.getLogger("keepline")
 
@@ -37,7 +43,7 @@ class Options(TypedDict, total=False):
     pinned_tools: Collection[str]
     on_unreachable: OnUnreachable
     timeout: float
-    nats_options: Mapping[str, Any]
+    connect_options: Mapping[str, Any]
 
 
 class Call(NamedTuple):
@@ -62,7 +68,7 @@ class Link:
     pinned_tools: Collection[str] = ()
     on_unreachable: OnUnreachable = "raise"
     timeout: float = 10.0
-    nats_options: Mapping[str, Any] = field(default_factory=dict)
+    connect_options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if type(self.budget) is not int or not 1 <= self.budget <= MAX_BUDGET:
@@ -92,7 +98,7 @@ class Link:
     @property
     def _server(self) -> Server:
         url = self.url or os.environ.get("KEEPLINE_URL") or DEFAULT_URL
-        return connections.server(url, self.timeout, self.nats_options)
+        return connections.server(url, self.timeout, self.connect_options)
 
     async def _or_instead(self, work: Any, given: Any, instead: Value) -> Value:
         server, may_pass = self._server, self.on_unreachable == "pass_through"
@@ -116,7 +122,10 @@ class Link:
         ]
         async with conversation.lock:
             usage, conversation.usage = conversation.usage, None
-            await conversation.session.sync(call.messages, tools=tools, format=call.format, usage=usage)
+            new = await conversation.session.sync(call.messages, tools=tools, format=call.format, usage=usage)
+            conversation.rewrites = conversation.rewrites + 1 if new == len(call.messages) > _OPENING_MESSAGES else 0
+            if conversation.rewrites == _REWRITES_WORTH_A_WARNING:
+                log.warning("keepline, session %s: %s", quoted(call.session), _ALWAYS_CHANGING)
             context = await conversation.session.assemble(
                 self.budget, format=call.format, model=self.model or call.model, recall=call.recall
             )
@@ -147,6 +156,21 @@ def tool_name(tool: Mapping[str, Any]) -> str:
 def is_offered(name: str, declared: Collection[str]) -> bool:
     """A tool that keepline had to rename, or that has no name, cannot be told from the others, so it always is."""
     return name in declared or not _VALID_NAME.fullmatch(name)
+
+
+def with_tools_declared(prompt: Json) -> Json:
+    """A Responses prompt for a host that cannot load a tool in the conversation."""
+    loaded = [tool for item in prompt["input"] if item.get("type") == "additional_tools" for tool in item["tools"]]
+    if not loaded:
+        return prompt
+    tools = {tool_name(tool) or str(tool): tool for tool in (*prompt.get("tools", ()), *loaded)}
+    items = [item for item in prompt["input"] if item.get("type") != "additional_tools"]
+    return {**prompt, "input": items, "tools": list(tools.values())}
+
+
+def marked_as_system(text: str) -> str:
+    """For a user message, where a host takes system text only at the start."""
+    return f"<system>\n{text}\n</system>"
 
 
 def output_schema_tool(schema: Json) -> Json:

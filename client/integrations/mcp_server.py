@@ -1,7 +1,6 @@
 """The recall tools of one session, as an MCP server."""
 
 import asyncio
-from importlib.metadata import version
 from typing import Any
 
 from mcp import types
@@ -12,6 +11,7 @@ from keepline.client.integrations.link import Link
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.jsontext import well_formed
 from keepline.schemas.recall_tools import DEFINITIONS
+from keepline.schemas.version import installed_version
 from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
 
 _TOOLS = (EXPAND_TOOL, SEARCH_TOOL)
@@ -40,7 +40,7 @@ async def serve(link: Link, agent: str, session: str) -> None:
         return _result(text, failed=text.startswith("Error: ") and text.endswith(_MISTAKE))
 
     server: Server[Any] = Server(
-        "keepline", version=version("keepline"), on_list_tools=list_tools, on_call_tool=call_tool
+        "keepline", version=installed_version(), on_list_tools=list_tools, on_call_tool=call_tool
     )
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())

@@ -154,11 +154,9 @@ class _KeeplineModel(Model):
         prompt = await asyncio.wrap_future(self._link.prompt(call))
         if prompt is None:
             return _Step(None, asked | {"tools": [tool for tool in asked["tools"] if tool.name not in RECALL_TOOLS]})
-        items, declared = prompt["input"], list(prompt.get("tools") or ())
         if not isinstance(self._inner, OpenAIResponsesModel):
-            # Only the Responses API loads a tool in the conversation.
-            declared += [tool for item in items if item.get("type") == "additional_tools" for tool in item["tools"]]
-            items = [item for item in items if item.get("type") != "additional_tools"]
+            prompt = link.with_tools_declared(prompt)
+        items, declared = prompt["input"], prompt.get("tools") or ()
         if instructions and items[0].get("role") == "system" and isinstance(items[0].get("content"), str):
             instructions, items = items[0]["content"], items[1:]
         names = {tool_name(tool) for tool in declared}

@@ -1,6 +1,7 @@
 """Hermes pins packages that the other frameworks need newer, so it runs in an environment of its own:
 
-python -m venv DIR && DIR/bin/pip install '.[hermes]' && HERMES_PYTHON=DIR/bin/python pytest tests/integrations
+python -m venv DIR && DIR/bin/pip install '.[hermes]' 'hermes-agent[anthropic]'
+HERMES_PYTHON=DIR/bin/python pytest tests/integrations
 """
 
 import inspect
@@ -15,6 +16,7 @@ import yaml
 from support import hermes_host, long_run
 from support.long_run import CONSTRAINT, SYSTEM, LongRun, holds
 from support.provider_stand_in import Reply, provider_stand_in
+from support.streaming_stand_in import streaming_responses
 
 pytestmark = pytest.mark.skipif("HERMES_PYTHON" not in os.environ, reason="HERMES_PYTHON is not set")
 
@@ -30,6 +32,7 @@ TOOLS = [
     }
     for tool in long_run.TOOLS
 ]
+NO_TOOL_SEARCH = {"tools": {"tool_search": {"enabled": "off"}}}
 CALLS = [
     (long_run.load_skill, {"name": "migrations"}),
     (long_run.migrate, {"tenant": "acme"}),
@@ -40,13 +43,13 @@ RESULTS = {json.dumps([tool.__name__, given], sort_keys=True): tool(**given) for
 
 @pytest.fixture
 def hermes(stack, name, tmp_path):
-    def run(provider, turns=(CONSTRAINT,), tools=TOOLS, keepline=(), config=(), **agent):
+    def run(provider, turns=(CONSTRAINT,), tools=TOOLS, keepline=(), config=(), provider_name="custom", **agent):
         settings = yaml.safe_load(EXAMPLE.read_text()) | {"model": {"context_length": 128_000}} | dict(config)
         settings["keepline"] |= {"url": stack.url, **dict(keepline)}
         (tmp_path / "config.yaml").write_text(yaml.safe_dump(settings))
         agent = {
             "base_url": provider.base_url + "/v1",
-            "provider": "custom",
+            "provider": provider_name,
             "model": "gpt-4o",
             "session_id": name,
             **agent,
@@ -88,9 +91,34 @@ def test_anthropic_with_thinking_over_two_turns(hermes, name, logged):
     assert "rewind" not in [event.kind for event in logged("hermes", name)[0]]
 
 
+def test_the_responses_api_with_deferred_tools(hermes, name, logged):
+    with streaming_responses(long_run.DEFERRED_SCRIPT) as provider:
+        options = {"api_mode": "codex_responses", "model": "gpt-5.5", "config": NO_TOOL_SEARCH}
+        results = hermes(provider, [CONSTRAINT, "Thanks."], long_run.many_tools(), **options)
+    assert [result["failed"] for result in results] == [False, False]
+    del provider.requests[3:]
+    long_run.check_deferred(provider, "openai-responses")
+    assert "rewind" not in [event.kind for event in logged("hermes", name)[0]]
+
+
+def test_the_responses_api_past_an_eviction(hermes):
+    run = LongRun(40, thinking=True)
+    with streaming_responses(run) as provider:
+        hermes(provider, keepline={"budget": 9000}, api_mode="codex_responses", model="gpt-5.5")
+    run.check(provider, "openai-responses", 9000)
+
+
+def test_cache_markers_move_and_do_not_pile_up(hermes, name, logged):
+    with provider_stand_in(LongRun(12)) as provider:
+        hermes(provider, provider_name="alibaba", model="qwen3-max")
+    assert all(1 <= json.dumps(request).count("cache_control") <= 4 for request in provider.requests)
+    assert len(provider.requests) == 12
+    assert "rewind" not in [event.kind for event in logged("hermes", name)[0]]
+
+
 def test_deferred_tools(hermes):
     with provider_stand_in(long_run.DEFERRED_SCRIPT) as provider:
-        hermes(provider, tools=long_run.many_tools(), config={"tools": {"tool_search": {"enabled": "off"}}})
+        hermes(provider, tools=long_run.many_tools(), config=NO_TOOL_SEARCH)
     long_run.check_deferred(provider, "openai-chat")
 
 

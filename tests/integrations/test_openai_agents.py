@@ -8,13 +8,11 @@ from agents import (
     OpenAIChatCompletionsModel,
     OpenAIProvider,
     OpenAIResponsesModel,
-    RunConfig,
     Runner,
     SQLiteSession,
     function_tool,
 )
 from openai import AsyncOpenAI
-from openai.types.responses import Response, ResponseCompletedEvent
 from pydantic import BaseModel
 
 from keepline.client import KeeplineError
@@ -23,6 +21,7 @@ from keepline.client.integrations.openai_agents import attach
 from support import long_run
 from support.long_run import BUDGET, CONSTRAINT, SYSTEM, LongRun, holds
 from support.provider_stand_in import Reply, provider_stand_in
+from support.streaming_stand_in import streaming_responses
 
 pytestmark = pytest.mark.anyio
 
@@ -71,18 +70,9 @@ async def test_a_chat_completions_model(agent_for):
     run.check(provider, "openai-chat", 5000)
 
 
-async def test_streaming_and_usage(sdk, stack, name):
-    class Streaming(OpenAIResponsesModel):
-        """The stand-in provider does not stream."""
-
-        async def stream_response(self, **asked):
-            reply = await self.get_response(**asked)
-            response = Response.model_construct(id=reply.response_id, output=reply.output, usage=reply.usage)
-            yield ResponseCompletedEvent.model_construct(type="response.completed", response=response)
-
-    with provider_stand_in(LongRun(30), usage_factor=1.5) as provider:
-        agent = Agent("billing", instructions=SYSTEM, model=Streaming("gpt-4o", sdk(provider)), tools=TOOLS)
-        result = Runner.run_streamed(attach(agent, budget=8000, session=name, url=stack.url), CONSTRAINT, max_turns=30)
+async def test_streaming_and_usage(agent_for):
+    with streaming_responses(LongRun(30), usage_factor=1.5) as provider:
+        result = Runner.run_streamed(agent_for(provider, keepline={"budget": 8000}), CONSTRAINT, max_turns=30)
         async for _ in result.stream_events():
             pass
     assert result.final_output == "The migration is blocked by the nightly export."
@@ -125,7 +115,7 @@ async def test_handoffs_in_a_circle_give_each_agent_its_own_log(sdk, stack, name
         for _ in range(2):
             models = OpenAIProvider(openai_client=sdk(provider))
             attach(triage, budget=BUDGET, session=lambda: name, url=stack.url, model_provider=models)
-        await Runner.run(triage, "My money back.", run_config=RunConfig())
+        await Runner.run(triage, "My money back.")
     assert [request["instructions"] for request in provider.requests] == ["Route.", "Refund.", "Route."]
     for agent in ("triage", "refunds"):
         assert {event.kind for event in logged(agent, name)[0]} == {"tools", "message"}
@@ -142,6 +132,15 @@ async def test_deferred_tools(agent_for, format, model):
     with provider_stand_in(long_run.DEFERRED_SCRIPT) as provider:
         await Runner.run(agent_for(provider, format, model, tools=tools), CONSTRAINT)
     long_run.check_deferred(provider, format)
+
+
+async def test_instructions_that_change_on_every_call_are_sent_with_a_warning(agent_for, caplog):
+    with provider_stand_in(LongRun(6)) as provider:
+        agent = agent_for(provider)
+        agent.instructions = lambda context, _: f"This is call {context.usage.requests}."
+        await Runner.run(agent, CONSTRAINT)
+    assert [request["instructions"] for request in provider.requests] == [f"This is call {n}." for n in range(6)]
+    assert caplog.text.count("changes on every call") == 1
 
 
 async def test_structured_output(agent_for):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from keepline.client import BlockingClient, KeeplineError
+from keepline.client import BlockingClient, Client, KeeplineError
 from keepline.client.message_marks import mark_of
 
 pytestmark = pytest.mark.anyio
@@ -237,6 +237,25 @@ async def test_the_prompt_follows_any_run_of_edits(session, restarted, seed):
         assert not (published and history in seen)
         seen.append(history)
         assert await shown(session) == history
+
+
+async def test_what_is_stored_redacted_is_not_published_again(stack, name):
+    for published in (1, 0):
+        async with Client.connect(stack.url, redact=lambda text: text.replace("hunter2", "***")) as client:
+            session = client.session("agent", name)
+            assert (
+                await session.sync(chat("It is hunter2."), tools=[{"name": "a", "description": "hunter2"}]) == published
+            )
+            assert await kinds(session) == ["tools", "message"]
+            assert await shown(session) == chat("It is ***.")
+
+
+async def test_a_child_keeps_what_it_inherited(session):
+    await session.publish(system("Never push to main."))
+    child = await session.child(task="Find the flaky test.")
+    history = [system("You are a tester."), *chat("Begin.", "Yes.")]
+    assert [await child.sync(history), await child.sync(history)] == [3, 0]
+    assert "Never push to main." in str(await shown(child))
 
 
 def test_blocking(stack, name):

@@ -13,9 +13,10 @@ BUDGET = 16_000
 SYSTEM = "You maintain the billing service."
 CONSTRAINT = "Move the invoices to the new schema. Never touch the table ledger_archive."
 SKILL = "Migrations: take a snapshot first, then move one tenant at a time, and compare the row counts after each."
-ERROR = "Traceback (most recent call last):\n" + "".join(
-    f'  File "/srv/billing/stage_{n}.py", line {n * 17}, in "step"\n    move(tenant, \'caf\u00e9\\\\{n}\')\n' for n in range(25)
-) + "DeadlockError: lock 7f3a91 is held by the nightly export"  # fmt: skip
+_FRAMES = [f'  File "/srv/billing/stage_{n}.py", line {n * 17}\n    move(tenant, "café\\\\{n}")' for n in range(25)]
+ERROR = "\n".join(
+    ["Traceback (most recent call last):", *_FRAMES, "Deadlock: lock 7f3a91 is held by the nightly export"]
+)
 _WORDS = "invoice tenant total return import schema column value amount row index select update None".split()  # noqa: SIM905
 
 
@@ -53,7 +54,7 @@ def last_text(request):
 
 
 class LongRun:
-    """The model. It finds the early error as a real one would: by searching, then expanding the ref that it is given."""
+    """The model. It finds the early error by searching, then expands the ref that it is given."""
 
     def __init__(self, steps=200, thinking=False):
         self.steps, self._thinking, self._step = steps, thinking, 0
