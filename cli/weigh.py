@@ -57,6 +57,8 @@ def weigh(
         compared = {"budget": budget, "tokens": kept.tokens, "sections": kept.sections} if kept else None
         output.print_json(msgspec.structs.asdict(weight) | ({"with_keepline": compared} if session is None else {}))
         return
+    if session is not None:
+        output.say(f"The prompt at ref {weight.head}, for a budget of {budget:,}\n")
     _print_sections(weight, kept, budget)
     _print_details(weight, None if everything else _ROWS)
     for warning in weight.warnings:

@@ -79,7 +79,7 @@ def _groups(weight: Weight) -> Iterator[Group]:
         return [Tile(row.name, row.tokens) for row in rows]
 
     def parts(kind: str) -> list[Tile]:
-        return [Tile(f"{part.name} (ref {part.ref})", part.tokens) for part in weight.parts if part.kind == kind]
+        return [Tile(f"{part.name} (ref\xa0{part.ref})", part.tokens) for part in weight.parts if part.kind == kind]
 
     sections = weight.sections
     own = [Tile(name, sections[name]) for name in ("tool catalogue", "keepline's tools")]

@@ -48,7 +48,7 @@ def lay_out(view: View, frame: Frame) -> None:
     state.offers_load = frame.recall and (defers or has_bodies or not skills.whole)
     state.sections, state.recalls = Sections(catalogue.text, skills.text, memory.text), not memory.whole
     state.warnings = _renaming(toolbox) + [
-        f"{section.gave_way} {what} do not fit the budget and are left out"
+        f"{what} do not fit the budget, and are left out: {section.gave_way} of them"
         for section, what in ((memory, "always-on facts"), (skills, "pinned skills"))
         if section.gave_way
     ]

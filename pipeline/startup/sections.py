@@ -30,7 +30,7 @@ class Section(NamedTuple):
 
 def tool_catalogue(tools: Sequence[Tool], allowance: int, count: Count) -> Section:
     """Names with a few words each; failing that names; failing that servers, or as many names as fit."""
-    heading = f"# More tools\nThese {len(tools)} tools can be called once {LOAD_TOOL} has loaded them."
+    heading = f"# More tools\nLoad these with {LOAD_TOOL} before calling them ({len(tools)} in all)."
     by_server: dict[str, list[Tool]] = {}
     for tool in tools:
         by_server.setdefault(one_line(tool.server, 64), []).append(tool)

@@ -141,4 +141,4 @@ def test_always_on_facts_pass_their_share_and_give_way_only_to_the_budget():
 
 def test_a_pinned_skill_larger_than_the_budget_gives_way_with_a_warning():
     reply = assemble(start("skills", [{"name": "big", "body": prose("big", 9000), "pinned": True}]), 4000)
-    assert reply["warnings"] == ["1 pinned skills do not fit the budget and are left out"]
+    assert reply["warnings"] == ["pinned skills do not fit the budget, and are left out: 1 of them"]

@@ -82,6 +82,18 @@ def test_an_eviction_keeps_the_tools_that_were_called_and_drops_those_only_loade
     assert own_tools(assemble(session, 16_000, format, model=model)["request"]) == ["merge_branch"]
 
 
+@pytest.mark.parametrize(("format", "model"), EVERY_WAY)
+def test_the_opening_survives_evictions_while_the_same_tools_are_in_use(format, model):
+    session = start(many_tools(), format)
+    load(session, format, names=["merge_branch"])
+    openings = []
+    for round in "ab":
+        extend(session, step(round, "merge_branch", {}, "merged", format), busy_steps(60, 400, format, round))
+        request = assemble(session, 16_000, format, model=model)["request"]
+        openings.append(cached_sequence(request)[: 2 if format == "anthropic" else 4])
+    assert openings[0] == openings[1]
+
+
 def test_asking_changes_nothing_until_the_result_is_published_and_a_rewind_undoes_it():
     session = start(many_tools())
     before = assemble(session, 32_000)["request"]
@@ -154,7 +166,7 @@ def test_without_recall_tools_are_left_out_only_if_they_cannot_fit():
 
 def test_only_system_text_and_pinned_tools_make_a_budget_too_small():
     assert own_tools(assemble(start(many_tools(3000, words=7)), 1000)["request"]) == []
-    with pytest.raises(KeeplineError, match="budget_too_small.*pinned tools"):
+    with pytest.raises(KeeplineError, match=r"budget_too_small.*pinned tools"):
         start([each | {"pinned": True} for each in many_tools()]).ask("assemble", budget=4000)
 
 
