@@ -1,9 +1,11 @@
 """Printing. Users' text is never markup, and never reaches a terminal with its control characters."""
 
+import io
 import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 import msgspec
 from rich.console import Console
@@ -21,14 +23,21 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), well_formed(text))
 
 
+def _stdout() -> TextIO:
+    """Like standard error, it escapes a character that its encoding lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return sys.stdout
+
+
 def console(stderr: bool = False) -> Console:
-    stream = sys.stderr if stderr else sys.stdout
+    stream = sys.stderr if stderr else _stdout()
     width = None if stream.isatty() else _WIDTH_IN_A_PIPE
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
 
 
 def say(text: str) -> None:
-    print(harmless(text), flush=True)
+    print(harmless(text), file=_stdout(), flush=True)
 
 
 def note(text: str) -> None:
@@ -42,7 +51,7 @@ def print_json(value: object) -> None:
 def print_exact(content: str | bytes) -> None:
     """Byte for byte into a pipe or a file; made harmless for a terminal."""
     if sys.stdout.isatty():
-        print(harmless(content if isinstance(content, str) else content.decode(errors="replace")), end="")
+        _stdout().write(harmless(content if isinstance(content, str) else content.decode(errors="replace")))
     else:
         sys.stdout.buffer.write(content.encode(errors="surrogatepass") if isinstance(content, str) else content)
 
@@ -67,4 +76,7 @@ def progress_bar() -> Progress:
 def _cell(value: object) -> str:
     if value is None:
         return ""
-    return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else harmless(str(value))
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    # A line break would let a name pass for another row.
+    return harmless(str(value)).replace("\n", "\\n")

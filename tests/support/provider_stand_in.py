@@ -56,6 +56,11 @@ class Provider:
             self._next_reply(request), request, tokens
         )
 
+    def vouch_for(self, messages):
+        """Accept the thinking in recorded Anthropic messages as it stands, except where a model binds it."""
+        for _, block in _thinking_blocks({"messages": messages}):
+            self._signed[block.get("signature") or block.get("data")] = (block.get("thinking"), None, None)
+
     def _id(self, prefix):
         return f"{prefix}_{next(self._numbers):08d}"
 
@@ -73,7 +78,7 @@ class Provider:
         for at, block in _thinking_blocks(request):
             signature = block.get("signature") or block.get("data")
             text, prefix, follows = self._signed.get(signature, (None, None, None))
-            if text is None or text != block.get("thinking"):
+            if signature not in self._signed or text != block.get("thinking"):
                 yield f"messages.{at}: invalid signature in thinking block"
             elif _BINDS_PREFIX.search(request["model"]):
                 if prefix != _prefix(request, at):
