@@ -24,7 +24,7 @@ class Agent:
         self._client = client
         self._reader = client.session(agent, name, deltas=False)
         self._step: Step = []
-        self._tokens = 0
+        self._shown: list[Json] = []
 
     def become_default_client(self) -> None:
         """From now on, requests carry no `after`."""
@@ -76,8 +76,9 @@ class Agent:
         self.check(await self.assemble())
 
     def check(self, context: Context) -> None:
-        self.evictions += context.tokens < self._tokens
-        self._tokens = context.tokens
+        # Between evictions, a prompt starts with the one before it.
+        before, self._shown = self._shown, context.request["messages"]
+        self.evictions += self._shown[: len(before)] != before
         replies.check_prompt(context, self.budget, self.events, self._step)
 
     async def audit(self) -> None:
