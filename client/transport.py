@@ -5,6 +5,7 @@ import hashlib
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -114,11 +115,32 @@ class Transport:
                     raise KeeplineError("conflict", f"the session's last sequence is not {if_seq}; nothing was added")
                 expected = following.seq
 
-        return await self._retrying(attempt, _NO_ACK)
+        seq = await self._retrying(attempt, _NO_ACK)
+        if self._server_lets_races_through():
+            await self._check_came_first(scope, expected, seq)
+        return seq
+
+    def _server_lets_races_through(self) -> bool:
+        """In an older cluster, the leader judges a condition without the messages that it is still replicating."""
+        version = self.connection.connected_server_version
+        return "cluster" in self.connection._server_info and (version.major, version.minor) < (2, 11)
+
+    async def _check_came_first(self, scope: Scope, after: int, seq: int) -> None:
+        while after + 1 < seq:
+            failure = f"the event is stored as sequence {seq}, but no worker said whether it came first"
+            following = await self._retrying(partial(self._receipt, scope, after), failure)
+            if following.seq == seq:
+                return
+            if not following.stray:
+                race = f"another writer came first, but this NATS cluster stored the message too, as sequence {seq}"
+                raise KeeplineError("conflict", race)
+            after = following.seq
 
     async def _receipt(self, scope: Scope, after: int, seconds: float) -> receipts.Receipt:
         asked = jsontext.dumps(Request(after=after))
-        reply = await self._requester(scope).ask(scope.subject(receipts.VERB), asked, None, seconds)
+        reply = await self._requester(scope).ask(
+            scope.subject(receipts.VERB), asked, None, min(seconds, _PUBLISH_SECONDS)
+        )
         return read_reply(reply, receipts.Receipt)
 
     async def _retrying(self, attempt: Callable[[float], Awaitable[Reply]], failure: str) -> Reply:
