@@ -44,16 +44,21 @@ def usage_of(response: Any) -> Json | None:
 
 def _without_system_items(prompt: Json) -> Json:
     """Hermes refuses them in a Responses request."""
-    opening = [item["content"] for item in takewhile(_is_system, prompt["input"])]
+    opening = [_text(item) for item in takewhile(_is_system, prompt["input"])]
     items = [
-        {"role": "user", "content": marked_as_system(item["content"])} if _is_system(item) else item
+        {"role": "user", "content": marked_as_system(_text(item))} if _is_system(item) else item
         for item in prompt["input"][len(opening) :]
     ]
     return {**prompt, "instructions": "\n\n".join(opening), "input": items}
 
 
 def _is_system(item: Json) -> bool:
-    return item.get("role") in ("system", "developer") and isinstance(item.get("content"), str)
+    return item.get("role") in ("system", "developer")
+
+
+def _text(item: Json) -> str:
+    content = item["content"]
+    return content if isinstance(content, str) else "\n\n".join(block.get("text", "") for block in content)
 
 
 def _holders(message: Json) -> list[Json]:

@@ -159,6 +159,8 @@ class _KeeplineModel(Model):
         items, declared = prompt["input"], prompt.get("tools") or ()
         if instructions and items[0].get("role") == "system" and isinstance(items[0].get("content"), str):
             instructions, items = items[0]["content"], items[1:]
+        else:
+            instructions = None
         names = {tool_name(tool) for tool in declared}
         tools = [t for t in asked["tools"] if not _is_deferrable(t) or link.is_offered(t.name, names)]
         return _Step(call, asked | {"system_instructions": instructions, "input": items, "tools": tools})

@@ -85,7 +85,7 @@ def test_anthropic_with_thinking_over_two_turns(hermes, name, logged):
     with provider_stand_in(run) as provider:
         options = {"api_mode": "anthropic_messages", "base_url": provider.base_url, "model": "claude-opus-5-5"}
         results = hermes(provider, [CONSTRAINT, "Thanks."], keepline={"budget": 9000}, **options)
-    assert [result["failed"] for result in results] == [False, False]
+    assert [result["error"] for result in results] == [None, None]
     del provider.requests[40:]
     run.check(provider, "anthropic", 9000)
     assert "rewind" not in [event.kind for event in logged("hermes", name)[0]]
@@ -95,7 +95,7 @@ def test_the_responses_api_with_deferred_tools(hermes, name, logged):
     with streaming_responses(long_run.DEFERRED_SCRIPT) as provider:
         options = {"api_mode": "codex_responses", "model": "gpt-5.5", "config": NO_TOOL_SEARCH}
         results = hermes(provider, [CONSTRAINT, "Thanks."], long_run.many_tools(), **options)
-    assert [result["failed"] for result in results] == [False, False]
+    assert [result["error"] for result in results] == [None, None]
     del provider.requests[3:]
     long_run.check_deferred(provider, "openai-responses")
     assert "rewind" not in [event.kind for event in logged("hermes", name)[0]]

@@ -121,6 +121,7 @@ def check_deferred(provider, format):
     assert provider.refusals == []
     assert [callable_in(request) for request in provider.requests] == [False, True, True]
     assert max(sent_tokens(format, request) for request in provider.requests) <= BUDGET
+    assert json.dumps(provider.requests[0]).count(SYSTEM) == 1
     assert "crm_action_77 ran" in last_text(provider.requests[-1])
 
 
