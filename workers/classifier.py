@@ -57,13 +57,17 @@ class Classifier:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._hold_on)
             tasks.start_soon(self._watch)
+            said = ""
             while True:
                 try:
                     await self._consumer.join()
+                    said = ""
                     self._puller = Puller(self._streams, self._streams.events, self._consumer.name, self._take)
                     await self._puller.run(self._room, self._idle)
                 except NoAnswer as silence:
-                    log.info("pulling events again: %s", silence)
+                    if said != str(silence):
+                        said = str(silence)
+                        log.info("pulling events again: %s", said)
                     await asyncio.sleep(0.2)
 
     async def drain(self) -> None:

@@ -49,6 +49,7 @@ class OrderedReader:
         self._last: Record | None = None
         self._on_change = on_change
         self._consumer_seq = 0
+        self._held_back_at: int | None = None
         self._buffered_bytes = 0
         self._taken = asyncio.Event()
 
@@ -72,18 +73,21 @@ class OrderedReader:
         return record
 
     async def run(self) -> None:
+        said = ""
         while True:
             name = f"reader-{secrets.token_hex(8)}"
             pause = 0.1
             try:
                 pending = await self._create_consumer(name)
                 if self._may_read is None or await self._may_read():
-                    self._consumer_seq, self.pending = 0, pending
+                    self._consumer_seq, self._held_back_at, self.pending, said = 0, None, pending, ""
                     self._on_change()
                     await Puller(self._streams, self.stream, name, self._receive).run(self._room, self._check_idle)
                 pause = 1
             except NoAnswer as silence:
-                log.info("reading %s again from sequence %d: %s", self.stream, self.position.seq + 1, silence)
+                if said != str(silence):
+                    said = str(silence)
+                    log.info("reading %s again from sequence %d: %s", self.stream, self.position.seq + 1, said)
                 if isinstance(silence, JetStreamRefusal) and silence.err_code == NO_STREAM:
                     await self._streams.ensure()
             finally:
@@ -126,9 +130,11 @@ class OrderedReader:
     def _check_idle(self, info: dict[str, Any]) -> None:
         if info["delivered"]["consumer_seq"] != self._consumer_seq:
             raise NoAnswer("the last message was lost on the way")
-        if info["num_pending"]:
+        # Once may be a message that came just after the pull had ended.
+        if info["num_pending"] and self._held_back_at == self._consumer_seq:
             raise NoAnswer("the consumer holds messages back")
-        self.pending = 0
+        self._held_back_at = self._consumer_seq if info["num_pending"] else None
+        self.pending = info["num_pending"]
         self._on_change()
 
 
