@@ -101,11 +101,11 @@ def _total(tiles: list[Tile]) -> int:
 
 
 def _tiles(group: Group, box: Box) -> Iterator[Markup]:
-    tiles = sorted((tile for tile in group.tiles if tile.tokens > 0), key=lambda tile: -tile.tokens)
+    besides = Tile("headings and framing" if group.tiles else group.name, group.tokens - _total(group.tiles))
+    tiles = sorted((tile for tile in [*group.tiles, besides] if tile.tokens > 0), key=lambda tile: -tile.tokens)
     if rest := tiles[_MOST_TILES:]:
         others = Tile(f"{len(rest):,} more", _total(rest))
         tiles = sorted([*tiles[:_MOST_TILES], others], key=lambda tile: -tile.tokens)
-    tiles = tiles or [Tile(group.name, group.tokens)]
     for tile, (x, y, width, height) in zip(tiles, squarified([tile.tokens for tile in tiles], box), strict=True):
         place = f"left:{x / _WIDTH:.3%};top:{y / _HEIGHT:.3%};width:{width / _WIDTH:.3%};height:{height / _HEIGHT:.3%}"
         has_room = width >= _LABEL_WIDTH and height >= _LABEL_HEIGHT

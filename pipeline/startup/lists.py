@@ -15,11 +15,12 @@ from keepline.schemas.vocabulary import RECALL_TOOLS
 
 Value = TypeVar("Value")
 
-_CACHE_BYTES = 48 * 1024 * 1024
 # Parsed JSON takes about this many times its text.
 _PARSED = 6
 
-_cache: SizedCache[Hashable, Any] = SizedCache(_CACHE_BYTES)
+# Apart, so that one very long list cannot push out the prices and rankings that are slow to make from it.
+_lists: SizedCache[Hashable, Any] = SizedCache(64 * 1024 * 1024)
+_derived: SizedCache[Hashable, Any] = SizedCache(48 * 1024 * 1024)
 
 
 class Toolbox(NamedTuple):
@@ -29,11 +30,13 @@ class Toolbox(NamedTuple):
     renamed: dict[str, str]
 
 
-def remembered(key: Hashable, make: Callable[[], Value], size: Callable[[Value], int]) -> Value:
-    value = _cache.get(key)
+def remembered(
+    key: Hashable, make: Callable[[], Value], size: Callable[[Value], int], cache: SizedCache[Hashable, Any] = _derived
+) -> Value:
+    value = cache.get(key)
     if value is None:
         value = make()
-        _cache.put(key, value, 500 + size(value))
+        cache.put(key, value, 500 + size(value))
     return cast(Value, value)
 
 
@@ -66,7 +69,7 @@ def is_lazy(tool: Tool) -> bool:
 
 def _read(log: SessionLog, position: int, read: Callable[[bytes], Value]) -> Value:
     item = log.item(position)
-    return remembered((read, item.sha256), lambda: read(log.payload(item)), lambda _: _PARSED * item.bytes)
+    return remembered((read, item.sha256), lambda: read(log.payload(item)), lambda _: _PARSED * item.bytes, _lists)
 
 
 def _toolbox(body: bytes) -> Toolbox:

@@ -150,3 +150,25 @@ def test_the_state_does_not_grow_with_the_lists_or_the_calls():
         messages.extend(session, messages.step(f"c{number}", tool["name"], {}, "ok"))
     view = session.service.view_for(session.record, AssembleRequest(budget=8000))[0].follower.view
     assert len(msgspec.msgpack.encode(view.startup)) < 8000
+
+
+@pytest.mark.parametrize(("format", "model"), WAYS)
+def test_odd_entries_give_a_valid_prompt_and_a_state_that_can_be_saved(format, model):
+    odd = "\ud800 \x00<|endoftext|>\n"
+    tools = [mcp_tool(odd, odd, server=odd), mcp_tool("keepline.expand"), mcp_tool("keepline_search")]
+    tools += [{"name": "bare", "inputSchema": {"properties": {"a": 1}, "items": 2, "enum": 3}}, {"type": "web_search"}]
+    session = messages.session_of(
+        listed("tools", tools + many_tools()),
+        listed("skills", [{"name": odd, "body": odd}, {"name": " ", "description": "x" * 50_000}]),
+        listed("memory", [odd, " ", {"text": odd * 2, "always": True}, *many_facts()]),
+        messages.user(odd + "zq7x"),
+    )
+    reply = session.ask("load", names=[odd, "keepline.expand", "bare", "web_search"], query=odd)
+    messages.extend(session, messages.step("c", "keepline_load_tools", {}, reply["text"], format))
+    request = {"budget": 12_000, "format": format, "model": model}
+    prompt = session.ask("assemble", **request)
+    assert faults(prompt, 12_000, format) == []
+    assert {"keepline_expand_2", "bare"} <= set(callable_tools(prompt["request"]))
+    assert session.ask("weigh", **request)["tokens"] == prompt["tokens"]
+    view = session.service.view_for(session.record, AssembleRequest(**request))[0].follower.view
+    assert msgspec.msgpack.decode(msgspec.msgpack.encode(view), type=View).startup == view.startup
