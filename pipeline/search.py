@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from keepline.pipeline.classify.lists import read_facts
 from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.formats.read import part_text, read_message
 from keepline.pipeline.item_text import item_text
@@ -48,14 +49,15 @@ def search(log: SessionLog, head: int, request: SearchRequest) -> SearchReply:
     start = min(head, int(request.cursor or head))
     lineage = Lineage(log.edits(), head)
     best: list[_Match] = []
-    searched, resume = 0, None
+    searched, resume, facts = 0, None, set[str]()
     for item in _backwards(log, start):
         if start - item.position >= MAX_SEARCHED_EVENTS or searched >= MAX_SEARCHED_BYTES:
             resume = str(item.position)
             break
         searched += item.bytes
-        for ref, text in _texts(log, item, lineage):
+        for ref, text, offset in _pieces(log, item, lineage, facts):
             if match := _match(text, phrase, terms, item.position, ref):
+                match = match._replace(offset=offset + match.offset)
                 (heapq.heappush if len(best) < request.limit else heapq.heappushpop)(best, match)
     hits = [Hit(match.ref, match.snippet, _cursor(log, match, phrase, terms)) for match in sorted(best, reverse=True)]
     return SearchReply(hits, resume)
@@ -74,6 +76,21 @@ def _cursor(log: SessionLog, match: _Match, phrase: str, terms: list[str]) -> st
 def _backwards(log: SessionLog, start: int) -> Iterator[Item]:
     for last in range(start, 0, -_READ_BACKWARDS):
         yield from reversed(list(log.items(max(last - _READ_BACKWARDS + 1, 1), last)))
+
+
+def _pieces(log: SessionLog, item: Item, lineage: Lineage, seen: set[str]) -> Iterator[tuple[str, str, int]]:
+    """Texts with where they start in their ref. Each fact is one, in the newest memory that has it."""
+    if item.reading.kind != "memory" or item.rejected or lineage.hides(item.position):
+        yield from ((ref, text, 0) for ref, text in _texts(log, item, lineage))
+        return
+    offset, mark = 0, " [no longer in memory]" if seen else ""
+    for fact in read_facts(log.payload(item)):
+        if fact.text not in seen:
+            seen.add(fact.text)
+            yield str(item.position), fact.text + mark, offset
+        offset += len(fact.text) + 1
+    # An empty memory has replaced the older ones too.
+    seen.add("")
 
 
 def _texts(log: SessionLog, item: Item, lineage: Lineage) -> Iterator[tuple[str, str]]:

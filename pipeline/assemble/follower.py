@@ -1,7 +1,6 @@
 """One view of one session, kept up with its log."""
 
 from collections import deque
-from collections.abc import Callable
 
 from keepline.pipeline.assemble import fold
 from keepline.pipeline.assemble.frame import Frame
@@ -9,7 +8,6 @@ from keepline.pipeline.assemble.prompt import Prompt
 from keepline.pipeline.assemble.render import Renderer
 from keepline.pipeline.assemble.view import View
 from keepline.pipeline.log import Lineage
-from keepline.schemas.records import Item
 
 _ENTRY_BYTES = 1500
 _PROMPTS_REMEMBERED = 4
@@ -33,7 +31,7 @@ class Follower:
         # The factor covers the copies that merging, marking and remembered prompts make.
         return 20_000 + 3 * self.renderer.size // 2 + 2 * _ENTRY_BYTES * len(view.blocks) + 2 * len(view.index.strings)
 
-    def advance(self, head: int, after_step: Callable[[Item], None] | None = None) -> None:
+    def advance(self, head: int) -> None:
         view, frame = self.view, self.frame
         if head <= view.head:
             return
@@ -42,8 +40,6 @@ class Follower:
         self._lineage.extend_to(head)
         for item in self._lineage.items(frame.log, view.head):
             fold.step(view, frame, item, self._lineage)
-            if after_step:
-                after_step(item)
         view.head = head
 
     def prompt(self) -> Prompt:

@@ -101,6 +101,12 @@ def test_a_fact_that_is_not_shown_is_searchable():
     assert "locker number 217" in hit["snippet"]
 
 
+def test_each_fact_is_a_hit_of_its_own_and_one_that_was_withdrawn_says_so():
+    session = extend(start("memory", ["Office: Oslo.", "Office dog: Rex."]), listed("memory", ["Office dog: Rex."]))
+    snippets = [hit["snippet"] for hit in session.ask("search", query="office")["hits"]]
+    assert snippets == ["Office dog: Rex.", "Office: Oslo. [no longer in memory]"]
+
+
 def test_a_changed_memory_is_told_at_the_end_and_moves_to_the_opening_at_an_eviction():
     session = extend(start("memory", [RULE, "The office is in Oslo."]), busy_steps(2))
     before = assemble(session, 16_000)["request"]
