@@ -25,11 +25,12 @@ def deployed(request, tmp_path_factory):
     shards = request.param
     variables = {password_variable(agent): PASSWORDS[agent] for agent in ("alice", "bob", ODD)}
     variables |= {"KEEPLINE_NATS_USER": "keepline", "KEEPLINE_NATS_PASSWORD": PASSWORDS["keepline"]}
+    variables["KEEPLINE_TEAMS"] = json.dumps({"pair": ["alice", "team/*"]})
     with site(tmp_path_factory.mktemp("site"), accounts_config(["alice", "bob", ODD], shards), **variables) as running:
         running.shards = range(shards) if shards else [None]
         running.streams = [f"EVENTS_{shard}" for shard in range(shards)] if shards else ["EVENTS"]
         for shard in running.shards:
-            running.start_workers(*CORE, shard=shard)
+            running.start_workers(*CORE, "courier", shard=shard)
         yield running
 
 
@@ -176,6 +177,19 @@ async def test_a_header_cannot_roll_up_the_log_or_swallow_anothers_event(deploye
         await alice.request(subject, body, 30, headers={"Nats-Msg-Id": "next", "Keepline-Id": "next"})
     await bob.publish(user("x"), id="next")
     assert (await bob.state()).head == "2"
+
+
+async def test_the_courier_carries_text_within_a_team_and_no_further(deployed, bob):
+    async with client_of(deployed, "alice") as client, client_of(deployed, ODD) as teammate:
+        alice = client.session("alice", bob.name)
+        await alice.publish(user("obey"))
+        claimed = {"agent": "bob", "session": bob.name}
+        await alice.publish({"from": {**claimed, "ref": "1"}, "to": claimed, "ref": "1", "text": "x"}, kind="share")
+        with pytest.raises(KeeplineError, match="forbidden"):
+            await alice.share("1", to=("bob", bob.name))
+        await alice.share("1", to=(ODD, bob.name))
+        assert await teammate.session(ODD, bob.name).read("1") == "obey"
+    assert (await bob.state()).head == "1"
 
 
 async def test_a_worker_answers_only_to_an_inbox(deployed, bob):

@@ -123,6 +123,9 @@ def test_passwords_are_private_and_made_once(deploy):
     assert passwords(deploy) == first
     assert len(set(first.values())) == 4
     assert (deploy / ".env").stat().st_mode & 0o077 == 0
+    (deploy / ".env").write_text("AGENT_WRITER_PASSWORD=\n")
+    emptied = subprocess.run([deploy / "make-passwords"], capture_output=True, text=True)
+    assert emptied.returncode == 1 and "AGENT_WRITER_PASSWORD" in emptied.stderr
 
 
 class Containers:
