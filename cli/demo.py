@@ -11,6 +11,7 @@ import typer
 from keepline.cli import options, output
 from keepline.cli.connect import with_transport
 from keepline.cli.inspect import whole_explanation
+from keepline.cli.report import write_report
 from keepline.client.transport import Transport
 from keepline.loadtest.demo.play import Turn, play, read_raw
 from keepline.loadtest.demo.script import scripted_events
@@ -35,6 +36,9 @@ def demo(
         typer.Argument(allow_dash=True, help="A transcript. Default: a scripted agent.", show_default=False),
     ] = None,
     budget: options.Budget = 16_000,
+    report: Annotated[
+        Path | None, typer.Option(help="Write the session's HTML report here.", show_default=False)
+    ] = None,
 ) -> None:
     """Start everything in a temporary folder, play a long session, and show what became of it."""
     if file is None:
@@ -48,6 +52,9 @@ def demo(
             output.note(f"note: {note}")
     with tempfile.TemporaryDirectory(prefix="keepline-demo-") as folder, Stack(Path(folder)) as stack:
         with_transport(stack.url, lambda transport: _tell(transport, events, budget))
+        if report:
+            request = wire.AssembleRequest(budget=budget)
+            with_transport(stack.url, lambda transport: write_report(transport, _SCOPE, request, report))
 
 
 async def _tell(transport: Transport, events: list[Event], budget: int) -> None:
