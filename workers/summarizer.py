@@ -155,7 +155,7 @@ class Summarizer:
             if text := exchange.usable_text(answer.text, self._settings.max_summary_tokens, answer.cut_short):
                 self._pause = 0
                 return text
-            raise BadAnswer("the answer is empty")
+            raise BadAnswer("the answer is empty, or only repeats itself")
         except Unavailable as failure:
             progress.attempts -= 1
             self._pause = min(max(self._pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)

@@ -131,7 +131,9 @@ async def test_it_waits_out_refusals(stack, session, model):
 
 async def test_a_range_that_only_gets_bad_answers_is_passed_over(stack, session, model):
     wrong = [completion(""), (200, {}, b"<html>"), completion("x" * 2_000_000)]
-    model.behave = lambda request: wrong.pop() if "work0" in text_in(request) else completion("Long. " * 5000)
+    model.behave = lambda request: (
+        wrong.pop() if "work0" in text_in(request) else completion(" ".join(f"w{n}" for n in range(5000)))
+    )
     await publish(session, user("Go."), busy_steps(9))
     made = await summaries(session, 2)
     assert [span.startswith("1-") for span, _ in made] == [False, True]
