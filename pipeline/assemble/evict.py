@@ -11,7 +11,7 @@ from keepline.pipeline.startup import plan as startup
 _NEWEST_SHARE = 0.5
 _NEWEST_BESIDE_INDEX = 0.8
 # Of what lasting items leave, the most that the index takes.
-_INDEX_OF_MOVABLE = 0.45
+_INDEX_OF_MOVABLE = 0.3
 # When a large item goes, far more may be freed than was asked, and the index may grow into that.
 _INDEX_STRETCH = 1.4
 # Whatever is protected, an eviction leaves this share of the budget free if it can, or the next would follow at once.
