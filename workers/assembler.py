@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 
 import anyio
 import anyio.to_thread
-import lmdb
 import nats.errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
@@ -25,7 +24,6 @@ from keepline.pipeline.ledger import Ledger
 from keepline.pipeline.service import VERBS, Service
 from keepline.pipeline.store.checkpoints import Checkpoints, checkpoint_folder
 from keepline.pipeline.store.files import StoreFiles
-from keepline.pipeline.store.layout import damaged
 from keepline.pipeline.store.reader import Store
 from keepline.schemas import headers, pieces, wire
 from keepline.schemas.errors import KeeplineError, bad_request
@@ -198,8 +196,6 @@ class Assembler:
             if error.code == "corrupt":
                 log.error("%s of %s: %s", verb, scope, error)
             reply = _error_reply(error)
-        except lmdb.Error as error:
-            reply = _error_reply(damaged(str(error)))
         except Exception as error:
             # The traceback without the exception's text, which may quote a payload.
             log.error(

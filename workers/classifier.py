@@ -90,13 +90,14 @@ class Classifier:
         asked = msgspec.json.decode(message.data, type=Retag)
         with suppress(NoAnswer):
             info = await self._consumer.info()
+            delivered = info["delivered"]["stream_seq"]
+            acked = info["ack_floor"]["stream_seq"] if info["num_ack_pending"] else delivered
             # Later events are still the consumer's to deliver.
-            passed = info["ack_floor" if info["num_ack_pending"] else "delivered"]["stream_seq"]
-            seqs = [seq for seq in asked.seqs if seq <= passed]
+            passed = delivered if self._consumer.is_owed_an_ack else acked
             made = 0
-            for seq in seqs:
-                if record := await self._streams.get(self._streams.events, seq=seq):
-                    await self._tag(record, asked.attempts)
+            for seq in asked.seqs:
+                if seq <= passed and (record := await self._streams.get(self._streams.events, seq=seq)):
+                    await self._tag(record, seq > acked or asked.attempts > _ATTEMPTS_BEFORE_ISOLATION)
                     made += 1
             await self._streams.connection.publish(message.reply, b"%d" % made)
 
@@ -133,14 +134,14 @@ class Classifier:
     async def _handle(self, message: Msg) -> None:
         delivery = Delivery.of(message)
         if verb_of(message.subject) == "events":
-            await self._tag(delivery.record(message), delivery.attempts)
+            await self._tag(delivery.record(message), delivery.attempts > _ATTEMPTS_BEFORE_ISOLATION)
         await self._streams.connection.publish(message.reply)
 
-    async def _tag(self, record: Record, attempts: int) -> None:
+    async def _tag(self, record: Record, suspect: bool) -> None:
         scope = Scope.of(record.subject)
         arrival = intake.identify(scope, record.headers, record.body)
         if isinstance(arrival, intake.Whole | intake.Closer):
-            sha256, reading = await self._read(record, arrival, attempts > _ATTEMPTS_BEFORE_ISOLATION)
+            sha256, reading = await self._read(record, arrival, suspect)
             tag = tagging.encode_tag(record.seq, sha256, reading, self._rules, self._streams.connection.max_payload)
             await self._store(scope.subject("tags", self._streams.shard), tag)
             self._count.inc()
@@ -151,6 +152,9 @@ class Classifier:
         headers, body = record.headers, record.body
         if isinstance(arrival, intake.Whole) and len(body) <= _INLINE_BYTES and not suspect:
             return hashlib.sha256(body).digest(), tagging.read_event(headers, body, self._rules)
+        if suspect and isinstance(arrival, intake.Whole):
+            # Without waiting for a turn, which this very event may be holding.
+            return await tagging.read_isolated(headers, body, self._settings)
         # One large event of a session at a time, so that a burst of them leaves room for other sessions.
         async with self._turns.setdefault(record.subject, asyncio.Lock()), self._large:
             if isinstance(arrival, intake.Closer):

@@ -43,7 +43,13 @@ class SharedConsumer:
         self._streams = streams
         self._generation = 0
         self._mark: object = None
-        self._moved_at = time.monotonic()
+        self._moved_at = self._floor_moved_at = time.monotonic()
+        self._floor = 0
+
+    @property
+    def is_owed_an_ack(self) -> bool:
+        """Some event has been out for long: a classifier hangs on it, or the server will not deliver it again."""
+        return time.monotonic() - self._floor_moved_at > WEDGED_SECONDS
 
     @property
     def name(self) -> str:
@@ -78,6 +84,8 @@ class SharedConsumer:
             if info["delivered"]["stream_seq"] > last:
                 await self._replace("is ahead of the log, which has lost events")
                 return
+            if not info["num_ack_pending"] or info["ack_floor"]["stream_seq"] != self._floor:
+                self._floor, self._floor_moved_at = info["ack_floor"]["stream_seq"], time.monotonic()
             mark = (info["delivered"]["consumer_seq"], info["ack_floor"]["stream_seq"])
             if busy or mark != self._mark or not await self._holds_back(info, last):
                 self._mark, self._moved_at = mark, time.monotonic()

@@ -236,6 +236,7 @@ async def prepare_store(streams: Streams, files: StoreFiles) -> None:
             quiet_through = await read_mark(streams)
         except NoAnswer:
             await asyncio.sleep(0.5)
+            await streams.ensure()
             continue
         with commit(files) as batch:
             batch.progress.quiet_through, batch.progress.stream = quiet_through, streams.events

@@ -75,6 +75,7 @@ class PointerEmitter:
                         raise
                     log.warning("cannot emit pointers yet: %s", failure)
                     await asyncio.sleep(0.5)
+                    await self._streams.ensure()
 
     async def finish(self) -> None:
         """Wait for `run` to emit all that is committed."""

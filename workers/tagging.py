@@ -20,6 +20,7 @@ from keepline.workers.streams import Streams
 
 TAG_HEADERS = {TAG_HEADER: str(TAG_VERSION)}
 _ISOLATED_SECONDS = 120
+_isolation = anyio.Lock()
 
 log = logging.getLogger("keepline")
 
@@ -51,8 +52,10 @@ async def read_isolated(headers: Mapping[str, str], body: bytes, settings: Setti
     """For an event that keeps coming back: it may be what kills classifiers, or only its neighbour."""
     sha256 = hashlib.sha256(body).digest()
     try:
-        with anyio.fail_after(_ISOLATED_SECONDS):
-            return sha256, await anyio.to_process.run_sync(_read_anew, headers, body, settings, cancellable=True)
+        # The time counts from its turn, so that a queue of sound events is not taken for a hang.
+        async with _isolation:
+            with anyio.fail_after(_ISOLATED_SECONDS):
+                return sha256, await anyio.to_process.run_sync(_read_anew, headers, body, settings, cancellable=True)
     except (anyio.BrokenWorkerProcess, TimeoutError):
         return sha256, Reading(rejected="the classifier keeps crashing or hanging on this event")
 

@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-import lmdb
-
 from keepline.pipeline.ledger import Ledger
 from keepline.pipeline.store import layout
 from keepline.pipeline.store.layout import PAIR
@@ -31,8 +29,6 @@ class Audit:
                 yield from self._of_payloads(before)
         except KeeplineError as error:
             yield error.message
-        except lmdb.Error as error:
-            yield layout.damaged(str(error)).message
 
     def _of_session(self, ledger: Ledger, tick: Callable[[], None]) -> Iterator[str]:
         log, size, seq, readable = self._store.log(ledger), 0, 0, True

@@ -4,6 +4,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import struct
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -27,7 +28,14 @@ _WALK = (
     "lmdb.open(sys.argv[1], readonly=True).copyfd(os.open(os.devnull, os.O_WRONLY), compact=True)"
 )
 DATA = "data.mdb"
-DAMAGE = (lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.PanicError, lmdb.BadTxnError, lmdb.KeyExistsError)
+DAMAGE = (
+    lmdb.CorruptedError,
+    lmdb.PageNotFoundError,
+    lmdb.PanicError,
+    lmdb.BadTxnError,
+    lmdb.KeyExistsError,
+    struct.error,
+)
 
 
 class StoreFiles:
@@ -56,12 +64,12 @@ class StoreFiles:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def read(self) -> Transaction:
+    def read(self) -> "_Reading":
         try:
-            return self.env.begin()
+            return _Reading(self.env.begin())
         except lmdb.MapResizedError:
             self.env.set_mapsize(0)
-            return self.env.begin()
+            return _Reading(self.env.begin())
 
     def was_replaced(self) -> bool:
         try:
@@ -106,6 +114,23 @@ class StoreFiles:
                 "unsupported_version",
                 f"the store in {self.path} has format {version}; this keepline reads up to {STORE_VERSION}. Upgrade it",
             )
+
+
+class _Reading:
+    """A read transaction in which a damaged page gives keepline's own error."""
+
+    __slots__ = ("_txn",)
+
+    def __init__(self, txn: Transaction) -> None:
+        self._txn = txn
+
+    def __enter__(self) -> Transaction:
+        return self._txn
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._txn.abort()
+        if isinstance(error, DAMAGE):
+            raise layout.damaged(str(error)) from None
 
 
 def move_store(source: Path, target: Path) -> None:

@@ -32,6 +32,13 @@ def ask_at_once(stack, requests):
     return [reply["error"]["code"] if "error" in reply else reply["head"] for reply in on_streams(stack, work)]
 
 
+def reconfigure(stack, **changes):
+    name = on_streams(stack, consumer.current_name)
+    config = {**api(stack, f"CONSUMER.INFO.EVENTS.{name}")["config"], **changes}
+    api(stack, f"CONSUMER.DURABLE.CREATE.EVENTS.{name}", {"stream_name": "EVENTS", "config": config})
+    return name
+
+
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     environment = {"KEEPLINE_ASSEMBLER_MAX_REQUESTS": "40", "KEEPLINE_ASSEMBLER_WAIT_SECONDS": "2"}
@@ -89,9 +96,7 @@ def test_a_node_that_is_behind_yields_to_a_ready_one_and_alone_says_so(shared, a
 def test_a_wedged_consumer_is_replaced(shared, agents, name):
     """Here it is stuck because its one place is taken by a message that is never acknowledged."""
     shared.stop("classifier")
-    old = on_streams(shared, consumer.current_name)
-    config = {**api(shared, f"CONSUMER.INFO.EVENTS.{old}")["config"], "max_ack_pending": 1, "ack_wait": 3600 * 10**9}
-    api(shared, f"CONSUMER.DURABLE.CREATE.EVENTS.{old}", {"stream_name": "EVENTS", "config": config})
+    old = reconfigure(shared, max_ack_pending=1, ack_wait=3600 * 10**9)
     session = agents.session("coder", name)
     session.publish(said("one"))
     session.publish(said("two"))
@@ -105,18 +110,22 @@ def test_a_wedged_consumer_is_replaced(shared, agents, name):
     eventually(lambda: old not in api(shared, "CONSUMER.NAMES.EVENTS")["consumers"])
 
 
-def test_an_event_that_was_acknowledged_without_a_tag_gets_one(shared, agents, name):
+@pytest.mark.parametrize("is_acked", [True, False])
+def test_an_event_that_will_not_be_delivered_again_gets_its_tag(shared, agents, name, is_acked):
     shared.stop("classifier")
+    reconfigure(shared, ack_wait=3600 * 10**9)
     session = agents.session("coder", name)
     session.publish(said("skipped"))
 
-    async def acknowledge(streams):
+    async def take_it(streams):
         pull = f"$JS.API.CONSUMER.MSG.NEXT.EVENTS.{await consumer.current_name(streams)}"
         inbox = await streams.connection.subscribe("_INBOX.test")
         await streams.connection.publish(pull, b"1", "_INBOX.test")
-        await (await inbox.next_msg(60)).ack_sync(60)
+        message = await inbox.next_msg(60)
+        if is_acked:
+            await message.ack_sync(60)
 
-    on_streams(shared, acknowledge)
+    on_streams(shared, take_it)
     shared.start("classifier")
     assert contents(session) == ["skipped"]
 

@@ -2,7 +2,7 @@
 
     python tests/store/make_fixture.py
 
-It replaces fixtures/<version>.tar.gz for the installed version. Those of released versions are never made again.
+It replaces fixtures/<version>.tar.gz for the present version. Those of released versions are never made again.
 """
 
 import base64
@@ -10,7 +10,7 @@ import io
 import json
 import tarfile
 import tempfile
-from importlib.metadata import version
+import tomllib
 from pathlib import Path
 
 from keepline.cli.connect import with_streams
@@ -21,6 +21,7 @@ from keepline.workers.settings import load_settings
 from keepline.workers.stack import Stack
 
 FOLDER = Path(__file__).parent / "fixtures"
+VERSION = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]["version"]
 
 TOOL = {"name": "read_file", "description": "Read a file.", "input_schema": {"type": "object"}}
 CALL = {"id": "c1", "type": "function", "function": {"name": "read_file", "arguments": '{"path": "pond/heron.py"}'}}
@@ -88,7 +89,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         with Stack(Path(folder)) as stack:
             published = json.dumps(publish(stack)).encode()
-        with tarfile.open(FOLDER / f"{version('keepline')}.tar.gz", "w:gz") as archive:
+        with tarfile.open(FOLDER / f"{VERSION}.tar.gz", "w:gz") as archive:
             for name in ("nats", "store/data.mdb"):
                 archive.add(Path(folder) / name, name, filter=anonymous)
             member = tarfile.TarInfo("published.json")
