@@ -62,7 +62,7 @@ def evict(view: View, frame: Frame) -> None:
     _force_fit(view, frame, newest, ceiling)
     below_target = target - view.startup.cost - view.cost
     index = max(index, min(below_target, int(index * _INDEX_STRETCH), policy.index_max_tokens))
-    _settle(view, max(min(index, view.index.fullest(), ceiling - view.cost), 0))
+    _settle(view, frame, max(min(index, view.index.fullest(), ceiling - view.cost), 0))
 
 
 def _is_fixed(block: Block) -> bool:
@@ -206,12 +206,12 @@ def _shed_media(view: View, frame: Frame) -> None:
             view.media_bytes -= sum(media.bytes for media in entry.size.media)
 
 
-def _settle(view: View, index_allowance: int) -> None:
+def _settle(view: View, frame: Frame, index_allowance: int) -> None:
     shown = [entry for _, entry in view.entries() if entry.level == "full"]
     media = [media for entry in shown for media in entry.size.media]
     view.images, view.media_bytes = sum(one.kind == "image" for one in media), sum(one.bytes for one in media)
     view.shown_ids = {entry.shown_id for _, entry in view.entries() if entry.kind == "call"}
-    view.index.close(index_allowance, shown)
+    view.index.close(index_allowance, shown, frame.count)
     # After the lasting messages at the start, which so keep their place in the provider's cache.
     leading = next((at for at, block in enumerate(view.blocks) if not block.lasting), len(view.blocks))
     opening = sum(block.opening for block in view.blocks)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from keepline.pipeline.assemble.index_strings import Mention, StringScores
-from keepline.pipeline.assemble.index_summaries import Summary, bounded
+from keepline.pipeline.assemble.index_summaries import Count, Summary, bounded
 
 if TYPE_CHECKING:
     from keepline.pipeline.assemble.view import Block, Entry
@@ -86,14 +86,14 @@ class IndexState(msgspec.Struct, array_like=True):
         chars = self.hidden_chars + sum([len(summary.text) for summary in self.summaries + self.offered])
         return SMALLEST_INDEX + _ACTION_TOKENS * len(self.actions) + chars // _CHARS_A_TOKEN
 
-    def close(self, allowance: int, shown: Sequence["Entry"]) -> None:
+    def close(self, allowance: int, shown: Sequence["Entry"], count: Count) -> None:
         """End an eviction: take in the summaries offered since the last, and cut every list to its bound."""
         self.allowance = allowance if allowance >= SMALLEST_INDEX else 0
         self.folded = _merged(self.folded)
         self.actions = _most_telling(self.actions)
         self.summaries, self.offered = bounded(self.summaries + self.offered), []
         visible = set(" ".join([entry.strings for entry in shown]).split())
-        self.scored.forget_weakest(max(int(allowance * _STRINGS_A_TOKEN), _FEWEST_STRINGS), visible)
+        self.scored.rank(max(int(allowance * _STRINGS_A_TOKEN), _FEWEST_STRINGS), visible, count)
 
 
 def _action(call: "Entry", result: "Entry | None") -> Action:

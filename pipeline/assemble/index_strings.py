@@ -1,7 +1,7 @@
 """The exact strings that the index remembers, scored by how likely the agent is to need each again."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +15,8 @@ _HALF_LIFE_TURNS = 60
 _FEW_STRINGS, _CROWDING = 30, 0.2
 # A path leads to everything in its file, and cannot be guessed.
 _PATH_BONUS = 3.0
+# What a string's line adds to its tokens, on average.
+_SHARE_OF_A_REF = 0.5
 
 
 class Mention(NamedTuple):
@@ -27,53 +29,66 @@ class Mention(NamedTuple):
     labels: Labels
 
 
-class Candidate(NamedTuple):
-    string: str
-    worth: float
-    holder: int
-
-
 class StringScores(msgspec.Struct, array_like=True):
-    """Three columns, packed because a thousand views may be in memory."""
+    """Columns, packed because a thousand views may be in memory. The hidden strings come first, best first."""
 
     strings: str = ""
     scores: bytes = b""
     # The latest event that holds each.
     holders: bytes = b""
+    # The tokens that each takes in a list; 0 until it is first hidden.
+    costs: bytes = b""
+    hidden: int = 0
     turn: int = 0
 
     def note(self, mentions: Iterable[Mention], turn: int) -> None:
         """A mention counts for less with every turn since."""
-        known, fade = self.strings.split(), _fading(turn - self.turn)
-        scores = dict(zip(known, [score * fade for score in array("d", self.scores)], strict=True))
-        holders = dict(zip(known, array("Q", self.holders), strict=True))
-        score_of = scores.get
+        strings, fade = self.strings.split(), _fading(turn - self.turn)
+        places = dict(zip(strings, range(len(strings)), strict=True))
+        scores, holders = [score * fade for score in array("d", self.scores)], array("Q", self.holders)
         for mention in mentions:
-            if strings := mention.strings.split():
+            if mentioned := mention.strings.split():
                 weight = _weight(mention) * _fading(turn - mention.turn)
-                weight *= min(1.0, _FEW_STRINGS / len(strings)) ** _CROWDING
-                for string in strings:
-                    scores[string] = score_of(string, 0.0) + weight
-                holders.update(dict.fromkeys(strings, mention.position))
-        self.turn = turn
-        self._pack(scores, scores.values(), holders.values())
+                weight *= min(1.0, _FEW_STRINGS / len(mentioned)) ** _CROWDING
+                for string in mentioned:
+                    at = places.setdefault(string, len(scores))
+                    if at == len(scores):
+                        scores.append(weight)
+                        holders.append(mention.position)
+                    else:
+                        scores[at] += weight
+                        holders[at] = mention.position
+        self.strings, self.scores, self.holders = " ".join(places), array("d", scores).tobytes(), holders.tobytes()
+        self.costs, self.turn = self.costs.ljust(2 * len(scores), b"\0"), turn
 
-    def forget_weakest(self, most_hidden: int, visible: set[str]) -> None:
-        """Visible strings are all kept, for when they leave. The budget bounds them."""
-        strings, scores, holders = self.strings.split(), array("d", self.scores), array("Q", self.holders)
-        hidden = [at for at, string in enumerate(strings) if string not in visible]
-        if len(hidden) > most_hidden:
-            hidden.sort(key=lambda at: _worth(strings[at], scores[at]), reverse=True)
-            kept = sorted(set(range(len(strings))).difference(hidden[most_hidden:]))
-            self._pack([strings[at] for at in kept], [scores[at] for at in kept], [holders[at] for at in kept])
+    def rank(self, most_hidden: int, visible: set[str], count: Callable[[str], int]) -> None:
+        """Order the hidden strings by their worth for their tokens, and forget the weakest.
 
-    def hidden(self, visible: set[str]) -> list[Candidate]:
-        columns = zip(self.strings.split(), array("d", self.scores), array("Q", self.holders), strict=True)
-        return [Candidate(one, _worth(one, score), holder) for one, score, holder in columns if one not in visible]
+        Visible ones are all kept, for when they leave. The budget bounds them.
+        """
+        strings, scores = self.strings.split(), array("d", self.scores).tolist()
+        holders, costs = array("Q", self.holders), array("H", self.costs)
+        shown = [at for at, string in enumerate(strings) if string in visible]
+        worth = {
+            at: scores[at] * _PATH_BONUS if "/" in string and "." in string[-6:-1] else scores[at]
+            for at, string in enumerate(strings)
+            if string not in visible
+        }
+        hidden = sorted(worth, key=worth.__getitem__, reverse=True)[:most_hidden]
+        for at in hidden:
+            cost = costs[at] = costs[at] or count(" " + strings[at])
+            worth[at] /= cost + _SHARE_OF_A_REF
+        hidden.sort(key=worth.__getitem__, reverse=True)
+        kept, self.hidden = hidden + shown, len(hidden)
+        self.strings = " ".join(map(strings.__getitem__, kept))
+        self.scores = array("d", map(scores.__getitem__, kept)).tobytes()
+        self.holders = array("Q", map(holders.__getitem__, kept)).tobytes()
+        self.costs = array("H", map(costs.__getitem__, kept)).tobytes()
 
-    def _pack(self, strings: Iterable[str], scores: Iterable[float], holders: Iterable[int]) -> None:
-        self.strings = " ".join(strings)
-        self.scores, self.holders = array("d", scores).tobytes(), array("Q", holders).tobytes()
+    def best_hidden(self) -> Iterator[tuple[str, int, int]]:
+        """Each with its holder and its tokens."""
+        strings = self.strings.split(maxsplit=self.hidden)[: self.hidden]
+        return zip(strings, array("Q", self.holders), array("H", self.costs), strict=False)
 
 
 def _fading(turns: int) -> float:
@@ -84,7 +99,3 @@ def _weight(mention: Mention) -> float:
     if mention.kind == "call":
         return _IN_CALL
     return _IN_TEXT_OR_FILE if mention.kind != "result" or mention.labels.shows_file else _IN_OTHER_RESULT
-
-
-def _worth(string: str, score: float) -> float:
-    return score * _PATH_BONUS if "/" in string and "." in string[-6:-1] else score

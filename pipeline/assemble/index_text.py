@@ -1,12 +1,11 @@
 """The index as the model reads it: what was folded, what was done there, and the exact strings no longer visible."""
 
 from collections.abc import Iterable
-from functools import lru_cache, partial
+from functools import partial
 
 from keepline.pipeline import tokens
 from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.index_state import Action, Deed, IndexState
-from keepline.pipeline.assemble.index_strings import Candidate
 from keepline.pipeline.assemble.index_summaries import Count, summary_lines
 from keepline.pipeline.assemble.view import View
 from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
@@ -26,8 +25,8 @@ _HEADINGS = {
     Deed.LOOK: "Looked at:",
 }
 _STRINGS_HEADING = "Exact strings, by the ref that holds them:"
-_HEADING_TOKENS = 12
-_REF_TOKENS = 3
+_HEADING_TOKENS = 14
+_FEWEST_FOR_A_STRING = 6
 
 
 def index_ref(view: View) -> str:
@@ -46,18 +45,13 @@ def index_text(view: View, frame: Frame, allowance: int) -> tuple[str, int]:
     summaries = [one for one in index.summaries if any(a <= one.last and one.first <= b for a, b in index.folded)]
     lines += summary_lines(summaries, int(room * _SUMMARIES_SHARE), count, partial(tokens.head, vocabulary=vocabulary))
     lines += _action_lines(index.actions, room, count)
-    visible = [entry.strings for _, entry in view.entries() if entry.noted and entry.level == "full"]
-    hidden = index.scored.hidden(set(" ".join(visible + lines).split()))
-    chosen = _chosen(hidden, allowance - _tokens(lines, count) - _HEADING_TOKENS, vocabulary)
-    while True:
-        text = "\n".join(lines + _string_lines(chosen))
-        size = count(text)
-        if size <= allowance:
-            return text, size
-        if chosen:
-            del chosen[-1 - (size - allowance) // 4 :]
-        else:
-            lines.pop()
+    while (size := count("\n".join(lines))) > allowance:
+        lines.pop()
+    listing, listing_size = _listing(index, set(" ".join(lines).split()), allowance - size - _HEADING_TOKENS)
+    if not listing:
+        return "\n".join(lines), size
+    start = "\n".join([*lines, _STRINGS_HEADING, ""])
+    return start + listing, count(start) + listing_size
 
 
 def _heading(index: IndexState, recall: bool) -> list[str]:
@@ -96,29 +90,20 @@ def _action_lines(actions: list[Action], room: int, count: Count) -> list[str]:
     return lines
 
 
-@lru_cache(maxsize=65_536)
-def _listed_tokens(string: str, vocabulary: tokens.Vocabulary) -> int:
-    return tokens.count(" " + string, vocabulary)
+def _listing(index: IndexState, said: set[str], room: int) -> tuple[str, int]:
+    """The best strings that fit, and their tokens.
 
-
-def _chosen(hidden: list[Candidate], room: int, vocabulary: tokens.Vocabulary) -> list[Candidate]:
-    """Those that are worth most for their tokens, best first."""
-    priced = [(one, _listed_tokens(one.string, vocabulary)) for one in hidden]
-    priced.sort(key=lambda pair: pair[0].worth / (pair[1] + 0.5), reverse=True)
-    chosen: list[Candidate] = []
-    holders: set[int] = set()
-    for candidate, cost in priced:
-        cost += 0 if candidate.holder in holders else _REF_TOKENS
-        if cost <= room:
-            room -= cost
-            holders.add(candidate.holder)
-            chosen.append(candidate)
-    return chosen
-
-
-def _string_lines(chosen: list[Candidate]) -> list[str]:
+    A space ends each line, so that no token spans two strings and their counts add up without counting again.
+    """
     by_holder: dict[int, list[str]] = {}
-    for string, _, holder in chosen:
-        by_holder.setdefault(holder, []).append(string)
-    lines = [f"{holder}: {' '.join(strings)}" for holder, strings in sorted(by_holder.items())]
-    return [_STRINGS_HEADING, *lines] if lines else []
+    left = room
+    for string, holder, cost in index.scored.best_hidden():
+        if holder not in by_holder:
+            # A token for each three digits, one for the colon and one for the line's end.
+            cost += (len(str(holder)) + 2) // 3 + 2
+        if cost <= left and string not in said:
+            left -= cost
+            by_holder.setdefault(holder, []).append(string)
+        elif left < _FEWEST_FOR_A_STRING:
+            break
+    return "".join([f"{holder}: {' '.join(strings)} \n" for holder, strings in sorted(by_holder.items())]), room - left

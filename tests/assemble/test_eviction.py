@@ -1,11 +1,14 @@
 """What goes first, what the index then says, and the settings that steer both."""
 
 from itertools import pairwise
+from random import Random
 
 import pytest
 
+from keepline.pipeline.assemble.index_text import index_text
 from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.tokens import count
+from keepline.schemas.wire import AssembleRequest
 from support.messages import assistant, busy_steps, directive, extend, prose, session_of, step, user
 from support.prompts import assemble, entries, level_of, text_in
 
@@ -57,7 +60,8 @@ def test_protected_recent_steps_stay_whole_though_older_ones_rank_higher(policy)
         for number in range(20):
             extend(session, step(f"g{number}", "Grep", {"pattern": f"p{number}"}, prose(f"g{number}", 350)))
             if "index of what left" in text_in(assemble(session, BUDGET)["request"]):
-                return [level_of(session, str(session.record.head - 2 * back), BUDGET) for back in range(5)]
+                break
+        return [level_of(session, str(session.record.head - 2 * back), BUDGET) for back in range(5)]
 
     assert set(levels(policy)) == {"full"}
     assert "pointer" in levels(Policy(protected_turns=1))
@@ -131,3 +135,22 @@ def test_a_folded_share_is_listed():
     session = session_of(ASK, directive("share", share), assistant("Seen."))
     index = index_of(assemble(extend(session, busy_steps(60)), BUDGET))
     assert "tester" in index.partition("Shared with you:\n2 ")[2].splitlines()[0]
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "gpt-4"])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_index_is_counted_exactly_whatever_its_strings_end_in(seed, model):
+    random = Random(seed)
+
+    def strings():
+        runs = ("".join(random.choices("aB0129_./-", k=random.randint(6, 14))) for _ in range(random.randint(1, 6)))
+        return " ".join([*runs, "https://example.com/?q=1&b=(x)", "文档/说明.md"])
+
+    steps = (step(f"s{n}", "Glob", {"pattern": str(n)}, strings() + prose("x", 100)) for n in range(600))
+    session = session_of(ASK, *steps)
+    held, _ = session.service.view_for(session.record, AssembleRequest(budget=BUDGET, model=model))
+    frame = held.follower.frame
+    for allowance in (20, 100, 300, 1000):
+        text, size = index_text(held.follower.view, frame, allowance)
+        assert size == frame.count(text) <= allowance
+    assert "Exact strings" in text
