@@ -1,19 +1,23 @@
 """The fold's promises, for any history and budget. KEEPLINE_SEEDS=500 tries more histories than the default."""
 
+import json
 import os
 import random
 from functools import cache
 
 import pytest
 
+from keepline.client.events import is_assistant_turn
 from keepline.pipeline.assemble import views
 from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.local import LocalSession
 from keepline.pipeline.service import Service
 from keepline.schemas import jsontext
 from support import histories, messages
+from support.checker import count_tokens
 from support.messages import FORMATS
 from support.prompts import cached_sequence, cached_start, entries, faults, raw_bytes, text_in, unmarked
+from support.provider_stand_in import signed_prefix, thinking_blocks
 
 SEEDS = range(int(os.environ.get("KEEPLINE_SEEDS", 18)))
 MODELS = {
@@ -21,6 +25,8 @@ MODELS = {
     "anthropic": [None, "claude-sonnet-4-5", "claude-opus-5", "claude-fable-5-1"],
     "openai-responses": [None, "gpt-5", "gpt-5.4"],
 }
+# Skills and memory do so when their change is too long for a notice at the end.
+MAY_CHANGE_THE_PREFIX = ("tools", "skills", "memory", "retract", "rewind")
 each_seed = pytest.mark.parametrize("seed", SEEDS)
 
 
@@ -34,15 +40,28 @@ def request_for(seed):
 
 
 class Run:
-    """A hostile history, assembled after every event."""
+    """A hostile history, assembled after every event. With an odd seed, assistant turns name their prompt and usage."""
 
-    def __init__(self, seed, edits=True):
-        self.request, self.events = request_for(seed), histories.hostile(seed, edits=edits)
+    def __init__(self, seed, **request):
+        self.request, self.events = request_for(seed) | request, histories.hostile(seed)
         self.session, self.replies, self.evictions = LocalSession(), [], []
+        chosen = random.Random(seed)
         for body, headers in self.events:
+            if seed % 2 and self.replies and is_assistant_turn(body):
+                headers["Keepline-Prompt"] = self._answered()["etag"]
+                if chosen.random() < 0.3:
+                    used = count_tokens(self.request["format"], self._answered()["request"]) * chosen.uniform(1, 1.5)
+                    headers["Keepline-Usage"] = json.dumps({"input_tokens": int(used)})
             self.session.add(body, headers)
             self.replies.append(self.session.ask("assemble", **self.request))
             self.evictions.append(self.session.ask("explain", **self.request, cursor="999999")["evictions"])
+
+    def _answered(self):
+        """A Responses turn is several events that answer one prompt."""
+        at = len(self.replies) - 1
+        while at and "type" in self.events[at + 1][0] and is_assistant_turn(self.events[at][0]):
+            at -= 1
+        return self.replies[at]
 
     def again(self, checkpoints=None, cache_bytes=1 << 28):
         """The same events in a new session, which is yielded after each."""
@@ -162,7 +181,8 @@ def test_closed_steps_keep_their_bytes_between_evictions(seed):
     sent = None
     for at in range(1, len(items)):
         reading = items[at].reading
-        if reading.kind in ("tools", "retract", "rewind") or run.evictions[at] != run.evictions[at - 1]:
+        is_edit = reading.kind in MAY_CHANGE_THE_PREFIX or "keepline_load_tools" in _tools_in(items[at])
+        if is_edit or run.evictions[at] != run.evictions[at - 1]:
             sent = None
         elif _opens_a_step(items[at - 1], items[at]):
             sent = cached_start(run.replies[at - 1]["request"])
@@ -172,12 +192,30 @@ def test_closed_steps_keep_their_bytes_between_evictions(seed):
     assert compared
 
 
+def _tools_in(item):
+    return [part.labels.tool for part in item.reading.parts if part.kind == "result"]
+
+
 def _opens_a_step(before, item):
     answers_a_person = before.reading.role == "user" and not before.rejected
     follows_results = any(part.kind == "result" for part in before.reading.parts)
     speaks = any(part.kind != "thinking" and part.preview for part in item.reading.parts)
     was_heard = any(part.preview for part in before.reading.parts)
     return item.reading.role == "assistant" and speaks and was_heard and (answers_a_person or follows_results)
+
+
+def test_bound_thinking_is_replayed_only_under_the_prefix_that_it_was_made_under():
+    replayed = 0
+    for seed in SEEDS[1::2]:
+        run, made_under = Run(seed, format="anthropic", model="claude-fable-5-2", budget=9000), {}
+        for (body, headers), before, reply in zip(run.events[1:], run.replies, run.replies[1:], strict=False):
+            if headers.get("Keepline-Format") == "anthropic":
+                prefix = signed_prefix(before["request"], len(before["request"]["messages"]))
+                made_under |= {block["signature"]: prefix for _, block in thinking_blocks({"messages": [body]})}
+            for at, block in thinking_blocks(reply["request"]):
+                replayed += 1
+                assert signed_prefix(reply["request"], at) == made_under[block["signature"]], (seed, reply["head"])
+    assert replayed
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -177,7 +177,7 @@ async def test_every_prompt_reflects_what_was_acknowledged_before_it(plain, name
     ("body", "headers", "cause"),
     [
         (b'{"role": "user", "content": "cut sho', {}, "JSON"),
-        (b'{"role": "user", "content": "caf\xe9"}', {}, "UTF-8"),
+        (b'{"role": "user", "content": "caf\xe9"}', {}, "utf-8"),
         (b"", {}, "empty"),
         (b"[" * 5000 + b"]" * 5000, {}, "deep"),
         ([HELLO], {}, "object"),
@@ -248,7 +248,10 @@ async def test_odd_text_is_ordinary_text(plain, text):
     await plain.publish(ASKS)
     await plain.publish_in_parts(encoded(ANSWER | {"content": text}))
     reply = await plain.ask("assemble", budget=4000)
-    assert reply["warnings"] == [] and text[:40] in reply["request"]["messages"][-1]["content"]
+    # Providers refuse a lone surrogate, so a prompt has U+FFFD in its place.
+    assert (
+        reply["warnings"] == [] and text[:40].replace("\ud83d", "\ufffd") in reply["request"]["messages"][-1]["content"]
+    )
     assert "".join(await plain.pages("2", max_tokens=1_000_000)) == text
 
 

@@ -3,6 +3,7 @@
 import base64
 import random
 
+from keepline.pipeline.startup.receipt import Receipt
 from support import messages
 from support.format_kit import picture
 from support.messages import FORMATS
@@ -93,6 +94,7 @@ class _History:
             self.events += messages.with_headers(messages.system("It is Monday.", self.format), key="date")
         switches = self.random.choice([0, 0.15])
         moves = {self.turn: 12, self.person: 4, self.host: 1.5, self.stray_result: 1, self.steer: 2.5, self.junk: 0.3}
+        moves |= {self.lists: 1, self.load: 0.7, self.delivery: 0.5}
         for move in self.random.choices(list(moves), list(moves.values()), k=turns):
             if self.chance(switches):
                 self.format = self.random.choice(FORMATS)
@@ -106,7 +108,7 @@ class _History:
         thinking = self.words(60) if self.chance(0.25) else None
         self.events += messages.assistant(text, [*map(self.call, ids)], self.format, thinking)
         if self.chance(0.08):
-            self.random.choice([self.host, self.person, self.steer])()
+            self.random.choice([self.host, self.person, self.steer, self.lists, self.delivery])()
         self.random.shuffle(ids)
         while ids and self.chance(0.1):
             self.unanswered.append(ids.pop())
@@ -150,6 +152,24 @@ class _History:
                 messages.directive("rewind", ref=str(max(position, head - 8))),
             ]
         self.events += self.random.choice(choices)
+
+    def lists(self):
+        numbers = range(self.random.choice([0, 3, 40]))
+        lists = {
+            "tools": [messages.tool(f"tool_{n}", self.words(20)) for n in numbers],
+            "skills": [{"name": f"skill-{n}", "description": self.words(12), "body": self.words(80)} for n in numbers],
+            "memory": [{"text": self.words(15), "always": n == 0} for n in numbers],
+        }
+        self.events += messages.directive(*self.random.choice(list(lists.items())))
+
+    def load(self):
+        names = [f"tool_{n}" for n in self.random.sample(range(40), 2)]
+        call = (f"c{len(self.events)}", "keepline_load_tools", {"names": names})
+        self.events += messages.step(*call, str(Receipt(names, 0)), self.format)
+
+    def delivery(self):
+        sender = {"agent": "scout", "session": "s", "ref": "4"}
+        self.events += messages.directive("share", {"from": sender, "text": self.text(100)})
 
     def junk(self):
         self.events.append((self.random.choice([b'{"role": "us', b'{"role": "wizard", "content": "hi"}', b"\xff"]), {}))

@@ -58,7 +58,7 @@ class Provider:
 
     def vouch_for(self, messages):
         """Accept the thinking in recorded Anthropic messages as it stands, except where a model binds it."""
-        for _, block in _thinking_blocks({"messages": messages}):
+        for _, block in thinking_blocks({"messages": messages}):
             self._signed[block.get("signature") or block.get("data")] = (block.get("thinking"), None, None)
 
     def _id(self, prefix):
@@ -75,13 +75,13 @@ class Provider:
 
     def _thinking_faults(self, request):
         previous = None
-        for at, block in _thinking_blocks(request):
+        for at, block in thinking_blocks(request):
             signature = block.get("signature") or block.get("data")
             text, prefix, follows = self._signed.get(signature, (None, None, None))
             if signature not in self._signed or text != block.get("thinking"):
                 yield f"messages.{at}: invalid signature in thinking block"
             elif _BINDS_PREFIX.search(request["model"]):
-                if prefix != _prefix(request, at):
+                if prefix != signed_prefix(request, at):
                     yield f"messages.{at}: thinking block is bound to a different conversation"
                 elif previous not in (None, follows):
                     yield f"messages.{at}: the thinking blocks kept are not one unbroken run"
@@ -120,8 +120,12 @@ class Provider:
         content = []
         if reply.thinking is not None:
             signature = self._seal(reply.thinking)
-            sent = [block.get("signature") for _, block in _thinking_blocks(request)]
-            self._signed[signature] = (reply.thinking, _prefix(request, len(request["messages"])), (sent or [None])[-1])
+            sent = [block.get("signature") for _, block in thinking_blocks(request)]
+            self._signed[signature] = (
+                reply.thinking,
+                signed_prefix(request, len(request["messages"])),
+                (sent or [None])[-1],
+            )
             content.append({"type": "thinking", "thinking": reply.thinking, "signature": signature})
         if reply.text:
             content.append({"type": "text", "text": reply.text})
@@ -140,12 +144,12 @@ def _blocks(content):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
-def _thinking_blocks(request):
+def thinking_blocks(request):
     for at, message in enumerate(request["messages"]):
         yield from ((at, block) for block in _blocks(message["content"]) if block["type"] in _THINKING)
 
 
-def _prefix(request, end):
+def signed_prefix(request, end):
     """A hash of what a signature covers. Earlier thinking is left out, since it may be dropped from the start."""
 
     def bare(block):
