@@ -56,7 +56,9 @@ def speed(
     if plots:
         plotting.prepare(plots)
     workload = Workload.recorded(transcripts, seed) if transcripts else Workload.generated(seed)
-    # Ending as Ctrl-C does removes the stack's folder and the floor's stream.
+    # Ending as Ctrl-C does removes the stack's folder and the floor's stream. A background job starts with
+    # SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     runner = Runner(sizes, workload, output.note, url, data, max_seconds)
     results = []
