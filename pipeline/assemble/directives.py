@@ -17,12 +17,12 @@ def apply_directive(view: View, frame: Frame, item: Item, directive: Directive, 
     if kind == "task":
         _end_task(view)
     elif kind == "share" and not directive.ref:
-        _announce(view, frame, item.position, item)
+        _announce(view, frame, item)
     elif kind == "rewind":
         # An agent takes back its own history. What teammates sent meanwhile was still sent.
         for passed in frame.log.items(parse_ref(directive.ref, item.position - 1).last + 1, item.position - 1):
             if passed.reading.kind == "share" and not passed.rejected and not lineage.hides(passed.position):
-                _announce(view, frame, item.position, passed)
+                _announce(view, frame, passed)
     elif kind in ("pin", "unpin", "summary", "score"):
         ref = parse_ref(directive.ref, item.position - 1)
         if kind == "pin":
@@ -38,10 +38,10 @@ def apply_directive(view: View, frame: Frame, item: Item, directive: Directive, 
                     entry.keep, entry.why = "", "unpinned"
 
 
-def _announce(view: View, frame: Frame, position: int, share: Item) -> None:
+def _announce(view: View, frame: Frame, share: Item) -> None:
     directive, ref, opening = share.reading.directive, str(share.position), view.opening
     if directive and not directive.ref:
-        quotes.add_quote(view, frame, position, quotes.expand_arguments(ref), wording.shared(ref, directive.text))
+        quotes.add_quote(view, frame, share.position, quotes.expand_arguments(ref), wording.shared(ref, directive.text))
         # A share may come before its receiver has started, whose system text still opens the prompt.
         view.opening = opening
 
