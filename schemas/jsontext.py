@@ -39,7 +39,7 @@ def dumps(value: object) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        return json.dumps(value, separators=(",", ":"), default=_fields).encode()
+        return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
 
 
 def dumps_well_formed(value: object) -> bytes:
@@ -52,10 +52,6 @@ def dumps_well_formed(value: object) -> bytes:
 
 def well_formed(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
-def _fields(value: msgspec.Struct) -> dict[str, Any]:
-    return msgspec.structs.asdict(value)
 
 
 def _mended(value: object) -> object:

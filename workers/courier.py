@@ -90,6 +90,14 @@ class Courier:
                 except KeeplineError as refusal:
                     outcomes[position] = refusal
                     metrics.ERRORS.labels(refusal.code).inc()
+                except Exception as error:
+                    # Left without a receipt, this share would stop every courier, and so every team.
+                    log.error("a share of %s failed with %s", sender, type(error).__name__)
+                    outcomes[position] = KeeplineError("internal", f"the courier failed with {type(error).__name__}")
+            # A receipt would bring back a session that was forgotten meanwhile.
+            if (now := self._store.ledger(sender)) is None or now.number != ledger.number:
+                outcomes.clear()
+                return True
             await self._transport.publish(*delivery.receipt(sender, position, outcomes[position]))
             del outcomes[position]
         return not unreachable

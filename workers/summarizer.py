@@ -91,8 +91,11 @@ class Summarizer:
             self._due[scope] = False
             try:
                 again = await self._take_turn(scope)
-            except KeeplineError as error:
-                log.warning("%s gets no summary until its next event: %s", scope, error)
+            except Exception as error:
+                # One session must not stop the others. Another exception's text may quote a payload.
+                cause = error if isinstance(error, KeeplineError) else type(error).__name__
+                log.warning("%s gets no summary until its next event: %s", scope, cause)
+                self._progress.discard(scope)
                 again = False
             if again or self._due[scope]:
                 self._queue.put_nowait(scope)

@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import re
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -155,3 +157,20 @@ async def test_conditional_publishes_and_sync_go_on_beside_it(client, model, nam
     for session in (careful, syncing):
         await summaries(session, 3)
         assert (await session.assemble(20_000)).request["messages"] == history
+
+
+async def test_a_session_forgotten_while_the_model_works_stays_forgotten(stack, client, session, model, name):
+    release = threading.Event()
+    model.behave = lambda _: release.wait(600) and completion("What was to be forgotten.")
+    try:
+        await publish(session, user("Go."), busy_steps(5))
+        await requests(model, 1)
+        command = [sys.executable, "-P", "-m", "keepline.cli", "forget", "agent", name, "--yes", "--url", stack.url]
+        await asyncio.to_thread(subprocess.run, command, check=True)
+        assert (await session.state()).head == "0"
+    finally:
+        release.set()
+    later = client.session("agent", f"{name}-later")
+    await publish(later, user("Go."), busy_steps(9))
+    await summaries(later, 3)
+    assert (await session.state()).head == "0"

@@ -84,6 +84,12 @@ def test_one_result_of_several_goes_alone():
     assert b"payroll" not in receiver.memory.stored[0][1]
 
 
+def test_half_a_surrogate_pair_is_delivered_as_it_is():
+    receiver = session_of()
+    assert pages(receiver, carry(session_of(user("cut \ud83d")), receiver, "1")) == ["cut \ufffd"]
+    assert json.loads(receiver.memory.stored[0][1])["text"] == "cut \ud83d"
+
+
 def test_reasoning_is_not_shared():
     sender, receiver = session_of(assistant("It is the cache.", format="anthropic", thinking="a doubt")), session_of()
     assert pages(receiver, carry(sender, receiver, "1")) == ["It is the cache."]
@@ -191,12 +197,13 @@ def test_a_delivery_outlives_rewinds_until_it_is_retracted(targets):
     assert "news" not in text_in(assemble(extend(receiver, directive("retract", ref="2")), 2000)["request"])
 
 
-def test_the_index_tells_of_a_delivery_that_was_folded():
-    receiver = session_of(user("Plan."), delivered("x", note="the audit"), busy_steps(60))
+@pytest.mark.parametrize("then", [[], directive("rewind", ref="1")])
+def test_the_index_tells_of_a_delivery_that_was_folded(then):
+    receiver = session_of(user("Plan."), delivered("x", note="the audit"), then, busy_steps(60))
     [index] = [
         one for one in entries(assemble(receiver, 6000)["request"]) if one.get("tool_call_id") == "keepline_index"
     ]
-    assert "the audit" in index["content"]
+    assert "\n2 shared by worker-1/s, 1 tokens; note: the audit" in index["content"]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -219,3 +226,22 @@ def test_a_delivery_made_twice_has_one_id_and_two_shares_have_two():
     )
     assert first == again
     assert first.headers != second.headers
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_item_of_a_hostile_history_can_be_delivered_and_pinned(seed):
+    sender, format = session_of(histories.hostile(seed, turns=8, edits=False)), FORMATS[seed % 3]
+    for position in range(1, sender.record.head + 1):
+        receiver = session_of(user("Wait.", format))
+        extend(receiver, directive("pin", ref=carry(sender, receiver, str(position))))
+        assemble(receiver, 3000, format)
+        assert receiver.ask("state")["rejected"] == []
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("media", [{"base64": "not base64"}, {"url": "nowhere"}, {}])
+@pytest.mark.parametrize("kind", ["image", "document", "audio"])
+def test_a_delivery_with_broken_media_still_gives_a_prompt(format, media, kind):
+    body = {"from": {"agent": "a", "session": "s", "ref": 1}, "text": "", "media": [{"kind": kind, **media}]}
+    receiver = session_of(user("Wait.", format), directive("share", body), directive("pin", ref="2"))
+    assert "shared by a/s" in tool_output(assemble(receiver, 20_000, format)["request"])
