@@ -70,7 +70,7 @@ class IndexState(msgspec.Struct, array_like=True):
 
     def note_folded(self, block: "Block") -> None:
         self.folded.append((block.first, block.last))
-        if block.shape == "quote" and not block.entries:
+        if not block.entries and block.lead.startswith("[keepline ref "):
             self.actions.append(Action(block.first, block.lead.partition(": ")[2][:120], Deed.SHARED))
         results = {entry.shown_id: entry for entry in block.entries if entry.kind == "result"}
         for entry in block.entries:
