@@ -8,8 +8,6 @@ from keepline.workers import consumer
 from keepline.workers.stack import Stack
 from support.operating import (
     api,
-    code_of,
-    connected,
     contents,
     error_of,
     eventually,
@@ -27,7 +25,8 @@ def ask_at_once(stack, requests):
         sent = [
             await streams.requester.send(subject, json.dumps(body).encode(), None, 60) for subject, body in requests
         ]
-        return [json.loads(reply) for reply in await asyncio.gather(*sent)]
+        await asyncio.wait(sent)
+        return [json.loads(reply.result()) for reply in sent]
 
     return [reply["error"]["code"] if "error" in reply else reply["head"] for reply in on_streams(stack, work)]
 
@@ -37,6 +36,20 @@ def reconfigure(stack, **changes):
     config = {**api(stack, f"CONSUMER.INFO.EVENTS.{name}")["config"], **changes}
     api(stack, f"CONSUMER.DURABLE.CREATE.EVENTS.{name}", {"stream_name": "EVENTS", "config": config})
     return name
+
+
+def take_one(stack, is_acked):
+    """In a classifier's place, but with no tag written."""
+
+    async def take(streams):
+        pull = f"$JS.API.CONSUMER.MSG.NEXT.EVENTS.{await consumer.current_name(streams)}"
+        inbox = await streams.connection.subscribe("_INBOX.test")
+        await streams.connection.publish(pull, b"1", "_INBOX.test")
+        message = await inbox.next_msg(60)
+        if is_acked:
+            await message.ack_sync(60)
+
+    on_streams(stack, take)
 
 
 @pytest.fixture(scope="module")
@@ -76,8 +89,7 @@ def test_a_node_that_is_behind_yields_to_a_ready_one_and_alone_says_so(shared, a
     shared.supervisor.start("lagging", command, output=shared.log_path("lagging"))
     try:
         shared.stop("assembler")
-        with connected(shared, retry_for=0.1) as impatient:
-            eventually(lambda: code_of(impatient.session("coder", name).state) == "behind")
+        eventually(lambda: not error_of(lambda: ask_at_once(shared, requests[:1])))
         assert set(ask_at_once(shared, requests)) == {"behind"}
 
         shared.start("assembler")
@@ -100,9 +112,8 @@ def test_a_wedged_consumer_is_replaced(shared, agents, name):
     session = agents.session("coder", name)
     session.publish(said("one"))
     session.publish(said("two"))
-    on_streams(shared, lambda streams: streams.requester.ask(f"$JS.API.CONSUMER.MSG.NEXT.EVENTS.{old}", b"1"))
-    with connected(shared, retry_for=0.1) as impatient:
-        eventually(lambda: "is a classifier running" in str(error_of(impatient.session("coder", name).state)))
+    take_one(shared, is_acked=False)
+    assert ask_at_once(shared, [(f"keepline.state.coder.{name}", {})]) == ["behind"]
 
     shared.start("classifier")
     assert contents(session) == ["one", "two"]
@@ -116,16 +127,7 @@ def test_an_event_that_will_not_be_delivered_again_gets_its_tag(shared, agents, 
     reconfigure(shared, ack_wait=3600 * 10**9)
     session = agents.session("coder", name)
     session.publish(said("skipped"))
-
-    async def take_it(streams):
-        pull = f"$JS.API.CONSUMER.MSG.NEXT.EVENTS.{await consumer.current_name(streams)}"
-        inbox = await streams.connection.subscribe("_INBOX.test")
-        await streams.connection.publish(pull, b"1", "_INBOX.test")
-        message = await inbox.next_msg(60)
-        if is_acked:
-            await message.ack_sync(60)
-
-    on_streams(shared, take_it)
+    take_one(shared, is_acked)
     shared.start("classifier")
     assert contents(session) == ["skipped"]
 
