@@ -123,7 +123,9 @@ class _History:
         self.events += messages.user(text, self.format, self.image())
 
     def host(self):
-        events = self.random.choice([messages.system, messages.user])(self.text(30), self.format)
+        speaker, text = self.random.choice([messages.system, messages.user]), self.text(30)
+        # System text may end up in the opening, which has to fit.
+        events = speaker(text[:300] if speaker is messages.system else text, self.format)
         headers = [{}, {"key": "date"}, {"key": "cwd"}, {"half_life": "session"}, {"origin": "agent"}]
         self.events += messages.with_headers(events, **self.random.choice(headers))
 
