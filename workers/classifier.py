@@ -107,10 +107,10 @@ class Classifier:
             await self._freed.wait()
         return _PULL_MESSAGES
 
-    def _idle(self, info: dict[str, Any]) -> None:
+    async def _idle(self, info: dict[str, Any]) -> None:
         pass
 
-    def _take(self, message: Msg) -> None:
+    async def _take(self, message: Msg) -> None:
         task = asyncio.create_task(self._handle(message))
         self._in_hand[task] = message
         task.add_done_callback(self._release)

@@ -28,10 +28,10 @@ async def forget(session: SessionInLog) -> None:
     except KeeplineError as error:
         if error.code != "full":
             raise
-        await session.purge_events(await session.last_seq() + 1)
+        await session.remove_events(await session.last_seq() + 1, erase=True)
         tombstone = await session.bury("forgotten")
-    await session.purge_derived()
-    await session.purge_events(tombstone)
+    await session.remove_derived(erase=True)
+    await session.remove_events(tombstone, erase=True)
     await asyncio.sleep(_STRAGGLER_SECONDS)
     if not await session.last_seq():
-        await session.purge_derived()
+        await session.remove_derived(erase=True)

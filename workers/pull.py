@@ -48,7 +48,7 @@ class Delivery(NamedTuple):
 class Puller:
     """Keeps one pull request open. `run` ends only by `NoAnswer`, when the consumer needs looking at."""
 
-    def __init__(self, streams: Streams, stream: str, consumer: str, receive: Callable[[Msg], None]) -> None:
+    def __init__(self, streams: Streams, stream: str, consumer: str, receive: Callable[[Msg], Awaitable[None]]) -> None:
         self._streams = streams
         self._consumer = f"{stream}.{consumer}"
         self._receive = receive
@@ -70,7 +70,7 @@ class Puller:
         self._failure = self._failure or NoAnswer(reason)
         self._done.set()
 
-    async def run(self, room: Callable[[], Awaitable[int]], idle: Callable[[dict[str, Any]], None]) -> None:
+    async def run(self, room: Callable[[], Awaitable[int]], idle: Callable[[dict[str, Any]], Awaitable[None]]) -> None:
         """`room` waits until messages are wanted and says how many. `idle` is shown the consumer when none came."""
         connection = self._streams.connection
         subscription = await connection.subscribe(self._inbox + "*", cb=self._on_message, pending_bytes_limit=1 << 30)
@@ -82,7 +82,7 @@ class Puller:
                 if self.received == before:
                     info = await self._streams.api(f"CONSUMER.INFO.{self._consumer}")
                     if self.received == before:
-                        idle(info)
+                        await idle(info)
         except nats.errors.Error as error:
             raise NoAnswer(str(error)) from None
         finally:
@@ -123,7 +123,7 @@ class Puller:
             self._on_status(message)
             return
         try:
-            self._receive(message)
+            await self._receive(message)
         except NoAnswer as failure:
             self._failure = failure
         self.received += 1

@@ -48,6 +48,7 @@ class OrderedReader:
         self._start = start
         self._last: Record | None = None
         self._on_change = on_change
+        self._consumer = ""
         self._consumer_seq = 0
         self._held_back_at: int | None = None
         self._buffered_bytes = 0
@@ -57,6 +58,10 @@ class OrderedReader:
     def position(self) -> Position:
         """The last message that reached the buffer."""
         return self._last.position if self._last else self._start
+
+    @property
+    def _seq(self) -> int:
+        return self._last.seq if self._last else self._start.seq
 
     @property
     def drained(self) -> bool:
@@ -75,7 +80,7 @@ class OrderedReader:
     async def run(self) -> None:
         said = ""
         while True:
-            name = f"reader-{secrets.token_hex(8)}"
+            name = self._consumer = f"reader-{secrets.token_hex(8)}"
             pause = 0.1
             try:
                 pending = await self._create_consumer(name)
@@ -91,7 +96,7 @@ class OrderedReader:
                 if isinstance(silence, JetStreamRefusal) and silence.err_code == NO_STREAM:
                     await self._streams.ensure()
             finally:
-                self.pending = None
+                self.pending, self._consumer = None, ""
                 with suppress(NoAnswer, KeeplineError):
                     await self._streams.api(f"CONSUMER.DELETE.{self.stream}.{name}", seconds=0.2)
             await asyncio.sleep(pause)
@@ -117,19 +122,33 @@ class OrderedReader:
             await self._taken.wait()
         return _PULL_MESSAGES
 
-    def _receive(self, message: Msg) -> None:
+    async def _receive(self, message: Msg) -> None:
         delivery = Delivery.of(message)
         if delivery.consumer_seq != self._consumer_seq + 1:
             raise NoAnswer("a message was lost on the way")
+        # If the count of pending messages fell by just this one, the gap was there when the last was delivered.
+        if delivery.seq != self._seq + 1 and delivery.pending + 1 != self.pending:
+            await self._check_gap(delivery.seq)
         self._consumer_seq, self.pending = delivery.consumer_seq, delivery.pending
         self._last = delivery.record(message)
         self.buffer.append(self._last)
         self._buffered_bytes += len(message.data)
         self._on_change()
 
-    def _check_idle(self, info: dict[str, Any]) -> None:
+    async def _check_gap(self, before: int) -> None:
+        """On nats-server 2.9.10, purging one subject moves consumers past the messages of the others."""
+        consumer = self._consumer
+        passed = await self._streams.get(self.stream, seq=self._seq + 1, next_by_subj=self._subject or ">")
+        if consumer != self._consumer or (passed and self._seq < passed.seq < before):
+            raise NoAnswer("the consumer skipped messages")
+
+    async def _check_idle(self, info: dict[str, Any]) -> None:
         if info["delivered"]["consumer_seq"] != self._consumer_seq:
             raise NoAnswer("the last message was lost on the way")
+        if info["delivered"]["stream_seq"] > self._seq:
+            await self._check_gap(info["delivered"]["stream_seq"] + 1)
+        if info["delivered"]["consumer_seq"] != self._consumer_seq:
+            return
         # Once may be a message that came just after the pull had ended.
         if info["num_pending"] and self._held_back_at == self._consumer_seq:
             raise NoAnswer("the consumer holds messages back")

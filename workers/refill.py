@@ -129,8 +129,8 @@ async def refill(session: SessionInLog, wanted: list[Event], journal: Journal) -
         tombstone = await session.bury("rewritten")
         if await session.last_seq() != last:
             continue
-        await session.purge_derived()
-        await session.purge_events(tombstone)
+        await session.remove_derived()
+        await session.remove_events(tombstone)
         try:
             written = len(wanted)
             await _publish(session, wanted)

@@ -70,6 +70,6 @@ async def _move(old: SessionInLog, home: Streams, journal: Journal) -> int:
     if await old.last_seq() != last:
         raise KeeplineError("conflict", "its old shard still receives events; give every server the new mapping")
     tombstone = await old.bury("moved")
-    await old.purge_derived(pointers=False)
-    await old.purge_events(tombstone)
+    await old.remove_derived(pointers=False)
+    await old.remove_events(tombstone)
     return len(events)

@@ -61,7 +61,7 @@ class SessionInLog:
         return [record async for record in self._read(*self._tombstones, 0) if read_tombstone(record)]
 
     async def start(self) -> int:
-        """The sequence of the last tombstone. What lies before it no longer counts, even if it is not purged yet."""
+        """The sequence of the last tombstone. What lies before it no longer counts, even if it is not removed yet."""
         return max((record.seq for record in await self.tombstones()), default=0)
 
     async def events(self, after: int) -> AsyncIterator[Event]:
@@ -89,23 +89,31 @@ class SessionInLog:
 
         return await patiently(attempt)
 
-    async def purge_events(self, before: int) -> None:
-        await self._purge(*self._events, before)
+    async def remove_events(self, before: int, *, erase: bool = False) -> None:
+        """`erase` has the server overwrite the bytes."""
+        await self._remove(*self._events, before, erase)
 
-    async def purge_derived(self, *, pointers: bool = True) -> None:
+    async def remove_derived(self, *, pointers: bool = True, erase: bool = False) -> None:
         """Tags and pointers. The tag of an event that has come since is made again."""
         for stream, subject in (self._tags, self._pointers) if pointers else (self._tags,):
-            await self._purge(stream, subject, None)
+            last = await patiently(partial(self.streams.last_seq, stream, subject))
+            await self._remove(stream, subject, last + 1, erase)
 
-    async def _purge(self, stream: str, subject: str, before: int | None) -> None:
-        async def attempt() -> None:
-            first = await self.streams.get(stream, seq=1, next_by_subj=subject)
-            # This also keeps a `seq` of 1 from the server, which takes it to mean everything.
-            if first and (before is None or first.seq < before):
-                request = {"filter": subject} if before is None else {"filter": subject, "seq": before}
-                await self.streams.api(f"STREAM.PURGE.{stream}", request, seconds=_PATIENCE_SECONDS)
+    async def _remove(self, stream: str, subject: str, before: int, erase: bool) -> None:
+        """One by one: on nats-server 2.9.10 a purge by subject makes every consumer skip what it has yet to read.
 
-        await patiently(attempt)
+        The newest go first, so that an interruption leaves the session's start, with no event short of its parts.
+        """
+        seqs = [record.seq async for record in self._read(stream, subject, 0) if record.seq < before]
+        for seq in reversed(seqs):
+            await patiently(partial(self._delete, stream, seq, erase))
+
+    async def _delete(self, stream: str, seq: int, erase: bool) -> None:
+        try:
+            await self.streams.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": not erase})
+        except JetStreamRefusal:
+            if await self.streams.get(stream, seq=seq):
+                raise
 
     async def _read(self, stream: str, subject: str, after: int) -> AsyncIterator[Record]:
         """Each message comes from the stream's leader, so none that was acknowledged is missed."""

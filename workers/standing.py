@@ -66,7 +66,8 @@ class Standing:
 
     async def another_is_ready(self) -> bool:
         try:
-            await self._streams.requester.ask(self.subject, b"", None, 1)
+            # With none, the server says so at once. The time is for one that is busy.
+            await self._streams.requester.ask(self.subject, b"", None, 5)
         except NoAnswer:
             return False
         return True

@@ -1,9 +1,15 @@
 import json
+import os
 import shutil
+import signal
+import time
+
+import pytest
 
 from keepline.pipeline.store.layout import scope_key
 from keepline.schemas.subjects import Scope
 from support.operating import (
+    api,
     code_of,
     contents,
     converse,
@@ -39,6 +45,7 @@ def test_a_session_leaves_the_streams_the_stores_and_the_checkpoints(shared, age
     assert code_of(lambda: gone.assemble(4000)) == code_of(lambda: gone.read("1")) == "not_found"
     for stream in ("EVENTS", "TAGS", "POINTERS"):
         assert not [one for one in messages(shared, stream) if one.subject.endswith(name) or b"confid" in one.body]
+    assert not [file for file in (shared.data / "nats").rglob("*.blk") if b"confidential" in file.read_bytes()]
     assert contents(kept) == ["the same bytes in both"]
 
     gone.publish(said("a new life"), id="first")
@@ -49,6 +56,33 @@ def test_a_session_leaves_the_streams_the_stores_and_the_checkpoints(shared, age
         assert operate(shared, "verify", store=path).json["problems"] == []
         with opened(path) as store:
             assert [json.loads(event.body)["content"] for event in store.events(Scope("coder", name))] == ["a new life"]
+
+
+@pytest.mark.parametrize("how", ["forget", "a purge from outside"])
+@pytest.mark.parametrize("more_follow", [False, True])
+def test_removing_one_session_does_not_make_readers_skip_another(shared, agents, name, how, more_follow):
+    gone, kept = agents.session("gone", name), agents.session("coder", name)
+    gone.publish(said("secret"))
+    kept.publish(said("one"))
+    kept.state()
+    pids = [shared.supervisor.pid(worker) for worker in ("classifier", "externalizer")]
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        # Their open pull requests expire, so the next event stays with the server.
+        time.sleep(2.5)
+        kept.publish(said("two"))
+        if how == "forget":
+            assert forget(shared, "gone", name, "--yes").status == 0
+        else:
+            api(shared, "STREAM.PURGE.EVENTS", {"filter": f"keepline.events.gone.{name}"})
+        if more_follow:
+            kept.publish(said("three"))
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+    assert contents(kept) == ["one", "two", "three"][: 2 + more_follow]
+    forget(shared, "gone", name, "--yes")
 
 
 def test_nothing_is_forgotten_without_a_yes(shared, agents, name):

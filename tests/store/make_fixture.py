@@ -76,7 +76,8 @@ def publish(stack):
 
         with_streams(load_settings(url=stack.url), forget_one)
         assert client.session("keeper", "forgotten").state().head == "0"
-        assert client.session("keeper", "chat").state().head == "10"
+        for name, events in SESSIONS.items():
+            assert client.session("keeper", name).state().head == str(len(events))
     return {name: [base64.b64encode(body).decode() for body in bodies] for name, bodies in published.items()}
 
 
