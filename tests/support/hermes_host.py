@@ -1,5 +1,6 @@
 """Runs in Hermes' own environment: reads a job from stdin, plays its turns, and prints the results as the last line."""
 
+import importlib
 import json
 import sys
 
@@ -13,6 +14,9 @@ def loopback_only(event, arguments):
 def main():
     sys.addaudithook(loopback_only)
     job = json.load(sys.stdin)
+
+    # Hermes moves site-packages to the front of the path, where an older keepline could hide the one on PYTHONPATH.
+    importlib.import_module("keepline.client.integrations")
 
     from run_agent import AIAgent
     from tools.registry import registry
