@@ -6,11 +6,6 @@ from typing import Annotated
 import typer
 
 from keepline.cli import options, output
-from keepline.loadtest.quality import report
-from keepline.loadtest.quality.baselines import BASELINES
-from keepline.loadtest.quality.history import load_histories
-from keepline.loadtest.quality.keepline_policy import Contender
-from keepline.loadtest.quality.run import score
 from keepline.schemas.errors import bad_request
 from keepline.workers.settings import load_settings
 
@@ -27,6 +22,12 @@ def quality(
     as_json: options.AsJson = False,
 ) -> None:
     """Score keepline's prompts and four other rules against what recorded agents did next."""
+    from keepline.loadtest.quality import report
+    from keepline.loadtest.quality.baselines import BASELINES
+    from keepline.loadtest.quality.history import load_histories
+    from keepline.loadtest.quality.keepline_policy import Contender
+    from keepline.loadtest.quality.run import score
+
     settings = load_settings(config)
     histories, notes = load_histories(paths)
     for note in notes:
