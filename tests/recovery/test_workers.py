@@ -103,6 +103,7 @@ def test_a_node_that_is_behind_yields_to_a_ready_one_and_alone_says_so(shared, a
     finally:
         shared.stop("lagging", "assembler")
         shared.start("assembler")
+        shared.wait_until_serving()
 
 
 def test_a_wedged_consumer_is_replaced(shared, agents, name):
