@@ -98,7 +98,9 @@ def test_the_responses_api_with_deferred_tools(hermes, name, logged):
     assert [result["error"] for result in results] == [None, None]
     del provider.requests[3:]
     long_run.check_deferred(provider, "openai-responses")
-    assert "rewind" not in [event.kind for event in logged("hermes", name)[0]]
+    # The first answer was published as text, and only it is replaced by the item that Hermes sends back.
+    rewinds = [(event.ref, event.rewinds_to) for event in logged("hermes", name)[0] if event.kind == "rewind"]
+    assert rewinds == [("9", "7")]
 
 
 def test_the_responses_api_past_an_eviction(hermes):
