@@ -9,7 +9,7 @@ from keepline.pipeline.startup import plan as startup
 from keepline.schemas.records import Item, Reading
 
 # The next prompt is not the measured one, so a corrected estimate keeps a margin.
-_USAGE_MARGIN = 1.02
+_USAGE_MARGIN = 1.05
 _LARGEST_SCALE = 4.0
 # No tokenizer explains usage this far above the model's factor, but a provider's own searches do.
 _IMPLAUSIBLE = 2.0
@@ -42,7 +42,9 @@ def _correct_scale(view: View, frame: Frame, reading: Reading) -> None:
     if etag:
         if etag.counter != etags.counter_name(frame.profile, frame.format) or not etag.counted:
             return
-        ratio, least = reading.input_tokens / etag.counted, 1.0
+        # The allowance for the provider's hidden tool prompt errs high, which would make all text look cheaper.
+        cautious = (reading.input_tokens + frame.profile.hidden_tool_tokens) / etag.counted
+        ratio, least = reading.input_tokens / etag.counted, max(min(cautious, frame.profile.factor), 1.0)
     elif not view.evictions and reading.format == frame.format:
         # Without an etag the prompt is known only while it is the whole history, and the model not at all.
         ratio, least = reading.input_tokens / evict.total(view), frame.profile.factor

@@ -57,7 +57,7 @@ def test_reported_usage_corrects_the_estimate_in_either_direction(model, real):
         assert used <= 12_000
         extend(report(session, reply, used), user("Go on with the next."), busy_steps(1, name=f"more{n}_"))
     assert not 0.9 < errors[0] < 1.4
-    assert all(0.99 < error < 1.2 for error in errors[1:]), errors
+    assert all(0.99 < error < 1.3 for error in errors[1:]), errors
 
 
 def test_usage_of_one_model_says_nothing_of_another():
@@ -127,10 +127,11 @@ def test_no_more_images_are_sent_than_the_provider_takes_and_the_newest_stays():
 
 
 def test_an_estimate_that_falls_after_an_eviction_leaves_the_prompt_alone():
+    """8,200 is 5% above a budget step, so the stepped and the exact view evict at different events."""
     session = session_of(REQUEST)
-    extend(report(session, first := assemble(session, 7000), int(1.5 * first["tokens"])), user("Go on with it."))
-    while not session.ask("explain", budget=7000)["evictions"]:
+    extend(report(session, first := assemble(session, 8200), int(1.5 * first["tokens"])), user("Go on with it."))
+    while not session.ask("explain", budget=8200)["evictions"]:
         extend(session, busy_steps(1, 100, name=f"more{session.record.head}_"))
-    before = assemble(session, 7000)
-    after = assemble(report(session, before, before["tokens"] * 2 // 3), 7000)
+    before = assemble(session, 8200)
+    after = assemble(report(session, before, before["tokens"] * 2 // 3), 8200)
     assert entries(after["request"])[:-1] == entries(before["request"])
