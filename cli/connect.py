@@ -10,7 +10,7 @@ from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 from keepline.schemas.wire import Request
 from keepline.workers.loop import run_loop
-from keepline.workers.settings import Settings, load_settings
+from keepline.workers.settings import Settings
 from keepline.workers.streams import Streams
 
 Value = TypeVar("Value")
@@ -31,10 +31,10 @@ def with_streams(settings: Settings, work: Callable[[Streams], Awaitable[Value]]
     return run_loop(main)
 
 
-def with_transport(url: str | None, work: Callable[[Transport], Awaitable[Value]]) -> Value:
-    return with_streams(load_settings(url=url), lambda streams: work(Transport(streams.connection, _RETRY_SECONDS)))
+def with_transport(settings: Settings, work: Callable[[Transport], Awaitable[Value]]) -> Value:
+    return with_streams(settings, lambda streams: work(Transport(streams.connection, _RETRY_SECONDS)))
 
 
-def ask(url: str | None, agent: str, session: str, verb: str, request: Request, shape: type[Value]) -> Value:
+def ask(settings: Settings, agent: str, session: str, verb: str, request: Request, shape: type[Value]) -> Value:
     scope = Scope.named(agent, session)
-    return with_transport(url, lambda transport: transport.ask(scope, verb, request, shape))
+    return with_transport(settings, lambda transport: transport.ask(scope, verb, request, shape))

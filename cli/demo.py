@@ -20,6 +20,7 @@ from keepline.pipeline.transcripts.model import Event
 from keepline.schemas import wire
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
+from keepline.workers.settings import load_settings
 from keepline.workers.stack import Stack
 
 commands = typer.Typer()
@@ -51,10 +52,11 @@ def demo(
         for note in transcript.notes:
             output.note(f"note: {note}")
     with tempfile.TemporaryDirectory(prefix="keepline-demo-") as folder, Stack(Path(folder)) as stack:
-        with_transport(stack.url, lambda transport: _tell(transport, events, budget))
+        settings = load_settings(url=stack.url)
+        with_transport(settings, lambda transport: _tell(transport, events, budget))
         if report:
             request = wire.AssembleRequest(budget=budget)
-            with_transport(stack.url, lambda transport: write_report(transport, _SCOPE, request, report))
+            with_transport(settings, lambda transport: write_report(transport, _SCOPE, request, report))
 
 
 async def _tell(transport: Transport, events: list[Event], budget: int) -> None:

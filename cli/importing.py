@@ -16,6 +16,7 @@ from keepline.pipeline.transcripts.model import Event
 from keepline.schemas import headers, pieces, wire
 from keepline.schemas.limits import MAX_PAGE_TOKENS
 from keepline.schemas.subjects import Scope
+from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
@@ -27,9 +28,11 @@ def import_(
     session: Annotated[str, typer.Option(help="The main thread's session. Other threads become SESSION/NAME.")],
     redact: Annotated[bool, typer.Option("--redact", help="Take common secrets out before publishing.")] = False,
     url: options.Url = None,
+    config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Publish a recorded transcript. Importing it again adds only what is new."""
+    settings = load_settings(config, url=url)
     with output.console(stderr=True).status("reading"):
         transcript = read_path(None if str(file) == "-" else file)
     threads = {f"{session}/{one.name}" if one.name else session: one.events for one in transcript.threads}
@@ -43,7 +46,7 @@ def import_(
     async def work(transport: Transport) -> list[dict[str, Any]]:
         return [await _publish(transport, name, scopes[name], events) for name, events in threads.items()]
 
-    results = with_transport(url, work)
+    results = with_transport(settings, work)
     if as_json:
         output.print_json({"source": transcript.source, "sessions": results, "notes": transcript.notes})
     else:

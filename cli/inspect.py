@@ -28,10 +28,11 @@ def context(
     at: options.At = None,
     recall: options.Recall = True,
     url: options.Url = None,
+    config: options.Config = None,
 ) -> None:
     """Print a session's prompt: the assemble reply, as JSON."""
     request = wire.AssembleRequest(budget=budget, format=format, model=model, at=at, recall=recall)
-    output.print_json(ask(url, agent, session, "assemble", request, dict[str, Any]))
+    output.print_json(ask(load_settings(config, url=url), agent, session, "assemble", request, dict[str, Any]))
 
 
 @commands.command()
@@ -41,6 +42,7 @@ def expand(
     ref: Annotated[str, typer.Argument(help='"12", "12.2", "12-80" or "head".')],
     raw: Annotated[bool, typer.Option("--raw", help="Print the bytes that were published.")] = False,
     url: options.Url = None,
+    config: options.Config = None,
 ) -> None:
     """Print an item's whole text, or a listing of a range."""
     scope = Scope.named(agent, session)
@@ -55,7 +57,7 @@ def expand(
                 return
             request = replace(request, cursor=page.next)
 
-    with_transport(url, work)
+    with_transport(load_settings(config, url=url), work)
 
 
 @commands.command()
@@ -65,6 +67,7 @@ def search(
     query: Annotated[str, typer.Argument(help="Words, or an exact string.")],
     limit: Annotated[int, typer.Option(help="The most hits.")] = 10,
     url: options.Url = None,
+    config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Find text anywhere in a session."""
@@ -80,7 +83,7 @@ def search(
                 return hits[:limit]
             request = replace(request, cursor=reply.next)
 
-    hits = with_transport(url, work)
+    hits = with_transport(load_settings(config, url=url), work)
     if as_json:
         output.print_json({"hits": hits})
     elif hits:
@@ -99,11 +102,15 @@ def explain(
     at: options.At = None,
     recall: options.Recall = True,
     url: options.Url = None,
+    config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show each item's level in the prompt, its tokens, its labels and the reason."""
     request = wire.ExplainRequest(budget=budget, format=format, model=model, at=at, recall=recall)
-    found = with_transport(url, lambda transport: whole_explanation(transport, Scope.named(agent, session), request))
+    found = with_transport(
+        load_settings(config, url=url),
+        lambda transport: whole_explanation(transport, Scope.named(agent, session), request),
+    )
     if as_json:
         output.print_json(found)
         return
@@ -137,11 +144,12 @@ async def whole_explanation(transport: Transport, scope: Scope, request: wire.Ex
 def sessions(
     agent: Annotated[str | None, typer.Argument(help="Only this agent's.", show_default=False)] = None,
     url: options.Url = None,
+    config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """List the sessions in the log."""
     pattern = Scope(Scope.named(agent, "_").agent if agent is not None else "*", "*")
-    found = with_streams(load_settings(url=url), lambda streams: list_sessions(streams, pattern))
+    found = with_streams(load_settings(config, url=url), lambda streams: list_sessions(streams, pattern))
     rows = [(unescape(scope.agent), unescape(scope.session), count) for scope, count in sorted(found.items())]
     if as_json:
         output.print_json([{"agent": name, "session": session, "messages": count} for name, session, count in rows])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from keepline.cli.options import Url
+from keepline.cli.options import Config, Url
 
 commands = typer.Typer()
 
@@ -14,6 +14,7 @@ def mcp(
     agent: Annotated[str, typer.Option(help="The agent whose session is served.")],
     session: Annotated[str, typer.Option(help="The session. The model can read no other.")],
     url: Url = None,
+    config: Config = None,
 ) -> None:
     """Serve keepline_expand and keepline_search for one session, as an MCP server over stdio."""
     import asyncio
@@ -31,5 +32,5 @@ def mcp(
     except ImportError as error:
         raise KeeplineError("unavailable", str(missing_extra("mcp", error))) from None
     Scope.named(agent, session)
-    settings = load_settings(url=url)
+    settings = load_settings(config, url=url)
     asyncio.run(serve(Link(MAX_BUDGET, settings.url, connect_options=asdict(settings.nats)), agent, session))

@@ -12,6 +12,7 @@ from keepline.client.transport import Transport
 from keepline.schemas import weights, wire
 from keepline.schemas.errors import bad_request
 from keepline.schemas.subjects import Scope, unescape
+from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
@@ -21,7 +22,7 @@ def report(
     agent: options.Agent,
     session: options.SessionName,
     out: Annotated[
-        Path, typer.Option("--out", "-o", allow_dash=True, help="The file to write, or - for standard output.")
+        Path, typer.Option("--output", "-o", allow_dash=True, help="The file to write, or - for standard output.")
     ] = Path("keepline-report.html"),
     budget: options.Budget = 128_000,
     format: options.ProviderFormat = "openai-chat",
@@ -29,10 +30,12 @@ def report(
     at: options.At = None,
     recall: options.Recall = True,
     url: options.Url = None,
+    config: options.Config = None,
 ) -> None:
     """Write one HTML page: a treemap of the prompt, its size over time, and every item's labels."""
     request = wire.AssembleRequest(budget=budget, format=format, model=model, at=at, recall=recall)
-    with_transport(url, lambda transport: write_report(transport, Scope.named(agent, session), request, out))
+    settings, scope = load_settings(config, url=url), Scope.named(agent, session)
+    with_transport(settings, lambda transport: write_report(transport, scope, request, out))
 
 
 async def write_report(transport: Transport, scope: Scope, request: wire.AssembleRequest, path: Path) -> None:

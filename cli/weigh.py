@@ -12,6 +12,7 @@ from keepline.cli.connect import ask
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.vocabulary import Format
 from keepline.schemas.weights import Weighed, WeighRequest, Weight
+from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
@@ -48,7 +49,7 @@ def weigh(
     kept = None
     if session is not None:
         request = WeighRequest(budget=budget, format=format or "openai-chat", model=model, at=at, recall=recall)
-        weight = ask(url, source, session, "weigh", request, Weight)
+        weight = ask(load_settings(config, url=url), source, session, "weigh", request, Weight)
     elif at is not None:
         raise bad_request("--at is for a session, not a file")
     else:
@@ -69,7 +70,6 @@ def _weigh_file(
     path: Path | None, budget: int, format: Format | None, model: str | None, recall: bool, config: Path | None
 ) -> tuple[Weight, Weight | None]:
     from keepline.pipeline.startup import files, weigh_file
-    from keepline.workers.settings import load_settings
 
     saved = files.read_saved(path)
     for note in saved.notes:
