@@ -53,6 +53,8 @@ class Freshness:
             settled, ledger = self._store.settled(scope, seq)
             # A session that neither history knows is the same in both.
             if (error := self._standing.divergence.error) and (seq or ledger):
+                if self._store.files.was_replaced():
+                    raise KeeplineError("behind", "the store was restored, and is being opened again")
                 raise KeeplineError(error.code, error.message)
             if settled:
                 stored = ledger.seq if ledger else 0

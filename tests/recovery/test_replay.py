@@ -51,7 +51,9 @@ def test_an_event_sent_again_changes_nothing_however_late(shared, agents, name):
         session.publish(said(text), id=text)
     session.publish(said("B"), id="B")
     assert contents(session) == list("ABC")
+    deaths = {worker: shared.supervisor.deaths(worker) for worker in ("externalizer", "assembler")}
     assert operate(shared, "replay", "--rebuild").status == 0
+    eventually(lambda: all(shared.supervisor.deaths(worker) > before for worker, before in deaths.items()))
     session.publish(said("B"), id="B")
     assert contents(session) == list("ABC")
 

@@ -11,7 +11,6 @@ from support.operating import (
     contents,
     converse,
     error_of,
-    eventually,
     history,
     keepline,
     messages,
@@ -48,7 +47,6 @@ def test_a_lost_log_is_noticed_and_refilled(own_stack):
 
         assert operate(stack, "restore").json == {"sessions": 1, "events": len(before), "problems": []}
         session = client.session("coder", "long")
-        eventually(lambda: not code_of(session.state))
         assert history(session) == before
         assert session.assemble(4000).request == prompt.request
         assert operate(stack, "verify").json["problems"] == []
@@ -91,7 +89,6 @@ def test_a_lost_tail_whose_sequences_were_used_again_is_not_mixed_in(own_stack, 
         hit.publish(said("five"))
 
         assert operate(stack, "restore").json["sessions"] == 1
-        eventually(lambda: not code_of(hit.state))
         assert contents(hit) == ["one", "two", "three", "four", "five"]
         assert (contents(spared), contents(new)) == (["early"], ["hello"])
         assert operate(stack, "verify").json["problems"] == []
@@ -108,7 +105,6 @@ def test_a_purge_from_outside_is_found_and_undone(own_stack, purge):
         api(stack, "STREAM.PURGE.EVENTS", purge)
         assert "keepline restore" in operate(stack, "verify").json["problems"][0]
         assert operate(stack, "restore").json["sessions"] == (1 if purge else 2)
-        eventually(lambda: not code_of(first.state))
         assert (contents(first), contents(second)) == (["one"], ["two"])
         assert operate(stack, "verify").json["problems"] == []
 
