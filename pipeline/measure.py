@@ -15,6 +15,7 @@ from keepline.schemas.vocabulary import Format
 # A token is about four bytes, or over five characters of base64, so this errs high.
 _SEALED_CHARS_PER_TOKEN = 4
 _GENERATED_IMAGE_TOKENS = 6240
+_FEW_SPACES = 9
 
 # The fields that a part's own count covers, or that are not sent.
 _MESSAGE_FIELDS: dict[Format | None, frozenset[str]] = {
@@ -52,9 +53,12 @@ def _size(part: NeutralPart, format: Format | None, vocabulary: Vocabulary) -> S
 
 def _call(call: Call, format: Format | None, vocabulary: Vocabulary) -> Size:
     # Anthropic shows arguments as a parsed object, which can be longer than the string that the model wrote.
-    converted = spaced_json_text(arguments_object(call.arguments))
+    parsed = arguments_object(call.arguments)
+    converted = spaced_json_text(parsed)
     arguments = count(converted, vocabulary)
-    if converted != call.arguments:
+    # Leaving out a few spaces nearly always saves tokens, and a call's framing covers the rare one that it adds.
+    only_less_spaced = 0 < len(converted) - len(call.arguments) <= _FEW_SPACES and call.arguments == json_text(parsed)
+    if call.arguments != converted and not only_less_spaced:
         arguments = max(arguments, count(call.arguments, vocabulary))
     native = call.native or {}
     others = _other_fields(native, _CALL_FIELDS | {"call_id" if format == "openai-responses" else "id"}, vocabulary)

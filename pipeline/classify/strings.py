@@ -27,8 +27,13 @@ def exact_strings(text: str, limit: int = MAX_STRINGS) -> list[str]:
     if text.startswith(("{", "[")) and "\\" in text:
         text = _ESCAPED_SPACE.sub(" ", text)
     runs = text.encode("ascii", "replace").translate(_ONLY_RUNS).decode().split()
-    runs = [run for run in runs if len(run) > 5 and not (run.isalpha() and run.islower())]
-    found = [run for run in dict.fromkeys(runs) if len(run) <= MAX_STRING_CHARS and _EXACT(run)]
+    found = [
+        run
+        for run in dict.fromkeys(runs)
+        if 5 < len(run) <= MAX_STRING_CHARS
+        # The cheap tests settle most runs.
+        and ("." in run or "_" in run or (not (run.isalpha() and run.islower()) and _EXACT(run)))
+    ]
     if compounds := _compounds(text, limit):
         found = list(dict.fromkeys(found + compounds))
     if len(found) > limit:
