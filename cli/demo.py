@@ -82,6 +82,7 @@ def _show_sizes(turns: list[Turn], budget: int, evictions: int) -> None:
     output.print_table(["step", "history", "prompt", ""], rows)
     most = max(turn.prompt_tokens for turn in turns)
     output.say(f"{len(turns):,} prompts, the largest {most:,} tokens; {evictions:,} evictions.")
+    output.say("A prompt's tokens include keepline's tools and each message's framing.")
 
 
 def _show_levels(items: list[wire.Placement]) -> None:
@@ -104,7 +105,7 @@ async def _show_expansion(transport: Transport, row: wire.Placement, events: lis
     page = await transport.ask(_SCOPE, "expand", wire.ExpandRequest(ref=row.ref, max_tokens=300), wire.Page)
     output.say(f'\nRef {row.ref} has left the prompt. keepline_expand("{row.ref}") gives it back:')
     for line in page.text.splitlines()[: _ROWS + 5]:
-        output.say(f"  | {line[:116]}")
+        output.say(f"  | {line[:115]}{'…' if line[115:] else ''}")
     original = events[int(row.ref.partition(".")[0]) - 1].body
     if await read_raw(transport, _SCOPE, row.ref) != original:
         raise KeeplineError("corrupt", f"ref {row.ref} did not come back as it was published")

@@ -1,6 +1,7 @@
 """Commands that look inside a session."""
 
 import base64
+import textwrap
 from typing import Annotated, Any
 
 import typer
@@ -10,12 +11,15 @@ from keepline.cli import options, output
 from keepline.cli.connect import ask, with_streams, with_transport
 from keepline.client.transport import Transport
 from keepline.schemas import wire
-from keepline.schemas.limits import MAX_PAGE_TOKENS
+from keepline.schemas.limits import MAX_PAGE_TOKENS, MAX_SEARCH_HITS
 from keepline.schemas.subjects import Scope, unescape
 from keepline.workers.listing import list_sessions
 from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
+
+# In fewer columns, the table of `explain` breaks its words.
+_TABLE_WIDTH = 150
 
 
 @commands.command()
@@ -65,7 +69,7 @@ def search(
     agent: options.Agent,
     session: options.SessionName,
     query: Annotated[str, typer.Argument(help="Words, or an exact string.")],
-    limit: Annotated[int, typer.Option(help="The most hits.")] = 10,
+    limit: Annotated[int, typer.Option(min=1, max=MAX_SEARCH_HITS, help="The most hits.")] = 10,
     url: options.Url = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
@@ -114,19 +118,41 @@ def explain(
     if as_json:
         output.print_json(found)
         return
-    rows = [
-        (
-            *(row.ref, row.kind, row.level, row.tokens, row.shown_tokens),
-            " ".join(label for label in (row.origin, row.half_life, row.idempotency) if label),
-            *(" ".join(row.reasons), row.why, row.preview[:60]),
-        )
-        for row in found.items
-    ]
-    output.print_table(["ref", "kind", "level", "tokens", "in prompt", "labels", "rules", "why", "content"], rows)
+    if (width := output.console().width) < _TABLE_WIDTH:
+        _explain_in_lines(found.items, width)
+    else:
+        _explain_in_a_table(found.items)
     output.say(
         f"\nhistory {found.history_tokens:,} tokens; prompt {found.tokens:,}, of which the index "
         f"{found.index_tokens:,}; {found.evictions:,} evictions"
     )
+
+
+def _explain_in_a_table(items: list[wire.Placement]) -> None:
+    rows = [
+        (
+            *(row.ref, row.kind, row.level, row.tokens, row.shown_tokens),
+            *(_labels(row), " ".join(row.reasons), row.why, row.preview[:60]),
+        )
+        for row in items
+    ]
+    output.print_table(["ref", "kind", "level", "tokens", "in prompt", "labels", "rules", "why", "content"], rows)
+
+
+def _explain_in_lines(items: list[wire.Placement], width: int) -> None:
+    indent = " " * 7
+    for row in items:
+        first = f"{row.ref:<6} {row.kind}, {row.level}: {row.tokens:,} tokens, {row.shown_tokens:,} in the prompt"
+        labels = f"{_labels(row)} ({' '.join(row.reasons)})" if row.reasons else _labels(row)
+        output.say(textwrap.fill(first, width, subsequent_indent=indent))
+        why = f"{row.why}; {labels}" if labels else row.why
+        output.say(textwrap.fill(why, width, initial_indent=indent, subsequent_indent=indent))
+        if row.preview:
+            output.say(f"{indent}| {' '.join(row.preview.split())}"[:width])
+
+
+def _labels(row: wire.Placement) -> str:
+    return " ".join(label for label in (row.origin, row.half_life, row.idempotency) if label)
 
 
 async def whole_explanation(transport: Transport, scope: Scope, request: wire.ExplainRequest) -> wire.Explanation:
@@ -153,5 +179,7 @@ def sessions(
     rows = [(unescape(scope.agent), unescape(scope.session), count) for scope, count in sorted(found.items())]
     if as_json:
         output.print_json([{"agent": name, "session": session, "messages": count} for name, session, count in rows])
-    else:
+    elif rows:
         output.print_table(["agent", "session", "messages"], rows)
+    else:
+        output.note("no sessions")

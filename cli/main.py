@@ -1,5 +1,6 @@
 """The `keepline` command."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -31,7 +32,26 @@ def keepline(
 
 def main() -> None:
     try:
-        app(prog_name="keepline")
+        try:
+            app(prog_name="keepline")
+        finally:
+            _flush()
     except KeeplineError as error:
         output.note(f"keepline: {error}")
         sys.exit(1)
+    except BrokenPipeError:
+        sys.exit(1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        output.note(f"keepline: {place}{error.strerror or error}")
+        sys.exit(1)
+
+
+def _flush() -> None:
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        # Python would try again at exit, and print its own complaint.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise

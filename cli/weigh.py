@@ -25,7 +25,7 @@ def weigh(
     source: Annotated[
         str,
         typer.Argument(
-            metavar="FILE|AGENT",
+            metavar="file|agent",
             help="A request body, a transcript, a tool list, a folder of tools, or - for standard input; or an agent.",
         ),
     ],
@@ -52,6 +52,8 @@ def weigh(
         weight = ask(load_settings(config, url=url), source, session, "weigh", request, Weight)
     elif at is not None:
         raise bad_request("--at is for a session, not a file")
+    elif source != "-" and not Path(source).exists():
+        raise KeeplineError("not_found", f"{source}: no such file. To weigh a session, give AGENT and SESSION")
     else:
         weight, kept = _weigh_file(None if source == "-" else Path(source), budget, format, model, recall, config)
     if as_json:

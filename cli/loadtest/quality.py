@@ -1,12 +1,13 @@
 """`keepline loadtest quality`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from keepline.cli import options, output
-from keepline.schemas.errors import bad_request
+from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
@@ -28,6 +29,8 @@ def quality(
     from keepline.loadtest.quality.keepline_policy import Contender
     from keepline.loadtest.quality.run import score
 
+    if plot and not find_spec("matplotlib"):
+        raise KeeplineError("unavailable", "--plot needs matplotlib: install it, or keepline's extra `plot`")
     settings = load_settings(config)
     histories, notes = load_histories(paths)
     for note in notes:

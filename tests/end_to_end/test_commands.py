@@ -3,6 +3,7 @@
 import json
 import subprocess
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -127,7 +128,9 @@ def test_sessions_shows_names_as_they_were_given(run, imported):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["context", "reader", "run 1.0", "--budget", 0], b"budget"),
+        (["context", "reader", "run 1.0", "--budget", 50], b"budget_too_small"),
+        (["weigh", "reader"], b"give AGENT and SESSION"),
+        (["export", "reader", "run 1.0", "-o", "."], b"Is a directory"),
         (["expand", "reader", "run 1.0", "99"], b"ref 99 does not exist"),
         (["explain", "reader", "nothing", "--budget", 3000], b"has no events"),
         (["import", "no-such-file", "--agent", "a", "--session", "s"], b"no such file"),
@@ -136,6 +139,36 @@ def test_sessions_shows_names_as_they_were_given(run, imported):
 def test_a_mistake_is_one_line_that_names_its_cause(run, imported, arguments, cause):
     done = run(*arguments, status=1)
     assert cause in done.stderr and len(done.stderr.splitlines()) == 1 and not done.stdout
+
+
+def test_a_budget_of_zero_is_a_mistake_on_the_command_line(run, imported):
+    assert b"Invalid value for '--budget'" in run("context", *imported, "--budget", 0, status=2, COLUMNS="200").stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
+@pytest.mark.parametrize("arguments", [["sessions"], ["sessions", "--json"], ["expand", "reader", "run 1.0", "1"]])
+def test_a_full_disk_is_one_line_and_a_failure(stack, imported, arguments):
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run([*KEEPLINE, *arguments, "--url", stack.url], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (1, b"keepline: No space left on device\n")
+
+
+def test_commands_take_the_server_from_a_settings_file(stack, imported, tmp_path):
+    (tmp_path / "keepline.toml").write_text(f'url = "{stack.url}"')
+    for arguments, shown in (
+        (["expand", *imported, "1"], b"Be brief."),
+        (["weigh", *imported], b"The prompt at ref 42"),
+        (["report", *imported, "--output", "-"], b"Be brief."),
+    ):
+        assert shown in keepline(*arguments, "--config", tmp_path / "keepline.toml").stdout
+
+
+def test_explain_keeps_its_words_whole_on_a_narrow_terminal(stack, ask, imported):
+    shown = on_a_terminal("explain", *imported, "--budget", 3000, url=stack.url, columns=80)
+    assert max(map(len, shown.splitlines())) <= 80
+    for row in ask("explain", *imported, "--budget", 3000, "--json")["items"]:
+        assert f"{row['ref']} {row['kind']}, {row['level']}" in " ".join(shown.split())
+        assert row["why"] in " ".join(shown.split())
 
 
 def test_escapes_in_users_text_stay_text_on_a_terminal(stack, sessions, name):
@@ -153,6 +186,8 @@ def test_escapes_in_users_text_stay_text_on_a_terminal(stack, sessions, name):
         assert "TITLE" in written and "[bold]" in written, arguments
         assert not any(each in written for each in ("\x1b]", "\x07", "\x1b[2J", "\x9b", "\u202e")), arguments
         assert "forged row" not in written or any(name in line and "forged" in line for line in written.splitlines())
+    narrow = on_a_terminal("explain", *names, "--budget", 3000, url=stack.url, columns=80)
+    assert "TITLE" in narrow and "\x1b" not in narrow
 
 
 def test_output_survives_an_encoding_that_lacks_its_characters(run, imported):

@@ -21,10 +21,10 @@ def keepline_json(*arguments, **options):
     return json.loads(keepline(*arguments, **options).stdout)
 
 
-def on_a_terminal(*arguments, url):
+def on_a_terminal(*arguments, url, columns=250):
     """Everything that the command writes to a terminal."""
     ours, theirs = pty.openpty()
-    environment = os.environ | {"KEEPLINE_URL": url, "COLUMNS": "250", "TERM": "xterm"}
+    environment = os.environ | {"KEEPLINE_URL": url, "COLUMNS": str(columns), "TERM": "xterm"}
     with subprocess.Popen([*KEEPLINE, *map(str, arguments)], stdout=theirs, stderr=theirs, env=environment):
         os.close(theirs)
         written = b""
