@@ -171,7 +171,9 @@ def reshard(
 def export(
     agent: options.Agent,
     session: options.SessionName,
-    to: Annotated[Path | None, typer.Option("--output", "-o", help="A file, in place of standard output.")] = None,
+    to: Annotated[
+        Path | None, typer.Option("--output", "-o", allow_dash=True, help="A file, in place of standard output.")
+    ] = None,
     store: Annotated[Path | None, typer.Option(help="Read this store, with no server, in place of the log.")] = None,
     url: options.Url = None,
     config: options.Config = None,
@@ -259,6 +261,7 @@ def _opened(settings: "Settings") -> Iterator["Store"]:
 @contextmanager
 def _written(path: Path | None) -> Iterator[BinaryIO]:
     """A file is private to its owner, and appears only when it is whole."""
+    path = None if str(path) == "-" else path
     if path is None or (path.exists() and not path.is_file()):
         with path.open("wb") if path else nullcontext(sys.stdout.buffer) as stream:
             yield stream

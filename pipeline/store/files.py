@@ -194,4 +194,5 @@ def _check_length(env: lmdb.Environment, path: Path) -> None:
 
 
 def _no_store(path: Path) -> KeeplineError:
-    return KeeplineError("not_found", f"there is no store in {path}")
+    hint = f"; did you mean {path / 'store'}?" if (path / "store" / DATA).exists() else ""
+    return KeeplineError("not_found", f"there is no store in {path}{hint}")

@@ -116,7 +116,8 @@ def test_an_export_is_read_back_with_the_same_refs_and_bytes(shared, agents, nam
     before, file = history(session), tmp_path / "session.jsonl"
 
     assert keepline("export", "a.b c", name, "--url", shared.url, "-o", file).status == 0
-    assert keepline("export", "a.b c", name, "--store", shared.store).out == file.read_text()
+    assert keepline("export", "a.b c", name, "--store", shared.store, "-o", "-").out == file.read_text()
+    assert f"did you mean {shared.store}?" in keepline("export", "a.b c", name, "--store", shared.data).error.message
     assert file.stat().st_mode & 0o077 == 0
     keepline("import", file, "--agent", "copy", "--session", name, "--url", shared.url)
 
