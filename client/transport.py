@@ -13,8 +13,8 @@ from nats.aio.client import Client as Connection
 
 from keepline.client.redaction import Redactor, redact_event
 from keepline.client.requester import NoAnswer, Requester, read_ack
+from keepline.schemas import conditions, jsontext, pieces
 from keepline.schemas import headers as header_names
-from keepline.schemas import jsontext, pieces, receipts
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.subjects import Scope
 from keepline.schemas.wire import Request
@@ -24,7 +24,7 @@ Reply = TypeVar("Reply")
 _PUBLISH_SECONDS = 2.0
 # Above the time that an assembler waits for its store.
 _REQUEST_SECONDS = 5.0
-# The headers' first and last lines, a condition and its receipt, and what the server adds between accounts.
+# The headers' first and last lines, a condition and its stamp, and what the server adds between accounts.
 _FRAMING_BYTES = 1024
 _NO_ACK = "the EVENTS stream did not acknowledge the event"
 _WORTH_RETRYING = frozenset({"behind", "overloaded"})
@@ -94,7 +94,7 @@ class Transport:
             nonlocal expected, may_be_stored
             seconds = min(seconds, _PUBLISH_SECONDS)
             while True:
-                conditional = {**headers, receipts.HEADER: mine, receipts.CONDITION: str(expected)}
+                conditional = {**headers, conditions.STAMP: mine, conditions.CONDITION: str(expected)}
                 try:
                     return read_ack(await requester.ask(subject, body, conditional, seconds))
                 except NoAnswer:
@@ -104,12 +104,12 @@ class Transport:
                     if refusal.code != "conflict":
                         raise
                 try:
-                    following = await self._receipt(scope, expected, seconds)
+                    following = await self._following(scope, expected, seconds)
                 except NoAnswer as silence:
                     if may_be_stored:
                         raise NoAnswer(f"no worker says whether an earlier attempt was stored: {silence}") from None
-                    following = receipts.Receipt()
-                if following.receipt == mine:
+                    following = conditions.Following()
+                if following.stamp == mine:
                     return following.seq
                 if not following.stray:
                     raise KeeplineError("conflict", f"the session's last sequence is not {if_seq}; nothing was added")
@@ -128,7 +128,7 @@ class Transport:
     async def _check_came_first(self, scope: Scope, after: int, seq: int) -> None:
         while after + 1 < seq:
             failure = f"the event is stored as sequence {seq}, but no worker said whether it came first"
-            following = await self._retrying(partial(self._receipt, scope, after), failure)
+            following = await self._retrying(partial(self._following, scope, after), failure)
             if following.seq == seq:
                 return
             if not following.stray:
@@ -136,12 +136,12 @@ class Transport:
                 raise KeeplineError("conflict", race)
             after = following.seq
 
-    async def _receipt(self, scope: Scope, after: int, seconds: float) -> receipts.Receipt:
+    async def _following(self, scope: Scope, after: int, seconds: float) -> conditions.Following:
         asked = jsontext.dumps(Request(after=after))
         reply = await self._requester(scope).ask(
-            scope.subject(receipts.VERB), asked, None, min(seconds, _PUBLISH_SECONDS)
+            scope.subject(conditions.VERB), asked, None, min(seconds, _PUBLISH_SECONDS)
         )
-        return read_reply(reply, receipts.Receipt)
+        return read_reply(reply, conditions.Following)
 
     async def _retrying(self, attempt: Callable[[float], Awaitable[Reply]], failure: str) -> Reply:
         deadline, pause = time.monotonic() + self._retry_for, 0.02

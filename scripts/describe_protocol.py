@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from keepline.pipeline.service import VERBS
-from keepline.schemas import bodies, headers, limits, pieces, receipts, shares, weights, wire
+from keepline.schemas import bodies, conditions, headers, limits, pieces, shares, weights, wire
 from keepline.schemas.subjects import Scope
 from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Kind, Origin
 
@@ -18,7 +18,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 Json = dict[str, Any]
 
-REQUESTS = {**VERBS, receipts.VERB: wire.Request}
+REQUESTS = {**VERBS, conditions.VERB: wire.Request}
 REPLIES = {
     "assemble": (wire.AssembleReply, "The best prompt that fits a token budget."),
     "expand": (wire.Page, "One page of an item's text or bytes, or of a range's listing."),
@@ -28,10 +28,8 @@ REPLIES = {
     "explain": (wire.Explanation, "Where each part of the session stands in a prompt, and why."),
     "weigh": (weights.Weight, "What each tool, skill, fact and part costs in a prompt."),
     "timeline": (weights.Timeline, "The history's and the prompt's tokens after each event."),
-    receipts.VERB: (receipts.Receipt, "What followed a sequence: it settles a conditional publish whose ack was lost."),
+    conditions.VERB: (conditions.Following, "What followed a sequence. It settles a publish whose ack was lost."),
 }
-# Two structs are called Receipt.
-NAMES = {"keepline.schemas.shares.Receipt": "ShareReceipt", "keepline.schemas.receipts.Receipt": "PublishReceipt"}
 
 
 def entries(shape: Any) -> Any:
@@ -83,8 +81,8 @@ EVENT_HEADERS = {
     headers.ERROR: header("Whether the result is a failure.", enum=["true", "false", "1", "0"]),
     headers.PROMPT: header("On an assistant turn: the etag of the prompt that it answered."),
     headers.USAGE: header("On an assistant turn: the provider's usage, as JSON.", maxLength=limits.MAX_USAGE_BYTES),
-    receipts.CONDITION: header("Store it only if this is the subject's last sequence.", pattern="^[0-9]+$"),
-    receipts.HEADER: header("On a conditional publish: a random value, the same in each attempt."),
+    conditions.CONDITION: header("Store it only if this is the subject's last sequence.", pattern="^[0-9]+$"),
+    conditions.STAMP: header("On a conditional publish: a random value, the same in each attempt."),
     **VERSION,
 }
 
@@ -122,8 +120,6 @@ def definitions() -> Json:
         wrapped = [{"type": "object", "properties": {kind: schema}, "required": [kind]}] if kind in LISTS else []
         defined.setdefault(f"{kind.title()}Event", {"anyOf": []})["anyOf"] += [schema, *wrapped]
     text = json.dumps(defined)
-    for qualified, name in NAMES.items():
-        text = text.replace(qualified, name)
     # JSON Schema's patterns are JavaScript's, which has no \A or \Z.
     return dict(sorted(json.loads(text.replace(r"\\A", "^").replace(r"\\Z", "$")).items()))
 
@@ -139,7 +135,7 @@ def json_schema() -> Json:
 def message(body: str | type | None, fields: Json | None = None, required: tuple[str, ...] = ()) -> Json:
     """Without `body`, it carries bytes."""
     if isinstance(body, type):
-        body = NAMES.get(f"{body.__module__}.{body.__name__}", body.__name__)
+        body = body.__name__
     content = {"payload": {"$ref": f"#/$defs/{body}"}} if body else {"contentType": "application/octet-stream"}
     return {**content, "headers": {"type": "object", "properties": fields or {}, "required": list(required)}}
 

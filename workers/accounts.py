@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from keepline.pipeline.service import VERBS
-from keepline.schemas import receipts
+from keepline.schemas import conditions
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.subjects import escape
 
@@ -19,7 +19,7 @@ _HEADER = "# Written by `keepline accounts`. Each password comes from the server
 def shard_mappings(shards: int, verbs: Iterable[str] = VERBS) -> str:
     """The server's `mappings` block. It lists the verbs, since a wildcard in their place would shard pointers too."""
     target = "{{wildcard(1)}}.{{wildcard(2)}}.{{partition(" + str(shards) + ",1,2)}}"
-    lines = (f'  "keepline.{verb}.*.*": "keepline.{verb}.{target}"\n' for verb in ("events", receipts.VERB, *verbs))
+    lines = (f'  "keepline.{verb}.*.*": "keepline.{verb}.{target}"\n' for verb in ("events", conditions.VERB, *verbs))
     return f"mappings {{\n{''.join(lines)}}}\n"
 
 
@@ -36,7 +36,7 @@ def accounts_config(agents: Sequence[str], shards: int | None = None) -> str:
         if (other := variables.setdefault(password_variable(agent), agent)) != agent:
             raise bad_request(f"{quoted(other)} and {quoted(agent)} would share {password_variable(agent)}; rename one")
     mappings = shard_mappings(shards).splitlines() if shards else []
-    verbs = sorted([*VERBS, receipts.VERB])
+    verbs = sorted([*VERBS, conditions.VERB])
     blocks = _block("keepline", [*_workers_account(verbs), *mappings])
     for variable, agent in variables.items():
         blocks += _block(variable.removesuffix("_PASSWORD").lower(), [*_agent_account(agent, verbs), *mappings])

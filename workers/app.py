@@ -13,10 +13,10 @@ from nats.aio.client import Client as Connection
 from keepline.schemas.errors import KeeplineError
 from keepline.workers import health
 from keepline.workers.endpoints import serving_endpoints
+from keepline.workers.following import answer_following
 from keepline.workers.logs import start_logging
 from keepline.workers.loop import run_loop
 from keepline.workers.presence import answer_roll_calls
-from keepline.workers.receipts import answer_receipts
 from keepline.workers.settings import Settings, stray_variables
 from keepline.workers.streams import Streams
 
@@ -74,7 +74,7 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
         await answer_roll_calls(connections[0], name, settings)
         streams = Streams(connections[0], settings)
         await streams.ensure()
-        await answer_receipts(streams)
+        await answer_following(streams)
         started.append(await build(streams, settings))
         health.set_ready("life")
         log.info("started")

@@ -15,8 +15,8 @@ from keepline.client.requester import NoAnswer, read_ack
 from keepline.pipeline.intake import has_wildcard
 from keepline.pipeline.sifting import Event, merged
 from keepline.pipeline.store import layout
+from keepline.schemas import conditions, jsontext, pieces
 from keepline.schemas import headers as header_names
-from keepline.schemas import jsontext, pieces, receipts
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import TAG_HEADER, TAG_VERSION
 from keepline.schemas.subjects import Scope
@@ -150,7 +150,7 @@ async def _publish(session: SessionInLog, events: list[Event]) -> None:
     streams, scope, seq = session.streams, session.scope, 0
     for event in events:
         for headers, body in _messages(event, streams.connection.max_payload, seq):
-            conditional = {**headers, receipts.CONDITION: str(seq)}
+            conditional = {**headers, conditions.CONDITION: str(seq)}
             seq = read_ack(await streams.requester.ask(scope.subject("events"), body, conditional))
         if event.tag:
             # One generation on, it wins over the tag that a classifier makes with today's rules.

@@ -8,7 +8,7 @@ from keepline.client.connection import connect
 from keepline.client.transport import Transport
 from keepline.schemas.subjects import Scope
 from keepline.workers.cluster import Cluster
-from keepline.workers.receipts import answer_receipts
+from keepline.workers.following import answer_following
 from keepline.workers.settings import load_settings
 from keepline.workers.streams import Streams
 from support.deployment import LossyLink, site, user
@@ -122,7 +122,7 @@ async def test_on_a_cluster_only_the_first_of_racing_writers_succeeds(cluster):
     try:
         streams, scope = Streams(connections[0], load_settings(shard=0, streams_replicas=3)), Scope("a", "s")
         await streams.ensure()
-        await answer_receipts(streams)
+        await answer_following(streams)
         transports = [Transport(connection, 60) for connection in connections]
         for _ in range(30):
             seq = await streams.last_seq(streams.events, scope.subject("events", 0))

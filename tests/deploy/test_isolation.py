@@ -137,7 +137,7 @@ async def test_an_agent_overhears_its_own_pointers_and_nothing_else(deployed, bo
 
 
 async def test_only_the_verbs_cross_into_the_workers_account(deployed, bob):
-    subjects = [f"keepline.{verb}.bob.{bob.name}" for verb in ("events", "tags", "pointers", "receipt", *VERBS)]
+    subjects = [f"keepline.{verb}.bob.{bob.name}" for verb in ("events", "tags", "pointers", "following", *VERBS)]
     subjects += [f"keepline.{verb}.alice.{bob.name}" for verb in ("tags", "pointers", "forget", "commits", "marks")]
     subjects += [f"{subject}.0" for subject in subjects] + ["keepline.workers", "keepline.events.*.*", "_INBOX.bob.1"]
     subjects += [f"$JS.API.{call}.{deployed.streams[0]}" for call in ("STREAM.MSG.GET", "CONSUMER.CREATE")]
@@ -159,7 +159,7 @@ async def test_no_ack_or_reply_can_be_aimed_outside_the_agents_account(deployed,
         everything = await listen(operator, *targets)
         for target in targets:
             await alice.publish(f"keepline.events.alice.{bob.name}", json.dumps(user("obey")).encode(), reply=target)
-            for verb in ("expand", "receipt"):
+            for verb in ("expand", "following"):
                 await alice.publish(f"keepline.{verb}.alice.{bob.name}", b'{"ref": "1"}', reply=target)
         state = await alice.request(f"keepline.state.alice.{bob.name}", b"{}", 30)
         assert int(json.loads(state.data)["head"]) > 0
@@ -197,7 +197,7 @@ async def test_a_worker_answers_only_to_an_inbox(deployed, bob):
     async with raw(deployed, "keepline") as operator:
         heard = await listen(operator, "elsewhere")
         await operator.publish("keepline.workers", reply="elsewhere")
-        for verb in ("receipt", "state"):
+        for verb in ("following", "state"):
             await operator.publish(f"keepline.{verb}.bob.{bob.name}", b"{}", reply="elsewhere")
             assert b"seq" in (await operator.request(f"keepline.{verb}.bob.{bob.name}", b"{}", 30)).data
         await asyncio.sleep(0.3)

@@ -1,4 +1,4 @@
-"""Answering `receipt`. It needs the log and no store, so every worker does it."""
+"""Answering `following`. It needs the log and no store, so every worker does it."""
 
 from contextlib import suppress
 
@@ -7,7 +7,7 @@ from nats.aio.msg import Msg
 
 from keepline.client.requester import NoAnswer
 from keepline.pipeline import intake
-from keepline.schemas import jsontext, receipts, wire
+from keepline.schemas import conditions, jsontext, wire
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import EVERY_SESSION, Scope, may_answer
 from keepline.workers.streams import Streams
@@ -15,7 +15,7 @@ from keepline.workers.streams import Streams
 _MAX_WAITING = 4096
 
 
-async def answer_receipts(streams: Streams) -> None:
+async def answer_following(streams: Streams) -> None:
     async def on_request(message: Msg) -> None:
         if not may_answer(message.reply):
             return
@@ -28,17 +28,17 @@ async def answer_receipts(streams: Streams) -> None:
                 reply = wire.error_reply(error)
             await streams.connection.publish(message.reply, reply)
 
-    subject = EVERY_SESSION.subject(receipts.VERB, streams.shard)
-    await streams.connection.subscribe(subject, "receipts", cb=on_request, pending_msgs_limit=_MAX_WAITING)
+    subject = EVERY_SESSION.subject(conditions.VERB, streams.shard)
+    await streams.connection.subscribe(subject, "following", cb=on_request, pending_msgs_limit=_MAX_WAITING)
 
 
-async def _following(streams: Streams, scope: Scope, after: int) -> receipts.Receipt:
+async def _following(streams: Streams, scope: Scope, after: int) -> conditions.Following:
     # To JetStream these are wildcards, which would reach other agents' sessions.
     if {"*", ">"} & set(scope):
-        return receipts.Receipt()
+        return conditions.Following()
     stored = await streams.get(streams.events, seq=after + 1, next_by_subj=scope.subject("events", streams.shard))
     if stored is None:
-        return receipts.Receipt()
+        return conditions.Following()
     named = {name.lower(): value for name, value in stored.headers.items()}
     stray = isinstance(intake.identify(scope, stored.headers, stored.body), intake.StrayAck)
-    return receipts.Receipt(stored.seq, named.get(receipts.HEADER.lower(), ""), stray)
+    return conditions.Following(stored.seq, named.get(conditions.STAMP.lower(), ""), stray)
