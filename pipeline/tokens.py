@@ -37,6 +37,7 @@ _PATTERNS = {
 }
 # tiktoken panics on about a million spaces, so long text is counted in pieces.
 _PIECE_CHARS = 32_768
+_ROUGH_CHARS = 4096
 # No token spans a line break and the letter or digit after it, so a cut there leaves the count exact.
 _CLEAN_CUT = re.compile(r"\n(?=[A-Za-z0-9])|(?<=[a-z])(?= [A-Za-z])")
 
@@ -67,19 +68,30 @@ def count(text: str, vocabulary: Vocabulary = "o200k_base") -> int:
 
 def head(text: str, tokens: int, vocabulary: Vocabulary = "o200k_base") -> str:
     """A start of `text` that is at most `tokens` long, and close to it."""
-    return text[: _fitting_length(text, tokens, vocabulary, from_end=False)]
+    return text[: _fitting_length(text, tokens, vocabulary)]
 
 
-def tail(text: str, tokens: int, vocabulary: Vocabulary = "o200k_base") -> str:
-    return text[len(text) - _fitting_length(text, tokens, vocabulary, from_end=True) :]
+def rough_end(text: str, tokens: int, vocabulary: Vocabulary, *, last: bool) -> tuple[str, int]:
+    """The first or the last `tokens` tokens, and how many there were, in one pass. Alone they may count a few more."""
+    codec, length, left = encoding(vocabulary), 0, tokens
+    while left > 0 and length < len(text):
+        size = min(4 * left + 16, _ROUGH_CHARS)
+        piece = text[max(len(text) - length - size, 0) : len(text) - length] if last else text[length : length + size]
+        ids = codec.encode_ordinary(well_formed(piece))
+        if len(ids) > left:
+            length += len(codec.decode(ids[-left:] if last else ids[:left], errors="ignore"))
+            left = 0
+        else:
+            length, left = length + len(piece), left - len(ids)
+    return text[len(text) - length :] if last else text[:length], tokens - left
 
 
-def _fitting_length(text: str, tokens: int, vocabulary: Vocabulary, from_end: bool) -> int:
+def _fitting_length(text: str, tokens: int, vocabulary: Vocabulary) -> int:
     if tokens <= 0:
         return 0
 
     def weight(length: int) -> int:
-        return count(well_formed(text[len(text) - length :] if from_end else text[:length]), vocabulary)
+        return count(well_formed(text[:length]), vocabulary)
 
     length = min(len(text), tokens * 4)
     used = weight(length)

@@ -1,6 +1,7 @@
 """What every worker shares: a FastStream app for its connection, its signals and its life cycle."""
 
 import asyncio
+import gc
 import logging
 import os
 import sys
@@ -21,6 +22,7 @@ from keepline.workers.settings import Settings, stray_variables
 from keepline.workers.streams import Streams
 
 _BEAT_SECONDS = 0.25
+_COLLECT_AFTER = (10_000, 10, 1000)
 
 log = logging.getLogger("keepline")
 
@@ -76,6 +78,7 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
         await streams.ensure()
         await answer_following(streams)
         started.append(await build(streams, settings))
+        _calm_the_collector()
         health.set_ready("life")
         log.info("started")
         await started[0].run()
@@ -104,6 +107,12 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
 
         await app.run()
         life.cancel_scope.cancel()
+
+
+def _calm_the_collector() -> None:
+    """A full collection stops a worker for as long as it takes to visit every cached view, so make them rare."""
+    gc.freeze()
+    gc.set_threshold(*_COLLECT_AFTER)
 
 
 async def _keep_watch(connections: list[Connection]) -> NoReturn:

@@ -63,7 +63,7 @@ class ClassifierSettings(Section, frozen=True):
 
 
 class AssemblerSettings(Section, frozen=True):
-    cache_mb: Positive = 512
+    cache_mb: Positive = 1024
     # How long a request waits for the store to reach its session's last event before it gets `behind`.
     wait_seconds: Annotated[float, Meta(gt=0)] = 4.0
     max_requests: Positive = 2048

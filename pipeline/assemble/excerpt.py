@@ -11,7 +11,8 @@ _ERROR_WORD = re.compile(r"Error|ERROR|error[:\[]|Exception|Traceback|FAIL|[Ff]a
 _SCANNED_CHARS = 2_000_000
 _ERROR_LINES = 20
 _ERROR_LINE_CHARS = 200
-_MARKER_TOKENS = 45
+_MARKER_TOKENS = 50
+_HEAD_SHARE = 0.55
 
 
 def excerpt(text: str, ref: str, allowance: int, vocabulary: Vocabulary) -> str:
@@ -27,11 +28,12 @@ def excerpt(text: str, ref: str, allowance: int, vocabulary: Vocabulary) -> str:
 
 
 def _excerpt(text: str, ref: str, room: int, vocabulary: Vocabulary) -> str:
-    head = tokens.head(text, int(room * 0.55), vocabulary)
-    head = head[: head.rfind("\n", len(head) * 3 // 4) + 1 or len(head)]
+    start, used = tokens.rough_end(text, int(room * _HEAD_SHARE), vocabulary, last=False)
+    head = start[: start.rfind("\n", len(start) * 3 // 4) + 1 or len(start)]
     errors = tokens.head("\n".join(_error_lines(text, len(head))), room // 6, vocabulary)
-    left = room - tokens.count(well_formed(head + errors), vocabulary)
-    tail = tokens.tail(text[max(len(head), len(text) - 200 * left) :], left, vocabulary)
+    used += tokens.count(well_formed(errors), vocabulary) - tokens.count(well_formed(start[len(head) :]), vocabulary)
+    left = room - used
+    tail, _ = tokens.rough_end(text[max(len(head), len(text) - 200 * left) :], left, vocabulary, last=True)
     if len(head) + len(tail) == len(text):
         return text
     tail = tail[tail.find("\n", 0, len(tail) // 4) + 1 :]

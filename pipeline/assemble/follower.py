@@ -9,7 +9,10 @@ from keepline.pipeline.assemble.render import Renderer
 from keepline.pipeline.assemble.view import View
 from keepline.pipeline.log import Lineage
 
-_ENTRY_BYTES = 1500
+_BASE_BYTES = 20_000
+_BLOCK_BYTES = 2000
+# Beside a prompt's bytes there are its excerpts, the prompts before it, and the slack in encoders' buffers.
+_COPIES = 3
 _PROMPTS_REMEMBERED = 4
 
 
@@ -28,8 +31,7 @@ class Follower:
     def size(self) -> int:
         """An estimate of the memory held, in bytes."""
         view = self.view
-        # The factor covers the copies that merging, marking and remembered prompts make.
-        return 20_000 + 3 * self.renderer.size // 2 + 2 * _ENTRY_BYTES * len(view.blocks) + 2 * len(view.index.strings)
+        return _BASE_BYTES + _COPIES * (self.renderer.size + len(view.index.strings)) + _BLOCK_BYTES * len(view.blocks)
 
     def advance(self, head: int) -> None:
         view, frame = self.view, self.frame

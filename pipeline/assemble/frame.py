@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from keepline.pipeline import tokens
 from keepline.pipeline.assemble.policy import Policy
+from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.formats.neutral import Message
 from keepline.pipeline.formats.read import read_message
 from keepline.pipeline.formats.write import writer_for
@@ -58,6 +59,11 @@ class Frame:
     @cached_property
     def _stand_ins(self) -> dict[str, int]:
         return {}
+
+    @cached_property
+    def excerpts(self) -> SizedCache[tuple[int, int, int], str]:
+        """The latest, sized in tokens. An open step is shown again with each of its results, and excerpts are slow."""
+        return SizedCache(self.budget // 2)
 
     def message(self, item: Item) -> Message:
         if item.reading.kind == "share":

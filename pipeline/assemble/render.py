@@ -54,7 +54,12 @@ class Renderer:
         self._role: str | None = None
         self._closed = 0
         self._reasoning_from = 0
-        self.size = 0
+        self._start = b""
+
+    @property
+    def size(self) -> int:
+        """The bytes of the last prompt."""
+        return len(self._start) + sum(map(len, self._messages))
 
     @property
     def index_tokens(self) -> int:
@@ -103,7 +108,6 @@ class Renderer:
         self._places, self._closed = [], opening
         live = {(block.number, block.version) for block in view.blocks}
         self._written = {key: written for key, written in self._written.items() if key[:2] in live}
-        self.size = len(self._start) + sum(sum(map(len, written.messages)) for written in self._written.values())
         if self._index[0] != view.evictions:
             self._index = (view.evictions, *self._write_index(view))
 
@@ -168,7 +172,6 @@ class Renderer:
         if key not in self._written:
             messages = startup.with_loads(view, self._frame, block, show(block, self._frame, with_reasoning))
             self._written[key] = self._write(messages)
-            self.size += sum(map(len, self._written[key].messages))
         return self._written[key] if block.number != view.open else self._written.pop(key)
 
     def _write(self, messages: list[Message]) -> _Written:

@@ -60,8 +60,13 @@ def _part(frame: Frame, entry: Entry, part: NeutralPart) -> NeutralPart:
 def _shortened(frame: Frame, entry: Entry, part: NeutralPart) -> str:
     if entry.level == "pointer":
         return entry.pointer
-    note = f"\n{wording.media_left_out(entry.ref)}" if entry.size.media else ""
-    return excerpt(part_text(part), entry.ref, entry.allowance - frame.count(note), frame.profile.vocabulary) + note
+    key = (entry.position, entry.index, entry.allowance)
+    text = frame.excerpts.get(key)
+    if text is None:
+        note = f"\n{wording.media_left_out(entry.ref)}" if entry.size.media else ""
+        text = excerpt(part_text(part), entry.ref, entry.allowance - frame.count(note), frame.profile.vocabulary) + note
+        frame.excerpts.put(key, text, entry.allowance)
+    return text
 
 
 def _quote(block: Block, frame: Frame, events: list[list[Entry]]) -> list[Message]:

@@ -118,6 +118,7 @@ def _fitted(lines: list[str], room: int) -> list[str]:
         line, share = lines[at], room // (len(lines) - done) - 1
         if len(line) > 16 * share or tokens.count(line) > share:
             start = tokens.head(line, (share - 4) * 2 // 3)
-            fitted[at] = f"{start} […] {tokens.tail(line[len(start) :], (share - 4) // 3)}"
+            end, _ = tokens.rough_end(line[len(start) :], (share - 4) // 3, "o200k_base", last=True)
+            fitted[at] = f"{start} […] {end}"
         room -= tokens.count(fitted[at]) + 1
     return fitted
