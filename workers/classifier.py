@@ -93,7 +93,7 @@ class Classifier:
             delivered = info["delivered"]["stream_seq"]
             acked = info["ack_floor"]["stream_seq"] if info["num_ack_pending"] else delivered
             # Later events are still the consumer's to deliver.
-            passed = delivered if self._consumer.is_owed_an_ack else acked
+            passed = delivered if self._consumer.is_owed_an_ack else min(acked, self._consumer.acked_long_ago)
             made = 0
             for seq in asked.seqs:
                 if seq <= passed and (record := await self._streams.get(self._streams.events, seq=seq)):

@@ -7,6 +7,7 @@ count up, and every classifier uses the highest.
 import logging
 import re
 import time
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +22,7 @@ WEDGED_SECONDS = 15.0
 
 _NAME = re.compile(r"classifier(?:-([0-9]+))?")
 _MAX_ACK_PENDING = 16_384
+_LOOKS_FOR_A_TAG = 3
 
 log = logging.getLogger("keepline")
 
@@ -45,6 +47,12 @@ class SharedConsumer:
         self._mark: object = None
         self._moved_at = self._floor_moved_at = time.monotonic()
         self._floor = 0
+        self._acked: deque[int] = deque([0] * _LOOKS_FOR_A_TAG, maxlen=_LOOKS_FOR_A_TAG)
+
+    @property
+    def acked_long_ago(self) -> int:
+        """A sequence up to which every tag has had time to reach the stores."""
+        return min(self._acked)
 
     @property
     def is_owed_an_ack(self) -> bool:
@@ -84,6 +92,7 @@ class SharedConsumer:
             if info["delivered"]["stream_seq"] > last:
                 await self._replace("is ahead of the log, which has lost events")
                 return
+            self._acked.append(info["ack_floor" if info["num_ack_pending"] else "delivered"]["stream_seq"])
             if not info["num_ack_pending"] or info["ack_floor"]["stream_seq"] != self._floor:
                 self._floor, self._floor_moved_at = info["ack_floor"]["stream_seq"], time.monotonic()
             mark = (info["delivered"]["consumer_seq"], info["ack_floor"]["stream_seq"])

@@ -5,6 +5,7 @@ nats-py's `fetch` loop, its ordered consumer and FastStream's pull subscriber ea
 
 import asyncio
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -20,7 +21,8 @@ from keepline.schemas.headers import own_headers
 from keepline.workers.streams import Streams
 
 _EXPIRES_SECONDS = 2.0
-_GRACE_SECONDS = 1.5
+_GRACE_SECONDS = 0.005
+_MOST_UNANSWERED = 2
 _WATCH_SECONDS = 0.25
 _PULL_BYTES = 16 * 1024 * 1024
 
@@ -53,7 +55,7 @@ class Puller:
         self._consumer = f"{stream}.{consumer}"
         self._receive = receive
         self._inbox = f"_INBOX.{secrets.token_hex(12)}."
-        self._request = self._reconnects = 0
+        self._request = self._reconnects = self._unanswered = 0
         self._messages_left = self._bytes_left = 0
         self._done = asyncio.Event()
         self._failure: NoAnswer | None = None
@@ -102,19 +104,19 @@ class Puller:
         request = {"batch": wanted, "max_bytes": max_bytes, "expires": int(_EXPIRES_SECONDS * 1e9)}
         reply = f"{self._inbox}{self._request}"
         await connection.publish(f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}", jsontext.dumps(request), reply)
-        silent = 0.0
-        while not self._done.is_set():
-            heard = self.received
+        # A request that expires just as a message arrives is dropped without a status too, so the clock ends it.
+        before, expiry = self.received, time.monotonic() + _EXPIRES_SECONDS + _GRACE_SECONDS
+        while not self._done.is_set() and (left := expiry - time.monotonic()) > 0:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_WATCH_SECONDS):
+                async with asyncio.timeout(min(left, _WATCH_SECONDS)):
                     await self._done.wait()
-            silent = silent + _WATCH_SECONDS if heard == self.received else 0
             if connection.stats["reconnects"] != self._reconnects:
                 raise NoAnswer("the connection was lost")
-            if not self._done.is_set() and silent >= _EXPIRES_SECONDS + _GRACE_SECONDS:
-                raise NoAnswer("the consumer went silent")
         if self._failure:
             raise self._failure
+        self._unanswered = 0 if self._done.is_set() or self.received != before else self._unanswered + 1
+        if self._unanswered == _MOST_UNANSWERED:
+            raise NoAnswer("the consumer went silent")
 
     async def _on_message(self, message: Msg) -> None:
         if self._failure:
@@ -133,6 +135,7 @@ class Puller:
             self._done.set()
 
     def _on_status(self, message: Msg) -> None:
+        self._unanswered = 0
         if message.subject != f"{self._inbox}{self._request}":
             return
         headers = message.headers or {}
