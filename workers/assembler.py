@@ -168,7 +168,10 @@ class Assembler:
         scopes = [Scope(*name.split(".")) for name in message.data.decode().split(" ")] if message.data else None
         self._freshness.wake(scopes)
         for scope in scopes or ():
-            if scope not in self._busy:
+            if self._asking:
+                # Requests that wait go before work that nobody has asked for yet.
+                await asyncio.sleep(0)
+            if scope not in self._busy and scope not in self._asking:
                 self._service.fold_ahead(scope)
 
     async def _on_request(self, message: Msg) -> None:

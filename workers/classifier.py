@@ -27,6 +27,8 @@ from keepline.workers.streams import Streams
 from keepline.workers.trouble import Trouble
 
 _WATCH_SECONDS = 1.0
+# No prompt waits for an ack, so acks let the turn go first, and leave together.
+_GATHER_SECONDS = 0.025
 _PULL_MESSAGES = 256
 _MAX_IN_HAND = 512
 _INLINE_BYTES = 64 * 1024
@@ -43,6 +45,8 @@ class Classifier:
         self._rules = settings.rules()
         self._in_hand: dict[asyncio.Task[None], Msg] = {}
         self._freed = asyncio.Event()
+        self._acks: list[str] = []
+        self._acks_due = asyncio.Event()
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._draining = False
@@ -57,6 +61,7 @@ class Classifier:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._hold_on)
             tasks.start_soon(self._watch)
+            tasks.start_soon(self._send_acks)
             said = ""
             while True:
                 try:
@@ -76,6 +81,7 @@ class Classifier:
             await self._puller.finish()
         while self._in_hand:
             await asyncio.wait(list(self._in_hand))
+        await self._flush_acks()
 
     async def _watch(self) -> None:
         while True:
@@ -135,7 +141,22 @@ class Classifier:
         delivery = Delivery.of(message)
         if verb_of(message.subject) == "events":
             await self._tag(delivery.record(message), delivery.attempts > _ATTEMPTS_BEFORE_ISOLATION)
-        await self._streams.connection.publish(message.reply)
+        self._acks.append(message.reply)
+        self._acks_due.set()
+
+    async def _send_acks(self) -> None:
+        while True:
+            await self._acks_due.wait()
+            await asyncio.sleep(_GATHER_SECONDS)
+            await self._flush_acks()
+
+    async def _flush_acks(self) -> None:
+        self._acks_due.clear()
+        acks, self._acks = self._acks, []
+        # An event whose ack is lost comes again, and its second tag changes nothing.
+        with suppress(nats.errors.Error):
+            for subject in acks:
+                await self._streams.connection.publish(subject)
 
     async def _tag(self, record: Record, suspect: bool) -> None:
         scope = Scope.of(record.subject)

@@ -17,6 +17,8 @@ from keepline.workers.streams import MARKS, Streams
 
 _IN_FLIGHT = 512
 _MARK_EVERY_SECONDS = 0.2
+# No prompt waits for a pointer, so pointers let the turn go first, and leave together.
+_GATHER_SECONDS = 0.025
 
 log = logging.getLogger("keepline")
 
@@ -70,6 +72,7 @@ class PointerEmitter:
                     if not await self._emit_some():
                         self._unmarked.set()
                         await self._committed.wait()
+                        await asyncio.sleep(_GATHER_SECONDS)
                 except (NoAnswer, KeeplineError) as failure:
                     if isinstance(failure, KeeplineError) and failure.code == "corrupt":
                         raise

@@ -4,6 +4,7 @@ import hashlib
 import struct
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
@@ -117,6 +118,7 @@ def short_hash(text: str) -> bytes:
     return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=SCOPE_KEY_BYTES).digest()
 
 
+@lru_cache(maxsize=4096)
 def scope_key(scope: Scope) -> bytes:
     return short_hash(str(scope))
 
