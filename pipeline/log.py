@@ -66,6 +66,15 @@ class Lineage:
                 yield from (item for item in log.items(max(first, after + 1), last) if not self.hides(item.position))
 
 
+def eras(edits: Sequence[Edit], head: int) -> Iterator[tuple[int, int]]:
+    """Newest first: each edit's position, then 0, with the position up to which later edits changed nothing."""
+    untouched = head
+    for edit in reversed([edit for edit in edits if edit.position <= head]):
+        yield edit.position, untouched
+        untouched = min(untouched, edit.last if edit.kind == "rewind" else edit.first - 1)
+    yield 0, untouched
+
+
 def _spans(rewinds: Sequence[Edit], head: int) -> list[tuple[int, int]]:
     spans = []
     for rewind in reversed(rewinds):

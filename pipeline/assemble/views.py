@@ -1,7 +1,9 @@
 """Finding the view that answers a request: in memory, from a checkpoint, or by folding the history."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -14,7 +16,7 @@ from keepline.pipeline.assemble.prompt import Prompt
 from keepline.pipeline.assemble.view import View
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.ledger import Ledger
-from keepline.pipeline.log import Lineage, SessionLog
+from keepline.pipeline.log import Lineage, SessionLog, eras
 from keepline.pipeline.profiles import find_profile
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
@@ -22,6 +24,8 @@ from keepline.schemas.vocabulary import Format
 from keepline.schemas.wire import AssembleRequest
 
 _CHECKPOINT_EVENTS = 128
+# A checkpoint from before a retract or rewind still serves if it stops short of what that changed.
+_ERAS_TRIED = 8
 # Up to this much new history is folded at once; more is slow work, which the worker does in a thread.
 _QUICK_EVENTS, _QUICK_BYTES = 64, 512 * 1024
 # A view that was not asked for during this many events is no longer kept up.
@@ -61,7 +65,11 @@ class Held:
 
     @property
     def name(self) -> str:
-        return f"{self.key[:-1]} {self.follower.frame.fingerprint}"
+        return _name(self.key, self.follower.frame)
+
+
+def _name(key: ViewKey, frame: Frame) -> str:
+    return f"{key[:-1]} {frame.fingerprint}"
 
 
 class Views:
@@ -155,17 +163,14 @@ class Views:
         profile, _ = find_profile(key.model, key.format)
         frame = Frame(self._log_of(ledger), self._policy, profile, key.format, key.budget, key.recall)
         held = Held(ledger.scope, key, Follower(frame))
-        if (
-            self._checkpoints
-            and head >= _CHECKPOINT_EVENTS
-            and (saved := self._checkpoints.load(held.scope, held.name))
-        ):
-            try:
-                view = _decode_view(saved)
-            except msgspec.MsgspecError:
-                return held
-            if view.head <= head:
-                held.follower, held.saved = Follower(frame, view), view.head
+        if self._checkpoints and head >= _CHECKPOINT_EVENTS:
+            for last_edit, untouched in islice(eras(frame.log.edits(), head), _ERAS_TRIED):
+                saved = self._checkpoints.load(held.scope, _name(key._replace(last_edit=last_edit), frame))
+                with suppress(msgspec.MsgspecError):
+                    if saved and (view := _decode_view(saved)).head <= untouched:
+                        held.follower = Follower(frame, view)
+                        held.saved = view.head if last_edit == key.last_edit else 0
+                        break
         return held
 
     def _advance(self, held: Held, ledger: Ledger, head: int) -> None:

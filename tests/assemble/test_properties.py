@@ -8,14 +8,14 @@ from functools import cache
 import pytest
 
 from keepline.client.events import is_assistant_turn
-from keepline.pipeline.assemble import views
+from keepline.pipeline.assemble import fold, views
 from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.local import LocalSession
 from keepline.pipeline.service import Service
 from keepline.schemas import jsontext
 from support import histories, messages
 from support.checker import count_tokens
-from support.messages import FORMATS
+from support.messages import FORMATS, busy_steps, directive, extend, user
 from support.prompts import cached_sequence, cached_start, entries, faults, raw_bytes, text_in, unmarked
 from support.provider_stand_in import signed_prefix, thinking_blocks
 
@@ -247,3 +247,18 @@ def test_a_long_session_stays_usable_and_its_state_bounded(seed):
     assert max(sizes) < 80_000 < max(map(len, saved.views.values())) / 4
     messages.extend(session, messages.user("Now please list the open orders."))
     assert "Now please list the open orders." in text_in(session.ask("assemble", **request))
+
+
+@pytest.mark.parametrize("kind", ["rewind", "retract"])
+def test_editing_recent_events_does_not_fold_the_whole_history_again(kind, monkeypatch):
+    session, read = LocalSession(), []
+    session.service = Service(session, Policy(), 1 << 28, SavedViews())
+    extend(session, user("Find out why the nightly export fails."), busy_steps(200, 50)).ask("assemble", budget=4000)
+    step = fold.step
+    monkeypatch.setattr(fold, "step", lambda *given: read.append(given[2].position) or step(*given))
+    for number in range(3):
+        extend(session, busy_steps(2, 50, name=f"try{number}")).ask("assemble", budget=4000)
+        reply = extend(session, directive(kind, ref=str(session.record.head - 2))).ask("assemble", budget=4000)
+    assert min(read) > 400
+    session.service = Service(session, Policy(), 1 << 28)
+    assert session.ask("assemble", budget=4000) == reply
