@@ -40,6 +40,7 @@ QUEUE = "assemblers"
 _SLOW_AT_ONCE = 4
 _CHECKPOINT_SECONDS = 1.0
 _REVIEW_SECONDS = 1.0
+_REPLACED = "the store was deleted or replaced, and is being opened again"
 
 log = logging.getLogger("keepline")
 
@@ -103,7 +104,7 @@ class Assembler:
                 await asyncio.sleep(_CHECKPOINT_SECONDS / 4)
             self._draining = True
             await self._leave_queue()
-            self._freshness.give_up("the store was deleted or replaced, and is being opened again")
+            self._freshness.give_up(_REPLACED)
             if self._in_hand:
                 await asyncio.wait(self._in_hand, timeout=1)
             raise KeeplineError("unavailable", f"the store in {self._store.files.path} was deleted or replaced")
@@ -196,7 +197,9 @@ class Assembler:
         try:
             reply = await self._answer(message, verb, scope)
         except KeeplineError as error:
-            if error.code == "corrupt":
+            if error.code in ("corrupt", "diverged") and self._store.files.was_replaced():
+                error = KeeplineError("behind", _REPLACED)
+            elif error.code == "corrupt":
                 log.error("%s of %s: %s", verb, scope, error)
             reply = _error_reply(error)
         except Exception as error:

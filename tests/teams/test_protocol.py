@@ -85,7 +85,7 @@ async def use_everything(client, connection, name):
     await planner.load(["deploy"])
     await planner.state()
     requester = Requester(connection)
-    for verb in ("explain", "weigh", "timeline", "receipt"):
+    for verb in ("explain", "weigh", "timeline", "following"):
         await requester.ask(f"keepline.{verb}.planner.{name}", b'{"budget": 3000, "after": 1}', None, 60)
     await planner.rewind("5")
 
