@@ -27,9 +27,17 @@ async def divergence(streams: Streams, stream: str, position: Position) -> str:
     # The message itself is gone. If `forget` took it, the stream is older than it and has a tombstone after it.
     if nanoseconds(info["created"]) > position.time_ns:
         return f"the stream {stream} was created anew"
-    if stream == streams.tags or await streams.get(stream, seq=position.seq, next_by_subj=streams.forget_prefix + "*"):
-        return ""
-    return f"message {position.seq} of {stream} was removed, and not by `keepline forget`"
+    return "" if stream == streams.tags else await _unexplained_removal(streams, position.seq)
+
+
+async def _unexplained_removal(streams: Streams, seq: int) -> str:
+    reason, start = f"message {seq} of {streams.events} was removed, and not by `keepline forget`", seq
+    while tombstone := await streams.get(streams.events, seq=start, next_by_subj=streams.forget_prefix + "*"):
+        # What a restore removed may be the very message that showed the two histories to differ.
+        if tombstone.body == b"rewritten":
+            return f"message {seq} of {streams.events} is gone, and sessions have been restored since"
+        reason, start = "", tombstone.seq + 1
+    return reason
 
 
 def diverged(reason: str) -> KeeplineError:
