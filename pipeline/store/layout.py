@@ -89,6 +89,12 @@ class Waiting(msgspec.Struct, array_like=True):
     refused: str = ""
     tag: Tag | None = None
 
+    def offer(self, tag: Tag) -> bool:
+        """Take the tag if it is this event's, and the first of a newer generation."""
+        if is_better := self.sha256 == tag.sha256 and (self.tag is None or tag.generation > self.tag.generation):
+            self.tag = tag
+        return is_better
+
 
 def _decoder(shape: type[Shape], what: str) -> Callable[[bytes], Shape]:
     decode = msgspec.msgpack.Decoder(shape).decode

@@ -2,6 +2,7 @@
 
 import hashlib
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
@@ -66,6 +67,8 @@ class Batch:
         self._txn = txn
         self._tables = tables
         self._relabelled: set[Scope] = set()
+        # This batch's events, by session number and sequence. Most are admitted before they need a place in `waiting`.
+        self._arrived: defaultdict[int, dict[int, Waiting]] = defaultdict(dict)
         # While a session is written anew: the numbers that its items had, by position.
         self._renewed: dict[int, bytes] | None = None
 
@@ -118,12 +121,17 @@ class Batch:
             if scope in self._relabelled:
                 self._rejoin(ledger)
             self._admit_tagged(ledger)
-            self._txn.put(layout.scope_key(scope), layout.encode(ledger), db=self._tables.sessions)
+            self._write_session(ledger)
         # Tags of duplicates and of events that are gone from the log.
         passed = self._txn.cursor(db=self._tables.early_tags)
         while passed.first() and NUMBER.unpack_from(passed.key())[0] <= self.progress.events.seq:
             passed.delete()
         self._txn.put(layout.PROGRESS_KEY, layout.encode(self.progress), db=self._tables.meta)
+
+    def _write_session(self, ledger: Ledger) -> None:
+        for seq, waiting in self._arrived.pop(ledger.number, {}).items():
+            self._txn.put(PAIR.pack(ledger.number, seq), layout.encode(waiting), db=self._tables.waiting)
+        self._txn.put(layout.scope_key(ledger.scope), layout.encode(ledger), db=self._tables.sessions)
 
     def _find(self, scope: Scope) -> Ledger | None:
         ledger = self.touched.get(scope) or read_ledger(self._txn, self._tables, layout.scope_key(scope))
@@ -133,7 +141,7 @@ class Batch:
 
     def _forget(self, key: bytes) -> None:
         for scope in [scope for scope in self.touched if layout.scope_key(scope) == key]:
-            self._txn.put(key, layout.encode(self.touched.pop(scope)), db=self._tables.sessions)
+            self._write_session(self.touched.pop(scope))
         if self._txn.get(key, db=self._tables.sessions) is not None:
             _, unreadable = removal.remove_session(self._txn, self._tables, key)
             if unreadable:
@@ -205,7 +213,7 @@ class Batch:
             tag = layout.decode_tag(early) if early else None
         payload_id = self._put_payload(sha256, body)
         waiting = Waiting(record.seq, sha256, len(body), payload_id, record.headers, refused, tag)
-        self._txn.put(PAIR.pack(ledger.number, record.seq), layout.encode(waiting), db=self._tables.waiting)
+        self._arrived[ledger.number][record.seq] = waiting
         ledger.waiting += 1
 
     def _put_payload(self, sha256: bytes, body: bytes) -> int:
@@ -232,19 +240,21 @@ class Batch:
 
     def _tag_stored_event(self, ledger: Ledger, tag: Tag) -> None:
         key = PAIR.pack(ledger.number, tag.seq)
-        if stored := self._txn.get(key, db=self._tables.waiting):
-            waiting = layout.decode_waiting(stored)
-            if waiting.sha256 == tag.sha256 and (waiting.tag is None or tag.generation > waiting.tag.generation):
-                waiting.tag = tag
+        if waiting := self._arrived[ledger.number].get(tag.seq):
+            waiting.offer(tag)
+        elif stored := self._txn.get(key, db=self._tables.waiting):
+            if (waiting := layout.decode_waiting(stored)).offer(tag):
                 self._txn.put(key, layout.encode(waiting), db=self._tables.waiting)
         elif tag.generation:
             self._relabel(ledger, tag)
 
     def _admit_tagged(self, ledger: Ledger) -> None:
-        log, prefix = self._log(ledger), NUMBER.pack(ledger.number)
+        log, prefix, arrived = self._log(ledger), NUMBER.pack(ledger.number), self._arrived[ledger.number]
         while ledger.waiting:
-            key, stored = next(with_prefix(self._txn, self._tables.waiting, prefix))
-            held = layout.decode_waiting(stored)
+            if ledger.waiting > len(arrived):
+                held = layout.decode_waiting(next(with_prefix(self._txn, self._tables.waiting, prefix))[1])
+            else:
+                held = next(iter(arrived.values()))
             if held.tag is None:
                 return
             item = Item(
@@ -266,7 +276,8 @@ class Batch:
             number = number or NUMBER.pack(self.progress.items)
             self._txn.put(PAIR.pack(ledger.number, item.position), number, db=self._tables.order)
             self.admitted.append((ledger.scope, self._admit(ledger, item, log, number, append=is_new)))
-            self._txn.delete(key, db=self._tables.waiting)
+            if not arrived.pop(held.seq, None):
+                self._txn.delete(PAIR.pack(ledger.number, held.seq), db=self._tables.waiting)
             ledger.waiting -= 1
 
     def _admit(self, ledger: Ledger, item: Item, log: StoredLog, number: bytes, append: bool = False) -> Item:
