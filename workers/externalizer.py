@@ -31,6 +31,7 @@ _BATCH_BYTES = 8 * 1024 * 1024
 _INLINE_BYTES = 4 * 1024 * 1024
 # Events without a tag are committed after this long. On a turn the tag comes first, and both share one commit.
 _UNTAGGED_SECONDS = 0.02
+_FAR_BEHIND, _FILL_SECONDS = 256, 0.05
 _WAKE_UP_BYTES = 32 * 1024
 
 log = logging.getLogger("keepline")
@@ -85,6 +86,7 @@ class Externalizer:
                 tasks.create_task(self._pointers.run())
             while True:
                 await self._wait_for_work()
+                await self._fill_batch()
                 async with self._committing:
                     await self._commit(*self._next_batch())
                 # Lets the wake-up leave, and the readers refill.
@@ -141,6 +143,19 @@ class Externalizer:
                             await self._changed.wait()
                 except TimeoutError:
                     return
+
+    async def _fill_batch(self) -> None:
+        """Far behind the log, a full batch is moments away, and costs far less than several small ones."""
+        if self._is_filling():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FILL_SECONDS):
+                    while self._is_filling():
+                        self._changed.clear()
+                        await self._changed.wait()
+
+    def _is_filling(self) -> bool:
+        readers = (self.events, self.tags)
+        return any((one.pending or 0) >= _FAR_BEHIND and len(one.buffer) < _BATCH_MESSAGES for one in readers)
 
     def _tag_is_next(self) -> bool:
         return bool(self.tags.buffer) and (bool(self.events.buffer) or self.events.pending == 0 or self._tag_is_due(0))
