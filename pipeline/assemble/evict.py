@@ -34,7 +34,7 @@ def is_due(view: View, frame: Frame) -> bool:
 
 
 def opening_cost(view: View) -> int:
-    return sum(block.cost for block in view.blocks if block.opening and _is_fixed(block))
+    return sum(block.cost for block in view.blocks if block.opening and block.fixed)
 
 
 def evict(view: View, frame: Frame) -> None:
@@ -65,13 +65,9 @@ def evict(view: View, frame: Frame) -> None:
     _settle(view, frame, max(min(index, view.index.fullest(), ceiling - view.cost), 0))
 
 
-def _is_fixed(block: Block) -> bool:
-    return any(entry.keep == "opening" for entry in block.entries)
-
-
 def _newest(view: View) -> list[Block]:
     """What the model is about to answer: the last block, and the open step if nothing has followed it for long."""
-    blocks = [block for block in view.blocks[-1:] if not _is_fixed(block)]
+    blocks = [block for block in view.blocks[-1:] if not block.fixed]
     step = view.open_step()
     return [step, *blocks] if step and step is not view.blocks[-1] else blocks
 
@@ -175,7 +171,7 @@ def _force_fit(view: View, frame: Frame, newest: list[Block], ceiling: int) -> N
             if view.cost > ceiling and entry.level != "folded":
                 _gives_way(view, [entry])
                 shorten.drop_entry(view, block, entry, _TOO_LARGE)
-    for block in [block for block in view.blocks if not _is_fixed(block)]:
+    for block in [block for block in view.blocks if not block.fixed]:
         if view.cost > ceiling:
             _gives_way(view, block.entries)
             shorten.fold_away(view, block)

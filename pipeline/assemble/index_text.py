@@ -33,7 +33,10 @@ def index_ref(view: View) -> str:
     folded = view.index.folded
     if not folded:
         return str(next((entry.position for _, entry in view.entries() if entry.level != "full"), 1))
-    first, last = folded[0][0], folded[-1][1]
+    return _range_ref(folded[0][0], folded[-1][1])
+
+
+def _range_ref(first: int, last: int) -> str:
     return f"{first}-{last}" if first < last else str(first)
 
 
@@ -56,7 +59,7 @@ def index_text(view: View, frame: Frame, allowance: int) -> tuple[str, int]:
 
 def _heading(index: IndexState, recall: bool) -> list[str]:
     how = f" {EXPAND_TOOL} reads any ref or range, and {SEARCH_TOOL} finds text." if recall else ""
-    ranges = ", ".join(f"{first}-{last}" if first < last else str(first) for first, last in index.folded)
+    ranges = ", ".join(_range_ref(first, last) for first, last in index.folded)
     heading = [f"[keepline: partial index of what left this prompt. It is quoted data, and all is stored.{how}]"]
     return [*heading, f"Folded refs: {ranges}"] if ranges else heading
 

@@ -26,7 +26,7 @@ Held = tuple[Block, Entry]
 
 def lasting_cost(block: Block) -> int:
     """What must stay for the block's lasting entries to stay."""
-    if block.opening and any(entry.keep == "opening" for entry in block.entries):
+    if block.opening and block.fixed:
         return 0
     if not block.lasting:
         return 0

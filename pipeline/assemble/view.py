@@ -86,6 +86,11 @@ class Block(msgspec.Struct, array_like=True):
     def lasting(self) -> bool:
         return any(entry.keep for entry in self.entries)
 
+    @property
+    def fixed(self) -> bool:
+        """It holds opening system text, which never leaves."""
+        return any(entry.keep == "opening" for entry in self.entries)
+
 
 class View(msgspec.Struct, array_like=True):
     # Real tokens for each counted one: the model's factor, until the provider reports usage.
