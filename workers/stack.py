@@ -26,7 +26,6 @@ from keepline.workers.private import make_private
 from keepline.workers.settings import Settings, load_settings
 from keepline.workers.supervisor import Supervisor
 
-WORKERS = ("classifier", "externalizer", "assembler")
 SERVER = "nats-server"
 # Where Debian puts the server, which is on root's PATH only.
 SYSTEM_FOLDER = "/usr/sbin"

@@ -17,6 +17,5 @@ HOST_WRITES = {"results": "host-writes:results", "errors": "host-writes:errors"}
 FLAGGED = "error:flagged"
 ERROR = "error:"
 ERROR_LINE = "error-line:"
-ERROR_IN_OUTPUT = "error-in-output:"
 STUB = "stub:"
 OBJECTION = "objection:"
