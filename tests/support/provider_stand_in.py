@@ -189,12 +189,18 @@ def provider_stand_in(script=(), *, usage_factor=1.0):
         def log_message(self, *args):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with serving(provider, Handler):
+        yield provider
+
+
+@contextmanager
+def serving(provider, handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         provider.base_url = f"http://127.0.0.1:{server.server_port}"
         thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
         thread.start()
         try:
-            yield provider
+            yield
         finally:
             server.shutdown()
             thread.join()

@@ -1,11 +1,10 @@
 """The stand-in provider's Responses API as server-sent events, for hosts that always stream."""
 
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
-from support.provider_stand_in import Provider
+from support.provider_stand_in import Provider, serving
 
 
 @contextmanager
@@ -24,15 +23,8 @@ def streaming_responses(script, *, usage_factor=1.0):
         def log_message(self, *args):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        provider.base_url = f"http://127.0.0.1:{server.server_port}"
-        thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
-        thread.start()
-        try:
-            yield provider
-        finally:
-            server.shutdown()
-            thread.join()
+    with serving(provider, Handler):
+        yield provider
 
 
 def _events(reply):
