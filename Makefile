@@ -1,22 +1,26 @@
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-PACKAGES := schemas pipeline workers client cli loadtest
+PACKAGES := schemas bus pipeline client workers ops dashboard gateway loadtest cli
 # A strict editable install links each file, so it is repeated when files come or go.
 FILES := $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*' | sort | cat - pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
 INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/base-$(FILES)
 	"$(BIN)/keepline" demo
 
 test: .venv/dev-$(FILES)
-	"$(BIN)/pytest" --numprocesses 2 --dist loadfile $(ARGS)
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: .venv/dev-$(FILES)
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 lint: .venv/dev-$(FILES)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports" --no-cache --no-logo
 	"$(BIN)/mypy" $(PACKAGES:%=-p keepline.%)
 
 .venv/pyvenv.cfg:

@@ -1,3 +1,5 @@
 from keepline.cli.main import main
 
-main()
+# A side process loads this module too, and must not run a command.
+if __name__ == "__main__":
+    main()

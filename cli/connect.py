@@ -1,17 +1,18 @@
-"""Running a command's work against the server."""
+"""Running a command's work against the server, or a store."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
-from keepline.client.connection import connect
-from keepline.client.requester import NoAnswer
-from keepline.client.transport import Transport
+from keepline.bus.connection import connect
+from keepline.bus.requester import NoAnswer
+from keepline.bus.transport import Transport
+from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.subjects import Scope
-from keepline.schemas.wire import Request
-from keepline.workers.loop import run_loop
+from keepline.workers.jetstream.streams import Streams
+from keepline.workers.runtime.loop import run_loop
 from keepline.workers.settings import Settings
-from keepline.workers.streams import Streams
 
 Value = TypeVar("Value")
 
@@ -35,6 +36,7 @@ def with_transport(settings: Settings, work: Callable[[Transport], Awaitable[Val
     return with_streams(settings, lambda streams: work(Transport(streams.connection, _RETRY_SECONDS)))
 
 
-def ask(settings: Settings, agent: str, session: str, verb: str, request: Request, shape: type[Value]) -> Value:
-    scope = Scope.named(agent, session)
-    return with_transport(settings, lambda transport: transport.ask(scope, verb, request, shape))
+@contextmanager
+def opened_store(settings: Settings) -> Iterator[Store]:
+    with StoreFiles(settings.store_path, write=False, max_bytes=settings.store.max_bytes) as files:
+        yield Store(files)

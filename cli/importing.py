@@ -1,19 +1,21 @@
 """`keepline import`."""
 
 import base64
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from keepline.bus.transport import Transport
 from keepline.cli import options, output
 from keepline.cli.connect import with_transport
 from keepline.client.redaction import redact_event, redact_secrets
-from keepline.client.transport import Transport
-from keepline.pipeline.transcripts.files import read_path
-from keepline.pipeline.transcripts.model import Event
-from keepline.schemas import headers, pieces, wire
+from keepline.pipeline.transcripts.files import read_path, session_names
+from keepline.pipeline.transcripts.model import NotATranscript, Transcript, TranscriptEvent
+from keepline.schemas import headers, pieces, requests
+from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_PAGE_TOKENS
 from keepline.schemas.subjects import Scope
 from keepline.workers.settings import load_settings
@@ -23,50 +25,127 @@ commands = typer.Typer()
 
 @commands.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(allow_dash=True, help="A transcript, or - for standard input.")],
+    file: Annotated[
+        Path, typer.Argument(allow_dash=True, help="A transcript, a folder of them, or - for standard input.")
+    ],
     agent: Annotated[str, typer.Option(help="The agent's name.")],
-    session: Annotated[str, typer.Option(help="The main thread's session. Other threads become SESSION/NAME.")],
+    session: Annotated[
+        str | None,
+        typer.Option(
+            help="The main thread's session; other threads become SESSION/NAME. For a folder, what every session's "
+            "name starts with. Default: the file's name.",
+            show_default=False,
+        ),
+    ] = None,
     redact: Annotated[bool, typer.Option("--redact", help="Take common secrets out before publishing.")] = False,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Import what can be read, even if some messages or files cannot.")
+    ] = False,
+    encoding: options.Encoding = None,
     url: options.Url = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Publish a recorded transcript. Importing it again adds only what is new."""
-    settings = load_settings(config, url=url)
-    with output.console(stderr=True).status("reading"):
-        transcript = read_path(None if str(file) == "-" else file)
-    threads = {f"{session}/{one.name}" if one.name else session: one.events for one in transcript.threads}
-    if redact:
-        threads = {name: [*map(_redacted, events)] for name, events in threads.items()}
-    scopes = {name: Scope.named(agent, name) for name in threads}
-    for events in threads.values():
+    """Publish recorded transcripts, once they are checked. Importing one again adds only what is new."""
+    settings, path = load_settings(config, url=url), None if str(file) == "-" else file
+    if path is None and session is None:
+        raise bad_request("standard input has no name to give the session; pass --session")
+
+    def prepare(path: Path | None, name: str) -> _Prepared:
+        return _prepare(read_path(path, encoding, partial=partial, compare=True), agent, name, redact)
+
+    notes: list[str] = []
+    faults: list[str] = []
+    batches: Iterable[_Prepared]
+    if path and path.is_dir():
+        sound, notes, faults = _check_folder(session_names(path, session), prepare)
+        if faults and not partial:
+            for fault in faults:
+                output.note(fault)
+            raise bad_request(f"{len(faults):,} of the files cannot be read, so none was imported; see --partial")
+        if not sound:
+            raise bad_request("; ".join([f"{path}: there is no transcript in this folder", *faults]))
+        # Read again, one at a time: a folder may be far larger than memory.
+        batches = (prepare(*each) for each in sound.items())
+    else:
+        with output.console(stderr=True).status("reading"):
+            batches = [only := prepare(path, file.stem if session is None else session)]
+        notes = only.notes
+    sources: dict[str, None] = {}
+    results = []
+    for batch in batches:
+        sources[batch.source] = None
+        results += with_transport(settings, batch.publish)
+    _report(", ".join(sources), results, notes + [f"not imported: {fault}" for fault in faults], as_json)
+    if faults or any(one["rejected"] for one in results):
+        raise typer.Exit(1)
+
+
+class _Prepared(NamedTuple):
+    """One file's sessions, with nothing left in them that publishing would refuse."""
+
+    source: str
+    notes: list[str]
+    sessions: dict[str, tuple[Scope, list[TranscriptEvent]]]
+
+    async def publish(self, transport: Transport) -> list[dict[str, Any]]:
+        return [await _publish(transport, name, scope, events) for name, (scope, events) in self.sessions.items()]
+
+
+def _prepare(transcript: Transcript, agent: str, session: str, redact: bool) -> _Prepared:
+    sessions = {}
+    for thread in transcript.threads:
+        name = f"{session}/{thread.name}" if thread.name else session
+        events = [*map(_redacted, thread.events)] if redact else thread.events
         for event in events:
             pieces.check_event_size(len(event.body))
+        sessions[name] = Scope.named(agent, name), events
+    return _Prepared(transcript.source, transcript.notes, sessions)
 
-    async def work(transport: Transport) -> list[dict[str, Any]]:
-        return [await _publish(transport, name, scopes[name], events) for name, events in threads.items()]
 
-    results = with_transport(settings, work)
+def _check_folder(
+    names: dict[Path, str], prepare: Callable[[Path, str], _Prepared]
+) -> tuple[dict[Path, str], list[str], list[str]]:
+    """The files that can be imported, with their sessions' names; notes; and what is wrong with the other files."""
+    sound, notes, faults = {}, [], []
+    owners: dict[str, Path] = {}
+    with output.progress_bar() as bar:
+        for path, name in bar.track(names.items(), description="checking"):
+            try:
+                prepared = prepare(path, name)
+            except NotATranscript as error:
+                notes.append(f"passed over: {error.message}")
+            except KeeplineError as error:
+                faults.append(error.message)
+            else:
+                if taken := next((each for each in prepared.sessions if each in owners), None):
+                    faults.append(f"{path}: the session {quoted(taken)} would also come from {owners[taken]}")
+                    continue
+                owners |= dict.fromkeys(prepared.sessions, path)
+                sound[path] = name
+                notes += [f"{path}: {note}" for note in prepared.notes]
+    return sound, notes, faults
+
+
+def _report(source: str, results: list[dict[str, Any]], notes: list[str], as_json: bool) -> None:
     if as_json:
-        output.print_json({"source": transcript.source, "sessions": results, "notes": transcript.notes})
+        output.print_json({"source": source, "sessions": results, "notes": notes})
     else:
         rows = [(one["session"], one["events"], one["added"], len(one["rejected"])) for one in results]
-        output.print_table(["session", "events", "added", "rejected"], rows, f"Read as {transcript.source}")
-        for text in transcript.notes:
+        output.print_table(["session", "events", "added", "rejected"], rows, f"Read as {source}")
+        for text in notes:
             output.note(f"note: {text}")
     for one in results:
         for rejection in one["rejected"]:
             output.note(f"{one['session']}: ref {rejection.ref} is stored but was rejected: {rejection.reason}")
-    if any(one["rejected"] for one in results):
-        raise typer.Exit(1)
 
 
-def _redacted(event: Event) -> Event:
+def _redacted(event: TranscriptEvent) -> TranscriptEvent:
     return replace(event, body=redact_event(event.body, redact_secrets))
 
 
-async def _publish(transport: Transport, name: str, scope: Scope, events: list[Event]) -> dict[str, Any]:
-    before = int((await transport.ask(scope, "state", wire.StateRequest(), wire.State)).head)
+async def _publish(transport: Transport, name: str, scope: Scope, events: list[TranscriptEvent]) -> dict[str, Any]:
+    before = int((await transport.ask(scope, "state", requests.StateRequest(), requests.State)).head)
     # Ids make a repeat harmless, but the log would keep it for ever. So the opening that is there is not sent again.
     is_stored = True
     with output.progress_bar() as bar:
@@ -75,7 +154,7 @@ async def _publish(transport: Transport, name: str, scope: Scope, events: list[E
             is_stored = is_stored and position <= before and await _holds(transport, scope, position, event.body)
             if not is_stored:
                 await transport.publish(scope, event.body, {**event.headers, headers.ID: event.id})
-    state = await transport.ask(scope, "state", wire.StateRequest(), wire.State)
+    state = await transport.ask(scope, "state", requests.StateRequest(), requests.State)
     rejected = [rejection for rejection in state.rejected if int(rejection.ref) > before]
     return {"session": name, "events": len(events), "added": int(state.head) - before, "rejected": rejected}
 
@@ -83,8 +162,8 @@ async def _publish(transport: Transport, name: str, scope: Scope, events: list[E
 async def _holds(transport: Transport, scope: Scope, position: int, body: bytes) -> bool:
     cursor, done = None, 0
     while True:
-        request = wire.ExpandRequest(ref=position, cursor=cursor, raw=True, max_tokens=MAX_PAGE_TOKENS)
-        page = await transport.ask(scope, "expand", request, wire.Page)
+        request = requests.ExpandRequest(ref=position, cursor=cursor, raw=True, max_tokens=MAX_PAGE_TOKENS)
+        page = await transport.ask(scope, "expand", request, requests.Page)
         stored = base64.b64decode(page.text)
         if not body.startswith(stored, done):
             return False

@@ -6,12 +6,52 @@ from typing import Annotated
 
 import typer
 
-from keepline.cli import demo, importing, inspect, loadtest, mcp, operate, output, report, run, status, weigh
+from keepline.cli import (
+    dashboard,
+    explain,
+    export,
+    forget,
+    gateway,
+    importing,
+    inspect,
+    launch,
+    loadtest,
+    mcp,
+    output,
+    replay,
+    report,
+    reshard,
+    restore,
+    run,
+    savings,
+    sessions,
+    status,
+    verify,
+    weigh,
+)
+from keepline.cli.demo import command as demo
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.version import installed_version
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (demo, run, importing, inspect, weigh, report, status, operate, mcp, loadtest):
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+_FOR_OPERATORS = (status, replay, verify, restore, reshard, export, forget)
+for module in (
+    demo,
+    launch,
+    gateway,
+    run,
+    importing,
+    savings,
+    inspect,
+    weigh,
+    report,
+    dashboard,
+    explain,
+    sessions,
+    *_FOR_OPERATORS,
+    mcp,
+    loadtest,
+):
     app.add_typer(module.commands)
 
 

@@ -17,8 +17,7 @@ def mcp(
     config: Config = None,
 ) -> None:
     """Serve keepline_expand and keepline_search for one session, as an MCP server over stdio."""
-    import asyncio
-
+    import anyio
     from msgspec.structs import asdict
 
     from keepline.client.integrations.link import Link, missing_extra
@@ -33,4 +32,4 @@ def mcp(
         raise KeeplineError("unavailable", str(missing_extra("mcp", error))) from None
     Scope.named(agent, session)
     settings = load_settings(config, url=url)
-    asyncio.run(serve(Link(MAX_BUDGET, settings.url, connect_options=asdict(settings.nats)), agent, session))
+    anyio.run(serve, Link(MAX_BUDGET, settings.url, connect_options=asdict(settings.nats)), agent, session)

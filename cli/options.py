@@ -19,7 +19,29 @@ StoreFolder = Annotated[Path | None, typer.Option("--store", help="The store's f
 Shard = Annotated[int | None, typer.Option(help="The shard, in a sharded deployment.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 Budget = Annotated[int, typer.Option(min=1, max=MAX_BUDGET, help="The most tokens that the prompt may have.")]
-ProviderFormat = Annotated[Format, typer.Option("--format", help="The provider's format.")]
-Model = Annotated[str | None, typer.Option(help="The model that the prompt is for.", show_default=False)]
-At = Annotated[str | None, typer.Option(help="A ref: the prompt as it stood just after it.", show_default=False)]
-Recall = Annotated[bool, typer.Option(help="Declare keepline's own tools in the prompt.")]
+At = Annotated[
+    str | None,
+    typer.Option(help="A ref, for the prompt just after it; or step:7, for the one it answered.", show_default=False),
+]
+RecordedBudget = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        max=MAX_BUDGET,
+        help="The most tokens that the prompt may have. Default: as recorded.",
+        show_default=False,
+    ),
+]
+RecordedFormat = Annotated[
+    Format | None, typer.Option("--format", help="The provider's format. Default: as recorded.", show_default=False)
+]
+RecordedModel = Annotated[
+    str | None, typer.Option(help="The model that the prompt is for. Default: as recorded.", show_default=False)
+]
+RecordedRecall = Annotated[
+    bool | None,
+    typer.Option(help="Declare keepline's own tools in the prompt. Default: as recorded.", show_default=False),
+]
+Encoding = Annotated[
+    str | None, typer.Option(help="For files that are not UTF-8, -16 or -32, as in cp1252.", show_default=False)
+]

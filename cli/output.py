@@ -4,7 +4,9 @@ import io
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TextIO
 
 import msgspec
@@ -17,6 +19,10 @@ from keepline.schemas.jsontext import well_formed
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDTH_IN_A_PIPE = 200
+_WIDEST_COLUMN = 60
+_SECONDS_BETWEEN_LINES = 10
+
+OnProgress = Callable[[int, int], None]
 
 
 def harmless(text: str) -> str:
@@ -44,6 +50,10 @@ def note(text: str) -> None:
     print(harmless(text), file=sys.stderr, flush=True)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=msgspec.structs.asdict))
 
@@ -67,10 +77,41 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
     console().print(table)
 
 
+def print_columns(columns: Sequence[str], rows: Sequence[Sequence[str]], right: Container[str] = ()) -> None:
+    """A table of any length, at once: no cell is wrapped. The columns named in `right` are aligned right."""
+    lines = [columns, *([cell if cell.isprintable() else _cell(cell) for cell in row] for row in rows)]
+    # One long name must not widen every row.
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*lines, strict=True)]
+    cells = (f"{{:{'>' if name in right else '<'}{width}}}" for name, width in zip(columns, widths, strict=True))
+    layout = "  ".join(cells)
+    say("\n".join(layout.format(*line).rstrip() for line in lines))
+
+
 def progress_bar() -> Progress:
     """On standard error, and only for a terminal."""
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     return Progress(*columns, console=console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+
+
+@contextmanager
+def stages() -> Iterator[Callable[[str], OnProgress]]:
+    """Progress for each stage: a bar on a terminal, and elsewhere a line now and then."""
+    with progress_bar() as bar:
+
+        def stage(name: str) -> OnProgress:
+            task, said = bar.add_task(name, visible=False), time.monotonic()
+
+            def report(done: int, total: int) -> None:
+                nonlocal said
+                if not bar.disable:
+                    bar.update(task, completed=done, total=total, visible=True)
+                elif time.monotonic() - said > _SECONDS_BETWEEN_LINES:
+                    note(f"{name}: {done:,} of {total:,}")
+                    said = time.monotonic()
+
+            return report
+
+        yield stage
 
 
 def _cell(value: object) -> str:

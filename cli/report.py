@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
+from msgspec.structs import replace
 
+from keepline.bus.transport import Transport
 from keepline.cli import options, output
-from keepline.cli.connect import with_transport
-from keepline.client.transport import Transport
-from keepline.schemas import weights, wire
+from keepline.cli.recorded import ask_as_recorded
+from keepline.ops.recorded import USUAL_BUDGET, Given, explain_pages, timeline_pages, weigh_at
 from keepline.schemas.errors import bad_request
+from keepline.schemas.requests import AssembleRequest
 from keepline.schemas.subjects import Scope, unescape
 from keepline.workers.settings import load_settings
 
@@ -24,22 +25,21 @@ def report(
     out: Annotated[
         Path, typer.Option("--output", "-o", allow_dash=True, help="The file to write, or - for standard output.")
     ] = Path("keepline-report.html"),
-    budget: options.Budget = 128_000,
-    format: options.ProviderFormat = "openai-chat",
-    model: options.Model = None,
+    budget: options.RecordedBudget = None,
+    format: options.RecordedFormat = None,
+    model: options.RecordedModel = None,
     at: options.At = None,
-    recall: options.Recall = True,
+    recall: options.RecordedRecall = None,
     url: options.Url = None,
     config: options.Config = None,
 ) -> None:
     """Write one HTML page: a treemap of the prompt, its size over time, and every item's labels."""
-    request = wire.AssembleRequest(budget=budget, format=format, model=model, at=at, recall=recall)
-    settings, scope = load_settings(config, url=url), Scope.named(agent, session)
-    with_transport(settings, lambda transport: write_report(transport, scope, request, out))
+    settings, given = load_settings(config, url=url), Given(budget, format, model, recall, at)
+    _, html = ask_as_recorded(settings, Scope.named(agent, session), given, report_page, USUAL_BUDGET)
+    write_report(html, out)
 
 
-async def write_report(transport: Transport, scope: Scope, request: wire.AssembleRequest, path: Path) -> None:
-    html = await _report_page(transport, scope, request)
+def write_report(html: str, path: Path) -> None:
     if str(path) == "-":
         output.print_exact(html)
         return
@@ -50,25 +50,16 @@ async def write_report(transport: Transport, scope: Scope, request: wire.Assembl
     output.say(f"Wrote {path}")
 
 
-async def _report_page(transport: Transport, scope: Scope, request: wire.AssembleRequest) -> str:
-    from keepline.pipeline.report.gather import Gathered
-    from keepline.pipeline.report.page import page
+async def report_page(transport: Transport, scope: Scope, request: AssembleRequest) -> str:
+    from keepline.dashboard.gather import Gathered
+    from keepline.dashboard.report import page
 
-    asked = msgspec.structs.asdict(request)
-    weight = await transport.ask(scope, "weigh", weights.WeighRequest(**asked), weights.Weight)
+    weight = await weigh_at(transport, scope, request)
     # The session may grow meanwhile.
-    asked["at"] = weight.head
+    request = replace(request, at=weight.head)
     gathered = Gathered(int(weight.head))
-    cursor: str | None = "1"
-    while cursor:
-        found = await transport.ask(scope, "explain", wire.ExplainRequest(**asked, cursor=cursor), wire.Explanation)
+    async for found in explain_pages(transport, scope, request):
         gathered.add_items(found.items)
-        cursor = found.next
-    cursor = "1"
-    while cursor:
-        sizes = await transport.ask(
-            scope, "timeline", weights.TimelineRequest(**asked, cursor=cursor), weights.Timeline
-        )
+    async for sizes in timeline_pages(transport, scope, request):
         gathered.add_moments(sizes.moments)
-        cursor = sizes.next
     return page(unescape(scope.agent), unescape(scope.session), request, weight, gathered)

@@ -2,18 +2,17 @@
 
 import os
 import signal
-import threading
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from keepline.cli import options, output
+from keepline.cli.gateway import gateway_beside
+from keepline.ops.stack import Stack, make_private
 from keepline.schemas.errors import bad_request, quoted
-from keepline.workers.logs import start_logging
-from keepline.workers.private import make_private
+from keepline.workers.runtime.logs import start_logging
 from keepline.workers.settings import load_settings
-from keepline.workers.stack import Stack
 
 commands = typer.Typer()
 
@@ -24,10 +23,12 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def up(
     data: Annotated[Path, typer.Option(help="The folder for the streams and the store.")] = Path("keepline-data"),
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port on loopback; 0 picks a free one.")] = 4222,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="The number of classifiers, and of assemblers.")] = 1,
+    gateway: Annotated[str | None, typer.Option(help="Also run a gateway, on this HOST:PORT.")] = None,
     config: options.Config = None,
 ) -> None:
     """Run nats-server on loopback and all workers, until interrupted."""
-    settings = load_settings(config)
+    settings = load_settings(config, gateway_listen=gateway)
     settings.rules()
     start_logging("up", settings)
     os.umask(0o077)
@@ -35,16 +36,21 @@ def up(
         signal.signal(number, _interrupt)
     environment = {"KEEPLINE_CONFIG": str(config.absolute())} if config else {}
     try:
-        with Stack(data, port, environment=environment, log_to_files=False) as stack:
+        with (
+            Stack(data, port, environment=environment, log_to_files=False, copies=workers) as stack,
+            gateway_beside(stack, settings, environment) as gateway_url,
+        ):
             output.say(f"ready {stack.url}")
-            threading.Event().wait()
+            if gateway_url:
+                output.say(f"ready {gateway_url}")
+            stack.keep_serving()
     except KeyboardInterrupt:
         pass
 
 
 @commands.command()
 def worker(
-    role: Annotated[str, typer.Argument(help="classifier, externalizer, assembler, courier or summarizer.")],
+    role: Annotated[str, typer.Argument(help="classifier, externalizer, assembler, courier, summarizer or retention.")],
     store: options.StoreFolder = None,
     url: options.Url = None,
     shard: options.Shard = None,
@@ -64,7 +70,7 @@ def worker(
         raise bad_request(f"the {role} has nothing to do until the setting {missing} is given")
     if role == "classifier":
         settings.rules()
-    else:
+    elif role != "retention":
         make_private(settings.store_path, create=False)
     serve(role, settings, ROLES[role])
 
@@ -75,7 +81,7 @@ def accounts(
     shards: Annotated[int | None, typer.Option(min=1, max=1024, help="The number of shards, if any.")] = None,
 ) -> None:
     """Print the NATS configuration that gives each agent a user who reaches only its own sessions."""
-    from keepline.workers.accounts import accounts_config
+    from keepline.ops.accounts import accounts_config
 
     output.print_exact(accounts_config(agents or [], shards))
 

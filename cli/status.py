@@ -6,9 +6,9 @@ import typer
 
 from keepline.cli import options, output
 from keepline.cli.connect import with_streams
+from keepline.ops.stack import workers_for
+from keepline.ops.status import Status, survey
 from keepline.workers.settings import load_settings
-from keepline.workers.stack import workers_for
-from keepline.workers.survey import Status, survey
 
 commands = typer.Typer()
 

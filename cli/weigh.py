@@ -8,16 +8,19 @@ import msgspec
 import typer
 
 from keepline.cli import options, output
-from keepline.cli.connect import ask
+from keepline.cli.recorded import ask_as_recorded
+from keepline.ops.recorded import USUAL_BUDGET, Given, weigh_at
 from keepline.schemas.errors import KeeplineError, bad_request
+from keepline.schemas.inspection import Weighed, Weight
+from keepline.schemas.subjects import Scope
 from keepline.schemas.vocabulary import Format
-from keepline.schemas.weights import Weighed, WeighRequest, Weight
 from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
 _ROWS = 15
 _BAR_CHARS = 30
+_SECTION_TITLES = {"index": "work log, open files"}
 
 
 @commands.command()
@@ -30,17 +33,18 @@ def weigh(
         ),
     ],
     session: Annotated[str | None, typer.Argument(help="The agent's session.", show_default=False)] = None,
-    budget: options.Budget = 128_000,
+    budget: options.RecordedBudget = None,
     format: Annotated[
         Format | None,
         typer.Option(
-            "--format", help="The provider's format. Default: the file's, or openai-chat.", show_default=False
+            "--format", help="The provider's format. Default: the file's, or as recorded.", show_default=False
         ),
     ] = None,
-    model: options.Model = None,
+    model: options.RecordedModel = None,
     at: options.At = None,
-    recall: options.Recall = True,
+    recall: options.RecordedRecall = None,
     everything: Annotated[bool, typer.Option("--all", help=f"Every row, not only the heaviest {_ROWS}.")] = False,
+    encoding: options.Encoding = None,
     url: options.Url = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
@@ -48,14 +52,16 @@ def weigh(
     """Show where a prompt's tokens go: by section, tool, MCP server, skill and fact."""
     kept = None
     if session is not None:
-        request = WeighRequest(budget=budget, format=format or "openai-chat", model=model, at=at, recall=recall)
-        weight = ask(load_settings(config, url=url), source, session, "weigh", request, Weight)
+        settings, given = load_settings(config, url=url), Given(budget, format, model, recall, at)
+        request, weight = ask_as_recorded(settings, Scope.named(source, session), given, weigh_at, USUAL_BUDGET)
+        budget = request.budget
     elif at is not None:
         raise bad_request("--at is for a session, not a file")
     elif source != "-" and not Path(source).exists():
         raise KeeplineError("not_found", f"{source}: no such file. To weigh a session, give AGENT and SESSION")
     else:
-        weight, kept = _weigh_file(None if source == "-" else Path(source), budget, format, model, recall, config)
+        budget, recall = budget or USUAL_BUDGET, recall is not False
+        weight, kept = _weigh_file(source, encoding, budget, format, model, recall, config)
     if as_json:
         compared = {"budget": budget, "tokens": kept.tokens, "sections": kept.sections} if kept else None
         output.print_json(msgspec.structs.asdict(weight) | ({"with_keepline": compared} if session is None else {}))
@@ -69,11 +75,18 @@ def weigh(
 
 
 def _weigh_file(
-    path: Path | None, budget: int, format: Format | None, model: str | None, recall: bool, config: Path | None
+    source: str,
+    encoding: str | None,
+    budget: int,
+    format: Format | None,
+    model: str | None,
+    recall: bool,
+    config: Path | None,
 ) -> tuple[Weight, Weight | None]:
-    from keepline.pipeline.startup import files, weigh_file
+    from keepline.pipeline.transcripts import saved as files
+    from keepline.pipeline.transcripts import weigh_file
 
-    saved = files.read_saved(path)
+    saved = files.read_saved(None if source == "-" else Path(source), encoding)
     for note in saved.notes:
         output.note(f"note: {note}")
     session = weigh_file.session_of(saved, load_settings(config).policy)
@@ -92,9 +105,10 @@ def _print_sections(weight: Weight, kept: Weight | None, budget: int) -> None:
     rows: list[list[object]] = []
     for name, tokens in weight.sections.items():
         if tokens or (kept and kept.sections[name]):
-            share = tokens / max(weight.tokens, 1)
+            fraction = tokens / max(weight.tokens, 1)
             compared = [kept.sections[name]] if kept else []
-            rows.append([name, tokens, *compared, f"{share:4.0%} " + "#" * round(share * _BAR_CHARS)])
+            bar = f"{fraction:4.0%} " + "#" * round(fraction * _BAR_CHARS)
+            rows.append([_SECTION_TITLES.get(name, name), tokens, *compared, bar])
     rows.append(["total", weight.tokens, *([kept.tokens] if kept else []), ""])
     output.print_table(["section", "tokens", *([f"with keepline at {budget:,}"] if kept else []), ""], rows)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from keepline.schemas.wire import AssembleReply
+from keepline.schemas.requests import AssembleReply
 
 _PRIVATE_HEAD, _PRIVATE_TAIL = 2, 4
 

@@ -8,6 +8,7 @@ from keepline.schemas import jsontext
 from keepline.schemas.errors import bad_request
 
 _HEADER_SAFE = "".join(map(chr, range(0x21, 0x7F))).replace("%", "")
+_ESSENTIAL = ("role", "type", "content", "tool_calls")
 
 
 def plain(value: Any) -> Any:
@@ -19,8 +20,19 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(inner) for inner in value]
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
+        given, whole = (value.model_dump(mode="json", exclude_unset=only, by_alias=True) for only in (True, False))
+        return _with_essentials(given, whole)
     return value
+
+
+def _with_essentials(given: Any, whole: Any) -> Any:
+    """A field that nobody set is left out, since providers refuse many, unless it is what makes the message."""
+    if isinstance(given, list) and isinstance(whole, list):
+        return [_with_essentials(*pair) for pair in zip(given, whole, strict=True)]
+    if not (isinstance(given, dict) and isinstance(whole, dict)):
+        return given
+    defaults = {key: whole[key] for key in _ESSENTIAL if whole.get(key) and key not in given}
+    return defaults | {key: _with_essentials(inner, whole.get(key)) for key, inner in given.items()}
 
 
 def encode(value: Any) -> bytes:

@@ -1,16 +1,29 @@
 """Answering the model's calls to keepline's own tools."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
+from keepline.schemas.limits import DEFAULT_PAGE_TOKENS
+from keepline.schemas.requests import Hit, LoadReply, Page, SearchReply
 from keepline.schemas.vocabulary import EXPAND_TOOL, LOAD_TOOL, RECALL_TOOLS, SEARCH_TOOL, Format
 
-if TYPE_CHECKING:
-    from keepline.client.session import Session
-
+# A fresh retrieval is shown in full, so the pages of one step together take this fraction of the budget at most.
+_RECALL_FRACTION = 0.25
+_LARGEST_RECALL_PAGE = 16_000
 _THE_MODELS_FAULT = frozenset({"bad_request", "not_found", "too_large"})
+
+
+class Readable(Protocol):
+    async def expand(self, ref: str, *, cursor: str | None, max_tokens: int, plain: bool) -> Page: ...
+    async def search(self, query: str, *, cursor: str | None) -> SearchReply: ...
+    async def load(self, names: Iterable[str], *, query: str) -> LoadReply: ...
+
+
+class ToolResult(NamedTuple):
+    text: str
+    failed: bool = False
 
 
 class RecallCall(NamedTuple):
@@ -48,7 +61,13 @@ def result_message(call: RecallCall, text: str) -> dict[str, Any]:
     return {"role": "tool", "tool_call_id": call.id, "content": text}
 
 
-async def run_tool(session: "Session", name: str, arguments: Any, page_tokens: int) -> str:
+def page_tokens(budget: int, calls: int = 1) -> int:
+    """The size of each page, when a step makes so many `calls`. `budget` is 0 before the first prompt."""
+    total = min(int(budget * _RECALL_FRACTION), _LARGEST_RECALL_PAGE) if budget else DEFAULT_PAGE_TOKENS
+    return max(total // calls, 50)
+
+
+async def run_tool(session: Readable, name: str, arguments: Any, page_tokens: int) -> ToolResult:
     """The text to hand back to the model. A mistake of the model's is explained to it, not raised."""
     try:
         given = jsontext.loads(arguments or "{}") if isinstance(arguments, str | None) else arguments
@@ -56,16 +75,16 @@ async def run_tool(session: "Session", name: str, arguments: Any, page_tokens: i
             raise bad_request("the arguments must be a JSON object")
         cursor = None if given.get("cursor") in (None, "") else str(given["cursor"])
         if name == EXPAND_TOOL:
-            return await _expand(session, _required(given, "ref"), cursor, page_tokens)
+            return ToolResult(await _expand(session, _required(given, "ref"), cursor, page_tokens))
         if name == SEARCH_TOOL:
-            return await _search(session, _required(given, "query"), cursor)
+            return ToolResult(await _search(session, _required(given, "query"), cursor))
         if name == LOAD_TOOL:
-            return await _load(session, given.get("names") or given.get("name"), given.get("query"))
+            return ToolResult(await _load(session, given.get("names") or given.get("name"), given.get("query")))
         raise bad_request(f"{quoted(name)} is not one of keepline's tools")
     except KeeplineError as error:
         if error.code not in _THE_MODELS_FAULT:
             raise
-        return f"Error: {error.message}. The same call will fail again."
+        return ToolResult(f"Error: {error.message}. The same call will fail again.", failed=True)
 
 
 def _required(arguments: Mapping[str, Any], name: str) -> str:
@@ -74,14 +93,14 @@ def _required(arguments: Mapping[str, Any], name: str) -> str:
     return str(arguments[name])
 
 
-async def _expand(session: "Session", ref: str, cursor: str | None, page_tokens: int) -> str:
-    page = await session.expand(ref.strip(), cursor=cursor, max_tokens=page_tokens)
+async def _expand(session: Readable, ref: str, cursor: str | None, page_tokens: int) -> str:
+    page = await session.expand(ref.strip(), cursor=cursor, max_tokens=page_tokens, plain=True)
     if page.next is None:
         return page.text
     return f'{page.text}\n[keepline: more follows; call {EXPAND_TOOL} with ref "{ref}" and cursor "{page.next}"]'
 
 
-async def _load(session: "Session", names: Any, query: Any) -> str:
+async def _load(session: Readable, names: Any, query: Any) -> str:
     # Models write one name, or several with commas, where a list is asked for.
     listed = names.split(",") if isinstance(names, str) else names or []
     if not isinstance(listed, list):
@@ -89,11 +108,18 @@ async def _load(session: "Session", names: Any, query: Any) -> str:
     return (await session.load([str(name) for name in listed], query=str(query or ""))).text
 
 
-async def _search(session: "Session", query: str, cursor: str | None) -> str:
+async def _search(session: Readable, query: str, cursor: str | None) -> str:
     found = await session.search(query, cursor=cursor)
-    lines = [f"ref {hit.ref}{f' cursor {hit.cursor}' if hit.cursor else ''}: {hit.snippet}" for hit in found.hits] or [
-        "No match."
-    ]
+    lines = [
+        f"ref {hit.ref}{f' cursor {hit.cursor}' if hit.cursor else ''}: [{about(hit)}] {hit.snippet}"
+        for hit in found.hits
+    ] or ["No match."]
     if found.next is not None:
         lines.append(f'[keepline: older events were not searched; call {SEARCH_TOOL} with cursor "{found.next}"]')
     return "\n".join(lines)
+
+
+def about(hit: Hit) -> str:
+    """Where a hit is from, and what else a reader should know before trusting it."""
+    copies = f"newest of {hit.copies} copies" if hit.copies > 1 else ""
+    return "; ".join(filter(None, (hit.source, copies, hit.outdated and f"out of date: {hit.outdated}")))

@@ -37,7 +37,7 @@ _SECRETS = re.compile(
 
 
 def redact_secrets(text: str) -> str:
-    """A redactor for common secrets: passwords in URLs and assignments, private keys, and well-known API keys."""
+    """`text` without common secrets: passwords in URLs and assignments, private keys, and well-known API keys."""
     return _SECRETS.sub(lambda m: (m["url"] or m["header"] or m["quoted"] or m["variable"] or "") + MARK, text)
 
 

@@ -5,26 +5,29 @@ import secrets
 from collections.abc import Iterable
 from typing import Any
 
-from keepline.client import events, recall, teamwork
+from keepline.bus.transport import Transport
+from keepline.client import events, recall, teams
+from keepline.client.answered import Answered
 from keepline.client.context import Context, context_of, request_after
-from keepline.client.sync import Synchronizer
-from keepline.client.transport import Transport
+from keepline.client.sync.synchronizer import Synchronizer
+from keepline.schemas import bodies, requests
 from keepline.schemas import headers as names
-from keepline.schemas import shares, wire
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.limits import DEFAULT_PAGE_TOKENS, MAX_PAGE_TOKENS
 from keepline.schemas.subjects import Scope
 from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Kind, Origin
 
-# A fresh retrieval is shown in full, so the pages of one step together take this share of the budget at most.
-_RECALL_SHARE = 0.25
-_LARGEST_RECALL_PAGE = 16_000
 _MOST_OVERTAKINGS = 100
 _DEFAULTS = {names.FORMAT: "openai-chat", names.KIND: "message"}
 
 
 class Session:
-    """Made by `Client.session`. Every method raises `KeeplineError` when it fails."""
+    """Made by `Client.session`. A ref names an event ("12"), a result in one ("12.2"), or the newest ("head").
+
+    Every method raises `KeeplineError`: `bad_request` for an invalid argument, `forbidden` where NATS permissions
+    refuse it, `full` when the stream is, and `unavailable`, `behind` or `overloaded` once its retries have run out.
+    A method that publishes one event returns its sequence in the stream, which is not its ref.
+    """
 
     def __init__(
         self, transport: Transport, agent: str, name: str, *, format: Format, sole_writer: bool, deltas: bool
@@ -38,7 +41,7 @@ class Session:
         self._deltas = deltas
         self._last_seq = 0
         self._budget = 0
-        self._answering = ""
+        self._answering = Answered()
         self._held: tuple[str | None, dict[str, Any]] = (None, {})
         self._synchronizer = Synchronizer(self._state_from, self.read_raw, self._store)
 
@@ -57,7 +60,11 @@ class Session:
         usage: Any = None,
         if_seq: int | None = None,
     ) -> int:
-        """Store a message: a dict, an SDK message or whole response, or JSON bytes. Returns its sequence.
+        """Store `message`: a dict, an SDK message or whole response, or JSON bytes. Above 64 MiB, `too_large`.
+
+        An event with the same `id` and content is stored once. `format` is the message's, if not the session's, and
+        `kind` says what else the event is. A newer message with the same `key` replaces this one in prompts. `origin`,
+        `half_life`, `idempotency` and `error` overrule the classifier. `usage` is the provider's count for a reply.
 
         With `if_seq`, it is stored only if that is still the session's last sequence; otherwise `conflict` is raised.
         Shares, receipts, summaries and scores do not count, since workers add those at any moment.
@@ -79,8 +86,8 @@ class Session:
         for number, one in enumerate(messages):
             event_id = secrets.token_urlsafe(12) if id is None else events.header_text(id)
             own = {**headers, names.ID: f"{event_id}/{number}" if number else event_id}
-            if self._answering and (usage is not None or events.is_assistant_turn(one)):
-                own[names.PROMPT] = self._answering
+            if usage is not None or events.is_assistant_turn(one):
+                own |= self._answering.headers(message)
             seq = await self._store(events.encode(one), own, if_seq if if_seq is None or not number else seq)
         return seq
 
@@ -91,13 +98,29 @@ class Session:
         tools: Iterable[Any] | None = None,
         format: Format | None = None,
         usage: Any = None,
+        summary_at: int | None = None,
     ) -> int:
-        """Hand over the whole history; only what the session lacks is published. Returns how many messages that was.
+        """Publish those of `messages`, a whole history in `format`, that the session lacks. Returns how many.
 
         An edited or shortened history continues through a `rewind`. `usage` belongs to the model's newest turn.
-        `tools` is published if it differs from the session's list.
+        `tools` is published if it differs from the session's list. `summary_at` is the index of a summary with which
+        the host has replaced older messages: the session then keeps those, and goes on without a rewind.
         """
-        return await self._synchronizer.sync(messages, format or self.format, usage, self._answering, tools)
+        format = format or self.format
+        return await self._synchronizer.sync(messages, format, usage, self._answering.headers(), tools, summary_at)
+
+    async def sync_reply(self, messages: Iterable[Any], *, format: Format | None = None, usage: Any = None) -> None:
+        """Publish `messages`, a reply in `format` with the results of its keepline calls, after the last `sync`.
+
+        Later histories may leave out those calls and results, and join several replies into one. `usage` is the
+        reply's. Raises `conflict` if the session has lost the history.
+        """
+        await self._synchronizer.add_reply(messages, format or self.format, usage, self._answering.headers())
+
+    @property
+    def synced_head(self) -> str:
+        """The newest ref as `sync` or `sync_reply` left it. A prompt with another `head` has another writer's work."""
+        return str(self._synchronizer.head)
 
     async def assemble(
         self,
@@ -108,9 +131,13 @@ class Session:
         recall: bool = True,
         at: str | None = None,
     ) -> Context:
-        """The best prompt of at most `budget` tokens; with `at`, as it stood just after that ref."""
+        """The best prompt of at most `budget` tokens, written in `format` and counted for `model`.
+
+        `recall=False` leaves keepline's own tools out. With `at`, it is the prompt as it stood just after that ref.
+        Raises `budget_too_small` if the opening system text and the pinned tools do not fit.
+        """
         since, held = self._held
-        asked = wire.AssembleRequest(
+        asked = requests.AssembleRequest(
             budget=budget,
             format=format or self.format,
             model=model,
@@ -119,78 +146,103 @@ class Session:
             since=since,
             after=self._after,
         )
-        reply = await self._transport.ask(self._scope, "assemble", asked, wire.AssembleReply)
+        reply = await self._transport.ask(self._scope, "assemble", asked, requests.AssembleReply)
         request = request_after(reply, held)
         if self._deltas:
             self._held = (reply.etag, request)
         if at is None:
-            self._budget, self._answering = budget, reply.etag
+            self._budget, self._answering = budget, Answered.of(asked, reply)
         return context_of(reply, request)
 
     async def expand(
-        self, ref: str, *, cursor: str | None = None, max_tokens: int = DEFAULT_PAGE_TOKENS, raw: bool = False
-    ) -> wire.Page:
-        """One page of an item's text. Pass its `next` as `cursor` for the following one."""
-        asked = wire.ExpandRequest(ref=ref, cursor=cursor, max_tokens=max_tokens, raw=raw, after=self._after)
-        return await self._transport.ask(self._scope, "expand", asked, wire.Page)
+        self,
+        ref: str,
+        *,
+        cursor: str | None = None,
+        max_tokens: int = DEFAULT_PAGE_TOKENS,
+        raw: bool = False,
+        plain: bool = False,
+        outline: bool = True,
+    ) -> requests.Page:
+        """A page of at most `max_tokens` of the item or range `ref`. Pass its `next` as `cursor` for the following one.
+
+        With `raw`, the page holds the published bytes, in base64. With `plain`, it has no terminal escapes. A long
+        range gives an outline, unless `outline` is false. Raises `not_found` if there is no such ref.
+        """
+        asked = requests.ExpandRequest(
+            ref=ref, cursor=cursor, max_tokens=max_tokens, raw=raw, plain=plain, outline=outline, after=self._after
+        )
+        return await self._transport.ask(self._scope, "expand", asked, requests.Page)
 
     async def read(self, ref: str) -> str:
-        """An item's whole text."""
+        """The whole text of `ref`. Raises `not_found` if there is no such ref."""
         return "".join(await self._pages(ref, raw=False))
 
     async def read_raw(self, ref: str) -> bytes:
-        """The bytes that were published."""
+        """The bytes that were published at `ref`. Raises `not_found` if there is no such ref."""
         return b"".join(map(base64.b64decode, await self._pages(ref, raw=True)))
 
-    async def search(self, query: str, *, limit: int = 10, cursor: str | None = None) -> wire.SearchReply:
-        asked = wire.SearchRequest(query=query, limit=limit, cursor=cursor, after=self._after)
-        return await self._transport.ask(self._scope, "search", asked, wire.SearchReply)
+    async def search(self, query: str, *, limit: int = 10, cursor: str | None = None) -> requests.SearchReply:
+        """Up to `limit` hits for `query`, best first. Pass the reply's `next` as `cursor` to go on."""
+        asked = requests.SearchRequest(query=query, limit=limit, cursor=cursor, after=self._after)
+        return await self._transport.ask(self._scope, "search", asked, requests.SearchReply)
 
-    async def load(self, names: Iterable[str] = (), *, query: str = "") -> wire.LoadReply:
-        """Find tools and skills. They are loaded once the reply's `text` is published as the load call's result."""
-        asked = wire.LoadRequest(names=list(names), query=query, after=self._after)
-        return await self._transport.ask(self._scope, "load", asked, wire.LoadReply)
+    async def load(self, names: Iterable[str] = (), *, query: str = "") -> requests.LoadReply:
+        """Find tools and skills by `names` or `query`. Publishing the reply's `text` as a result loads them."""
+        asked = requests.LoadRequest(names=list(names), query=query, after=self._after)
+        return await self._transport.ask(self._scope, "load", asked, requests.LoadReply)
 
-    async def state(self) -> wire.State:
-        """What an agent needs to resume: the newest ref, calls that have no result, and rejected events."""
-        return await self._transport.ask(self._scope, "state", wire.StateRequest(after=self._after), wire.State)
+    async def state(self, events_from: int | None = None) -> requests.State:
+        """What an agent needs to resume: the newest ref, calls that have no result, and rejected events.
+
+        With `events_from`, `events` lists one page of the session's events from that position on, without content.
+        """
+        asked = requests.StateRequest(events_from=events_from, after=self._after)
+        return await self._transport.ask(self._scope, "state", asked, requests.State)
 
     async def answer(self, message: Any) -> list[str]:
-        """Run the keepline tools that an assistant message calls, and publish the results. Returns the calls' ids."""
+        """Run the keepline tools that the assistant's `message` calls, and publish the results. Returns their ids."""
         calls = [call for one in events.messages_of(message)[0] for call in recall.recall_calls(events.plain(one))]
         for call in calls:
-            text = await recall.run_tool(self, call.name, call.arguments, self._page_tokens(len(calls)))
-            await self.publish(recall.result_message(call, text), format=call.format)
+            result = await recall.run_tool(
+                self, call.name, call.arguments, recall.page_tokens(self._budget, len(calls))
+            )
+            await self.publish(recall.result_message(call, result.text), format=call.format)
         return [call.id for call in calls]
 
     async def run_tool(self, name: str, arguments: Any) -> str:
-        """The result of one call to a keepline tool, for hosts that publish results themselves."""
-        return await recall.run_tool(self, name, arguments, self._page_tokens(1))
+        """The result of a call to the keepline tool `name`, for a host that publishes results itself.
+
+        `arguments` is a dict or its JSON text. A mistake in them is explained in the result, and not raised.
+        """
+        return (await recall.run_tool(self, name, arguments, recall.page_tokens(self._budget))).text
 
     async def set_tools(self, tools: Iterable[Any]) -> int:
-        """Replace the tool list. Tools may be in OpenAI, Anthropic or MCP form."""
+        """Replace the tool list. `tools` may be in OpenAI, Anthropic or MCP form."""
         return await self.publish(list(tools), kind="tools")
 
     async def set_skills(self, skills: Iterable[Any]) -> int:
-        """Replace the skill catalogue: `{"name", "description", "body"?, "pinned"?}` each."""
+        """Replace the skill catalogue with `skills`: `{"name", "description", "body"?, "pinned"?}` each."""
         return await self.publish(list(skills), kind="skills")
 
     async def set_memory(self, facts: Iterable[Any]) -> int:
-        """Replace the memory: strings, or `{"text", "id"?, "always"?}`."""
+        """Replace the memory with `facts`: strings, or `{"text", "id"?, "always"?}`."""
         return await self.publish(list(facts), kind="memory")
 
     async def task(self, title: str = "") -> int:
-        """End the task so far: its requests, skills and plan start to age."""
+        """Start a task called `title`. The requests, skills and plan of the one before start to age."""
         return await self.publish({"title": title}, kind="task")
 
     async def pin(self, ref: str) -> int:
+        """Keep `ref` whole in every prompt. A ref that does not exist is listed in `state().rejected`."""
         return await self.publish({"ref": ref}, kind="pin")
 
     async def unpin(self, ref: str) -> int:
+        """Let `ref` age like any step, whether it was pinned or was labelled as lasting."""
         return await self.publish({"ref": ref}, kind="unpin")
 
     async def retract(self, ref: str) -> int:
-        """Hide an event or a range from prompts and searches. `expand` still reads it."""
+        """Hide `ref`, an event or a range, from prompts and searches. `expand` still reads it."""
         return await self.publish({"ref": ref}, kind="retract")
 
     async def rewind(self, ref: str) -> int:
@@ -198,54 +250,84 @@ class Session:
         return await self.publish({"ref": ref}, kind="rewind")
 
     async def share(
-        self, ref: str = "head", *, to: teamwork.Addressee, note: str = "", id: str | None = None, wait: float = 30.0
+        self, ref: str = "head", *, to: teams.Addressee, note: str = "", id: str | None = None, wait: float = 30.0
     ) -> int:
-        """Give one item to a teammate: a session, or the names of its agent and itself. Returns the share's sequence.
+        """Give the item `ref`, with a `note`, `to` a teammate: a session, or the names of its agent and itself.
 
-        Waits up to `wait` seconds for the delivery, and raises what prevented it. With an `id`, it is safe to repeat.
+        Waits up to `wait` seconds for the delivery, and raises what prevented it: `forbidden` if no team holds both
+        agents, `too_large`, or `unavailable` if no courier answered. With an `id`, it is safe to repeat.
         """
-        body = shares.OutgoingShare(ref, teamwork.recipient(to), note)
+        body = bodies.OutgoingShare(ref, teams.recipient(to), note)
         share_id = secrets.token_urlsafe(12) if id is None else id
         start = int((await self.state()).head) + 1 if wait else 0
         seq = await self.publish(body, kind="share", id=share_id)
         if wait:
-            await teamwork.await_receipt(self, self._state_from, events.header_text(share_id), start, wait)
+            await teams.await_receipt(self, self._state_from, events.header_text(share_id), start, wait)
         return seq
 
     async def received(self, after: str = "0", *, wait: float = 0.0) -> list[str]:
         """The refs of shares delivered here after the ref `after`. With none, waits `wait` seconds for one."""
-        return await teamwork.received(self._state_from, after, wait)
+        return await teams.received(self._state_from, after, wait)
 
-    async def child(self, task: str, *, agent: str | None = None, name: str | None = None) -> "Session":
+    async def follow(self, parent: teams.Addressee | None) -> None:
+        """From now on, each prompt has the rules that a person has given `parent`, and the words that lift them.
+
+        `parent` is a session, or the names of its agent and itself. It replaces any earlier one, and None stops the
+        following. Repeating the call adds nothing. Raises `forbidden` if no team holds both agents.
+        """
+        await self._follow(parent, "0")
+
+    async def child(
+        self, task: str, *, agent: str | None = None, name: str | None = None, follow: bool = False
+    ) -> "Session":
         """A new session that starts with this one's instructions and constraints, and then `task`.
 
-        Its name follows from the task unless given. Repeating the call returns the same session and adds nothing.
+        It belongs to `agent`, or to this agent. Its `name` follows from the task unless given, so repeating the call
+        returns the same session and adds nothing. Raises `conflict` if that name is in use for something else.
+        With `follow`, it also gets this session's later rules; that raises `forbidden` if no team holds both agents.
         """
         if not isinstance(task, str) or not task.strip():
             raise bad_request("a child needs a task: some text that says what it is to do")
         child = Session(
             self._transport,
             self.agent if agent is None else agent,
-            teamwork.child_name(self, task) if name is None else name,
+            teams.child_name(self, task) if name is None else name,
             format=self.format,
             sole_writer=self._sole_writer,
             deltas=self._deltas,
         )
-        while (at := teamwork.branched_at(begun := await child._state_from(1), self, task, child.name)) is None:
+        while (at := teams.branched_at(begun := await child._state_from(1), self, task, child.name)) is None:
             # A conflict means that another process has started it meanwhile.
             try:
-                await child._store(*teamwork.first_seed(self, task, (await self.state()).head), if_seq=0)
+                await child._store(*teams.first_seed(self, task, (await self.state()).head), if_seq=0)
             except KeeplineError as error:
                 if error.code != "conflict":
                     raise
-        asked = wire.StateRequest(inherit_at=None if at == "0" else at, after=self._after)
-        inherited = (await self._transport.ask(self._scope, "state", asked, wire.State)).inherited
+        asked = requests.StateRequest(inherit_at=None if at == "0" else at, after=self._after)
+        inherited = (await self._transport.ask(self._scope, "state", asked, requests.State)).inherited
         stored = {event.id for event in begun.events}
-        for seed in teamwork.other_seeds(inherited, task):
+        for seed in teams.other_seeds(inherited, task):
             if seed.headers[names.ID] not in stored:
                 await child._store(*seed)
         child._last_seq = max(child._last_seq, begun.seq)
+        if follow:
+            await child._follow(self, at)
         return child
+
+    async def _follow(self, parent: teams.Addressee | None, ref: str) -> None:
+        named = None if parent is None else teams.recipient(parent)
+        if named and Scope.named(named.agent, named.session) == self._scope:
+            raise bad_request("a session cannot follow itself")
+        before = (await self.state()).follows or bodies.Follow()
+        wanted = bodies.Follow(named.agent, named.session, ref) if named else bodies.Follow()
+        if is_new := (before.agent, before.session) != (wanted.agent, wanted.session):
+            await self.publish(wanted, kind="follow")
+        try:
+            await self._transport.ask(self._scope, "state", requests.StateRequest(rules_for=[]), requests.State)
+        except KeeplineError as error:
+            if is_new and error.code == "forbidden":
+                await self.publish(before, kind="follow")
+            raise
 
     @property
     def _after(self) -> int | None:
@@ -268,14 +350,16 @@ class Session:
 
     async def _past_side_events(self, if_seq: int) -> int | None:
         """The session's last sequence, if nothing but side events has come since `if_seq`."""
-        state = await self._transport.ask(self._scope, "state", wire.StateRequest(), wire.State)
+        state = await self._transport.ask(self._scope, "state", requests.StateRequest(), requests.State)
         # `seq` may run ahead of the events that the reply reflects, so those are asked for in turn.
-        settled = await self._transport.ask(self._scope, "state", wire.StateRequest(after=state.seq), wire.State)
+        settled = await self._transport.ask(
+            self._scope, "state", requests.StateRequest(after=state.seq), requests.State
+        )
         return state.seq if settled.own_seq <= if_seq < state.seq else None
 
-    async def _state_from(self, position: int) -> wire.State:
-        asked = wire.StateRequest(events_from=position, after=self._after)
-        return await self._transport.ask(self._scope, "state", asked, wire.State)
+    async def _state_from(self, position: int) -> requests.State:
+        asked = requests.StateRequest(events_from=position, after=self._after)
+        return await self._transport.ask(self._scope, "state", asked, requests.State)
 
     async def _pages(self, ref: str, raw: bool) -> list[str]:
         if ref == "head":
@@ -286,7 +370,3 @@ class Session:
             page = await self.expand(ref, cursor=page.next, max_tokens=MAX_PAGE_TOKENS, raw=raw)
             pages.append(page.text)
         return pages
-
-    def _page_tokens(self, calls: int) -> int:
-        total = min(int(self._budget * _RECALL_SHARE), _LARGEST_RECALL_PAGE) if self._budget else DEFAULT_PAGE_TOKENS
-        return max(total // calls, 50)

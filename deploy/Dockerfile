@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t keepline:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t keepline:0.2.0 .
 FROM python:3.11 AS build
 COPY . /source
 RUN python -m venv /opt/keepline \

@@ -11,7 +11,7 @@ x-confined: &confined
 
 x-worker: &worker
   <<: *confined
-  image: keepline:0.1.0
+  image: keepline:0.2.0
   pull_policy: never
   environment:
     KEEPLINE_CONFIG: /etc/keepline/keepline.toml
@@ -52,7 +52,7 @@ services:
   # Builds the image, and holds the PID namespace so that one worker's restart does not end the others.
   store:
     <<: *confined
-    image: keepline:0.1.0
+    image: keepline:0.2.0
     build:
       context: ..
       dockerfile: deploy/Dockerfile
@@ -73,6 +73,17 @@ services:
   assembler:
     <<: *worker
     command: [worker, assembler]
+
+  gateway:
+    <<: *worker
+    command: [gateway, --listen, "0.0.0.0:8787"]
+    environment:
+      KEEPLINE_CONFIG: /etc/keepline/keepline.toml
+      KEEPLINE_NATS_PASSWORD: ${KEEPLINE_NATS_PASSWORD:?run ./make-passwords first}
+      KEEPLINE_GATEWAY_KEYS: ${KEEPLINE_GATEWAY_KEYS:?run ./make-passwords first}
+    volumes:
+      - ./keepline.toml:/etc/keepline/keepline.toml:ro
+    ports: ["127.0.0.1:8787:8787"]
 
 volumes:
   log:

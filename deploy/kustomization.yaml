@@ -8,11 +8,12 @@ resources:
   - kubernetes/nats.yaml
   - kubernetes/classifier.yaml
   - kubernetes/store.yaml
+  - kubernetes/gateway.yaml
 
 images:
   - name: keepline
     newName: keepline
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 configMapGenerator:
   - name: keepline

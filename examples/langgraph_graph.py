@@ -9,7 +9,7 @@ from pathlib import Path
 
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.prebuilt import tools_condition
 
 from keepline.client.integrations.langchain import KeeplineMiddleware
 
@@ -30,7 +30,7 @@ def ask(state: MessagesState) -> dict:
 
 graph = StateGraph(MessagesState)
 graph.add_node(ask)
-graph.add_node(ToolNode([read_file, *keepline.tools]))
+graph.add_node(keepline.tool_node([read_file]))
 graph.add_edge(START, "ask")
 graph.add_conditional_edges("ask", tools_condition)
 graph.add_edge("tools", "ask")

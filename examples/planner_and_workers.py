@@ -28,7 +28,8 @@ async def think(openai: AsyncOpenAI, session: Session) -> str:
 
 async def work(openai: AsyncOpenAI, planner: Session, side: str, task: str) -> None:
     # The worker starts with the planner's system text and constraints, and none of its conversation.
-    worker = await planner.child(task=task, agent="worker")
+    # With `follow`, it also gets any rule that the user gives the planner later.
+    worker = await planner.child(task=task, agent="worker", follow=True)
     await think(openai, worker)
     # The planner gets one line. It reads the report with keepline_expand if it wants to.
     await worker.share(to=planner, note=f"the case {side}")

@@ -4,24 +4,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from keepline.pipeline.assemble.policy import Policy
-from keepline.pipeline.formats.arguments import arguments_object
+from keepline.pipeline.assemble.opening.lists import toolbox_at
+from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.formats.fields import arguments_object
+from keepline.pipeline.formats.messages import read_message
 from keepline.pipeline.formats.neutral import Call, Json
-from keepline.pipeline.formats.read import read_message
-from keepline.pipeline.local import LocalSession
-from keepline.pipeline.startup.files import read_bytes
-from keepline.pipeline.startup.lists import toolbox_at
-from keepline.pipeline.startup.load import HITS
-from keepline.pipeline.transcripts.decode import read_records
+from keepline.pipeline.in_memory import LocalSession
+from keepline.pipeline.queries.load import HITS
+from keepline.pipeline.transcripts.files import read_bytes
 from keepline.pipeline.transcripts.model import Thread
 from keepline.pipeline.transcripts.read import read_transcript
+from keepline.pipeline.transcripts.records import read_records
 from keepline.schemas import headers, jsontext
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.limits import MAX_QUERY_CHARS
 from keepline.schemas.vocabulary import LOAD_TOOL, Format
 
-_FIRST_PROMPT_SHARE = 0.1
-_FOUND_SHARE = 0.9
+_FIRST_PROMPT_FRACTION = 0.1
+_FOUND_FRACTION = 0.9
 _TOOLS = {headers.KIND: "tools"}
 _HELLO = {"role": "user", "content": "Hello."}
 
@@ -50,8 +50,10 @@ def first_prompt(tools: list[Json], budget: int, policy: Policy) -> Iterator[Fig
     session.add(_HELLO)
     for format in get_args(Format):
         tokens = session.ask("assemble", budget=budget, format=format)["tokens"]
-        met = tokens <= _FIRST_PROMPT_SHARE * whole
-        yield Figure(f"tokens in the first prompt, {format}", tokens, whole, f"at most {_FIRST_PROMPT_SHARE:.0%}", met)
+        met = tokens <= _FIRST_PROMPT_FRACTION * whole
+        yield Figure(
+            f"tokens in the first prompt, {format}", tokens, whole, f"at most {_FIRST_PROMPT_FRACTION:.0%}", met
+        )
 
 
 def reachable(tools: list[Json], budget: int, policy: Policy) -> Figure:
@@ -88,9 +90,9 @@ def search_quality(tools: list[Json], queries: Sequence[Query], policy: Policy) 
         )
 
     found = [is_among(query, session.ask("load", query=query.text[:MAX_QUERY_CHARS])["tools"]) for query in queries]
-    met = sum(found) >= _FOUND_SHARE * len(found)
+    met = sum(found) >= _FOUND_FRACTION * len(found)
     measure = f"queries with the right tool in the first {HITS}"
-    yield Figure(measure, sum(found), len(found), f"at least {_FOUND_SHARE:.0%}", met)
+    yield Figure(measure, sum(found), len(found), f"at least {_FOUND_FRACTION:.0%}", met)
     last_tries = [hit for hit, query in zip(found, queries, strict=True) if query.is_last_try]
     if len(last_tries) < len(found):
         yield Figure("  of those with no other search before the run", sum(last_tries), len(last_tries), "", None)
@@ -98,15 +100,15 @@ def search_quality(tools: list[Json], queries: Sequence[Query], policy: Policy) 
         yield Figure("queries whose tool is in the list at all", listed, len(queries), "", None)
 
 
-def read_queries(path: Path) -> list[Query]:
+def read_queries(path: Path, encoding: str | None = None) -> list[Query]:
     """Objects with `query`, `tool` and perhaps `server`; or transcripts of an agent that searches for its tools."""
     try:
         data = read_bytes(path)
-        values = [record.value for record in read_records(data)[0]]
+        values = [record.value for record in read_records(data, encoding)[0]]
         rows = [row for value in values for row in (value if isinstance(value, list) else [value])]
         if rows and isinstance(rows[0], dict) and "query" in rows[0]:
             return [_query(number, row) for number, row in enumerate(rows, 1)]
-        queries = [query for thread in read_transcript(data).threads for query in _recorded(thread)]
+        queries = [query for thread in read_transcript(data, encoding).threads for query in _recorded(thread)]
         if not queries:
             raise bad_request("no call with a `query` is followed by one with a `tool_name`")
     except KeeplineError as error:

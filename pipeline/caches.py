@@ -1,9 +1,11 @@
-"""A least-recently-used cache bounded by the size of what it holds."""
+"""cachetools' least-recently-used cache, bounded by the size of what it holds."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import Generic, TypeVar
+
+from cachetools import Cache, LRUCache
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -12,42 +14,28 @@ Value = TypeVar("Value")
 class SizedCache(Generic[Key, Value]):
     """Safe to share between threads. The newest value stays even when it alone is over the limit."""
 
-    def __init__(self, limit: int, on_drop: Callable[[Key, Value], None] | None = None) -> None:
-        self.size = 0
-        self._limit = limit
-        self._on_drop = on_drop
-        self._values: OrderedDict[Key, tuple[Value, int]] = OrderedDict()
-        self._lock = threading.Lock()
+    def __init__(self, limit: int, on_drop: Callable[[Key, Value], None] = lambda key, value: None) -> None:
+        self._limit, self._on_drop, self._lock = max(limit, 1), on_drop, threading.Lock()
+        self._sized: LRUCache[Key, tuple[Value, int]] = LRUCache(self._limit, itemgetter(1))
 
     def get(self, key: Key) -> Value | None:
         with self._lock:
-            held = self._values.get(key)
-            if held is None:
-                return None
-            self._values.move_to_end(key)
-            return held[0]
+            return self._sized[key][0] if key in self._sized else None
 
     def put(self, key: Key, value: Value, size: int) -> None:
-        dropped = []
+        size = min(size, self._limit)
         with self._lock:
-            self._remove(key)
-            self._values[key] = (value, size)
-            self.size += size
-            while self.size > self._limit and len(self._values) > 1:
-                oldest = next(iter(self._values))
-                dropped.append((oldest, self._values[oldest][0]))
-                self._remove(oldest)
-        if self._on_drop:
-            for oldest, gone in dropped:
+            self._sized.pop(key, None)
+            while self._sized.currsize + size > self._limit:
+                oldest, (gone, _) = self._sized.popitem()
                 self._on_drop(oldest, gone)
+            self._sized[key] = (value, size)
 
     def discard(self, key: Key) -> None:
         with self._lock:
-            self._remove(key)
+            self._sized.pop(key, None)
 
     def values(self) -> list[Value]:
+        """Looking does not count as use."""
         with self._lock:
-            return [value for value, _ in self._values.values()]
-
-    def _remove(self, key: Key) -> None:
-        self.size -= self._values.pop(key, (None, 0))[1]
+            return [Cache.__getitem__(self._sized, key)[0] for key in self._sized]

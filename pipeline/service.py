@@ -1,40 +1,34 @@
 """Requests in, reply bodies out. The assembler worker adds only the network and the waiting."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from keepline.pipeline import tokens
-from keepline.pipeline.assemble.policy import Policy
-from keepline.pipeline.assemble.prompt import Prompt
-from keepline.pipeline.assemble.views import CheckpointStore, Held, Views, usable_budget
-from keepline.pipeline.expand import Expander
-from keepline.pipeline.explain import explain
-from keepline.pipeline.ledger import Ledger, existing_ref
-from keepline.pipeline.log import SessionLog
-from keepline.pipeline.outline import outline
-from keepline.pipeline.profiles import find_profile
-from keepline.pipeline.report.timeline import Timelines
-from keepline.pipeline.search import search
-from keepline.pipeline.startup.load import Loader
-from keepline.pipeline.startup.weigh import weigh
-from keepline.pipeline.teams.inherit import inheritance
-from keepline.schemas import jsontext, weights, wire
+from keepline.pipeline.assemble.render.prompt import Prompt
+from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.view_cache import CachedView, CheckpointStore, Views, usable_budget
+from keepline.pipeline.formats.profiles import find_profile
+from keepline.pipeline.queries.expand import Expander
+from keepline.pipeline.queries.explain import explain
+from keepline.pipeline.queries.load import Loader
+from keepline.pipeline.queries.search import search
+from keepline.pipeline.queries.state import inheritance, outline
+from keepline.pipeline.queries.steps import Tallies, list_links, list_steps, prompt_position
+from keepline.pipeline.queries.team_rules import RuleLists, followed
+from keepline.pipeline.queries.timeline import Timelines
+from keepline.pipeline.queries.weigh import weigh
+from keepline.pipeline.session.allowance import UNLIMITED, Allowance, LongWork, Meter, MeteredLog
+from keepline.pipeline.session.ledger import Ledger, existing_ref
+from keepline.pipeline.session.log import SessionLog
+from keepline.pipeline.text import tokens
+from keepline.schemas import inspection, jsontext, requests
 from keepline.schemas.errors import KeeplineError, quoted
+from keepline.schemas.inspection import ExplainRequest
 from keepline.schemas.subjects import Scope, unescape
-
-VERBS: dict[str, type[wire.Request]] = {
-    "assemble": wire.AssembleRequest,
-    "expand": wire.ExpandRequest,
-    "search": wire.SearchRequest,
-    "load": wire.LoadRequest,
-    "state": wire.StateRequest,
-    "explain": wire.ExplainRequest,
-    "weigh": weights.WeighRequest,
-    "timeline": weights.TimelineRequest,
-}
 
 _REJECTIONS_IN_WARNINGS = 10
 _QUICK_OUTLINE_EVENTS = 64
+_QUICK_PAGE_TOKENS = 8000
 
 
 class Sessions(Protocol):
@@ -47,76 +41,99 @@ class Service:
     """One thread at a time may work on a session."""
 
     def __init__(
-        self, sessions: Sessions, policy: Policy, cache_bytes: int, checkpoints: CheckpointStore | None = None
+        self,
+        sessions: Sessions,
+        policy: Policy,
+        cache_bytes: int,
+        checkpoints: CheckpointStore | None = None,
+        on_prompt: Callable[[int, bool], None] = lambda tokens, evicted: None,
     ) -> None:
+        """`on_prompt` is told each served prompt's tokens, and whether an eviction has changed it."""
+        self._on_prompt = on_prompt
         self._sessions = sessions
-        self.views = Views(sessions.log, policy, cache_bytes * 7 // 8, checkpoints)
+        self._meter = Meter()
+        self.views = Views(self._log, policy, cache_bytes * 7 // 8, self._meter, checkpoints)
         self._expander = Expander(cache_bytes // 8)
         self._loader = Loader()
-        self._timelines = Timelines()
-        tokens.encoding()
+        self._timelines = Timelines(self.views)
+        self.tallies = Tallies()
+        self._rule_lists = RuleLists()
+        tokens.load()
 
-    def is_quick(self, ledger: Ledger | None, request: wire.Request) -> bool:
-        """Whether answering takes too little time to hold up other sessions."""
+    def is_quick(self, ledger: Ledger | None, request: requests.Request) -> bool:
+        """Whether answering is likely to take too little time to hold up other sessions."""
         if ledger is None:
             return True
-        if type(request) is wire.StateRequest:
+        if type(request) is requests.StateRequest:
             few = request.events_from is None or ledger.head - request.events_from < _QUICK_OUTLINE_EVENTS
-            return few and request.inherit_at is None
-        return type(request) is wire.AssembleRequest and self.views.is_warm(ledger, request)
+            return few and request.inherit_at is None and request.steps_from is None
+        if type(request) is requests.ExpandRequest:
+            return request.max_tokens <= _QUICK_PAGE_TOKENS
+        return type(request) is requests.AssembleRequest and self.views.is_warm(ledger, request)
 
-    def fold_ahead(self, scope: Scope) -> None:
+    def fold_ahead(self, scope: Scope, allowance: Allowance) -> None:
         if self.views.wants_to_fold_ahead(scope) and (ledger := self._sessions.ledger(scope)):
             # The request that follows meets the same error, and reports it.
-            with suppress(KeeplineError):
+            with suppress(KeeplineError, LongWork):
+                self._meter.start(allowance)
                 self.views.fold_ahead(ledger)
 
     def checkpoint_all(self) -> None:
         self.views.checkpoint_all()
 
-    def answer(self, scope: Scope, ledger: Ledger | None, request: wire.Request) -> bytes:
-        if isinstance(request, wire.StateRequest):
-            return jsontext.dumps(self._state(ledger, request) if ledger else wire.State("0", 0, [], []))
+    def answer(
+        self, scope: Scope, ledger: Ledger | None, request: requests.Request, allowance: Allowance = UNLIMITED
+    ) -> bytes:
+        """The reply's body. Raises `LongWork` if it needs more than `allowance`."""
+        self._meter.start(allowance)
+        if isinstance(request, requests.StateRequest):
+            return jsontext.dumps(self._state(ledger, request) if ledger else requests.State("0", 0, [], []))
         if ledger is None or not ledger.head:
             agent, session = (quoted(unescape(token)) for token in scope)
             raise KeeplineError("not_found", f"the session {session} of the agent {agent} has no events")
-        log = self._sessions.log(ledger)
+        log = self._log(ledger)
         match request:
-            case wire.ExplainRequest():
-                return jsontext.dumps(explain(self.view_for(ledger, request)[0].follower, request.cursor))
-            case weights.WeighRequest():
+            case ExplainRequest():
+                return jsontext.dumps(explain(self.view_for(ledger, request)[0].follower, request))
+            case inspection.WeighRequest():
                 return jsontext.dumps_well_formed(weigh(self.view_for(ledger, request)[0].follower))
-            case weights.TimelineRequest():
-                follower = self.view_for(ledger, request)[0].follower
-                return jsontext.dumps(self._timelines.page(ledger, follower.frame, follower.view.head, request.cursor))
-            case wire.AssembleRequest():
+            case inspection.TimelineRequest():
+                return jsontext.dumps(self._timelines.page(ledger, request, self._head_for(ledger, request)))
+            case requests.AssembleRequest():
                 return self._assemble(ledger, request)
-            case wire.ExpandRequest():
+            case requests.ExpandRequest():
                 page = self._expander.page(log, ledger.head, request)
                 return jsontext.dumps({"text": page.text, "next": page.next})
-            case wire.SearchRequest():
+            case requests.SearchRequest():
                 return jsontext.dumps(search(log, ledger.head, request))
-            case wire.LoadRequest():
+            case requests.LoadRequest():
                 return jsontext.dumps_well_formed(self._loader.answer(ledger, log, request))
         raise AssertionError(type(request))
 
-    def view_for(self, ledger: Ledger, request: wire.AssembleRequest) -> tuple[Held, Prompt]:
-        head = ledger.head
-        if request.at is not None:
-            head = existing_ref(str(request.at), head, self._sessions.log(ledger)).last
-        return self.views.find(ledger, request, head)
+    def view_for(self, ledger: Ledger, request: requests.AssembleRequest) -> tuple[CachedView, Prompt]:
+        return self.views.find(ledger, request, self._head_for(ledger, request))
 
-    def _assemble(self, ledger: Ledger, request: wire.AssembleRequest) -> bytes:
-        held, prompt = self.view_for(ledger, request)
+    def _head_for(self, ledger: Ledger, request: requests.AssembleRequest) -> int:
+        return ledger.head if request.at is None else prompt_position(self._log(ledger), ledger.head, str(request.at))
+
+    def _log(self, ledger: Ledger) -> SessionLog:
+        return MeteredLog(self._sessions.log(ledger), self._meter)
+
+    def _assemble(self, ledger: Ledger, request: requests.AssembleRequest) -> bytes:
+        cached, prompt = self.view_for(ledger, request)
         since = None
         if request.since:
-            served = held.served
-            since = served if served and served.etag == request.since else held.follower.recent_prompt(request.since)
-        held.served = prompt
-        head = held.follower.view.head
-        return prompt.reply(head, held.follower.frame.fingerprint, self._warnings(ledger, request, head), since)
+            served = cached.served
+            since = served if served and served.etag == request.since else cached.follower.recent_prompt(request.since)
+        evictions = cached.follower.view.evictions
+        self._on_prompt(prompt.tokens, evictions != cached.evictions_served)
+        cached.served, cached.evictions_served = prompt, evictions
+        view = cached.follower.view
+        history = round((view.history_cost + view.startup.cost) * view.scale) if view.evictions else prompt.tokens
+        warnings = self._warnings(ledger, request, view.head)
+        return prompt.reply(view.head, cached.follower.frame.fingerprint, warnings, since, history)
 
-    def _warnings(self, ledger: Ledger, request: wire.AssembleRequest, head: int) -> list[str]:
+    def _warnings(self, ledger: Ledger, request: requests.AssembleRequest, head: int) -> list[str]:
         _, unknown_model = find_profile(request.model, request.format)
         warnings = [unknown_model] if unknown_model else []
         if (usable := usable_budget(request)) < request.budget:
@@ -126,19 +143,21 @@ class Service:
             warnings += [f"ref {one.ref} was rejected: {one.reason}" for one in self._rejections(ledger, positions)]
         return warnings
 
-    def _rejections(self, ledger: Ledger, positions: list[int]) -> list[wire.Rejection]:
-        log = self._sessions.log(ledger)
-        return [wire.Rejection(str(position), log.item(position).rejected) for position in positions]
+    def _rejections(self, ledger: Ledger, positions: list[int]) -> list[requests.Rejection]:
+        log = self._log(ledger)
+        return [requests.Rejection(str(position), log.item(position).rejected) for position in positions]
 
-    def _state(self, ledger: Ledger, request: wire.StateRequest) -> wire.State:
-        log, events_from, inherit_at = self._sessions.log(ledger), request.events_from, request.inherit_at
+    def _state(self, ledger: Ledger, request: requests.StateRequest) -> requests.State:
+        log, events_from, inherit_at = self._log(ledger), request.events_from, request.inherit_at
         items = {position: log.item(position) for position in {call.position for call in ledger.pending}}
         calls = [(call, items[call.position].reading.parts[call.index]) for call in ledger.pending]
-        return wire.State(
+        steps_from = request.steps_from if ledger.head else None
+        tally = None if steps_from is None else self.tallies.of(ledger, log)
+        return requests.State(
             head=str(ledger.head),
             seq=ledger.seq,
             pending_calls=[
-                wire.PendingCall(part.call_id, part.name, str(call.position), part.labels.idempotency)
+                requests.PendingCall(part.call_id, part.name, str(call.position), part.labels.idempotency)
                 for call, part in calls
             ],
             rejected=self._rejections(ledger, ledger.rejected),
@@ -148,4 +167,9 @@ class Service:
             own_head=str(ledger.own_head),
             own_seq=log.item(ledger.own_head).seq if ledger.own_head else 0,
             inherited=inheritance(log, existing_ref(str(inherit_at), ledger.head, log).last) if inherit_at else [],
+            follows=followed(ledger, log),
+            rules=[] if request.rules_for is None else self._rule_lists.of(ledger, log),
+            activity=tally.activity if tally else None,
+            steps=list_steps(log, ledger.head, str(steps_from), request.steps) if tally else [],
+            links=list_links(log, tally.shares) if tally else [],
         )

@@ -1,9 +1,12 @@
-"""Bodies of the events that are not provider messages."""
+"""Bodies of the events that are not provider messages: directives, lists, shares and their receipts."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
+
+from keepline.schemas.errors import ErrorCode
+from keepline.schemas.limits import MAX_NAME_BYTES
 
 MAX_SUMMARY_CHARS = 8000
 
@@ -30,7 +33,7 @@ class TaskChange(msgspec.Struct, frozen=True):
 
 
 class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The body of `summary`: advice on how the index should describe a range."""
+    """The body of `summary`: advice on how the work log should describe a range."""
 
     ref: str | int
     text: Annotated[str, Meta(min_length=1, max_length=MAX_SUMMARY_CHARS)]
@@ -62,3 +65,97 @@ class Fact(msgspec.Struct, frozen=True):
     text: Annotated[str, Meta(min_length=1)]
     id: str = ""
     always: bool = False
+
+
+MAX_UNSETTLED_SHARES = 1000
+# The start of the Keepline-Id of what a courier writes.
+DELIVERY_ID = "delivery:"
+RECEIPT_ID = "receipt:"
+# The same for what a child session starts with, and for the rules that reach a follower.
+CHILD_ID = "child/"
+RULE_ID = "rule:"
+MAX_FOLLOW_DEPTH = 8
+
+Name = Annotated[str, Meta(max_length=MAX_NAME_BYTES)]
+Note = Annotated[str, Meta(max_length=8000)]
+
+
+class Recipient(msgspec.Struct, frozen=True):
+    """Names as people write them, not escaped as in a subject."""
+
+    agent: Name
+    session: Name
+
+
+class Sender(msgspec.Struct, frozen=True):
+    """`ref` is the item's place in the sender's session. It gives no access to that session."""
+
+    agent: Name
+    session: Name
+    ref: str | int
+
+
+class OutgoingShare(msgspec.Struct, frozen=True, omit_defaults=True):
+    """In the sender's session: give the item at `ref` to another session."""
+
+    ref: str | int
+    to: Recipient
+    note: Note = ""
+
+
+class Attachment(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An image, a document or a sound, as data or as a URL."""
+
+    kind: Literal["image", "document", "audio"]
+    media_type: str = ""
+    base64: str = ""
+    url: str = ""
+
+
+class DeliveredShare(msgspec.Struct, frozen=True, omit_defaults=True):
+    """In the recipient's session: a copy of the item."""
+
+    sender: Sender = msgspec.field(name="from")
+    text: str
+    note: Note = ""
+    media: list[Attachment] = []
+
+
+class Undelivered(msgspec.Struct, frozen=True):
+    """Why a share was refused, or failed for good."""
+
+    code: ErrorCode
+    message: Annotated[str, Meta(max_length=2000)]
+
+
+class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
+    """In the sender's session: what became of the share at `ref`. Without `error`, it was delivered."""
+
+    ref: str | int
+    error: Undelivered | None = None
+
+
+class Follow(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The body of `follow`: take the rules that this session hears after `ref`. Without `agent`, follow nobody."""
+
+    agent: Name | None = None
+    session: Name = ""
+    ref: Annotated[str, Meta(pattern="^[0-9]{1,15}$")] = "0"
+
+
+class TeamRule(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A person's sentences at `ref` that state a rule or bear on one."""
+
+    ref: str
+    text: str
+    # Stands for the session in which they were said.
+    source: str
+    received: bool = False
+
+
+class Inherited(msgspec.Struct, frozen=True):
+    """An instruction or a constraint of a session, with the headers under which a child session stores it."""
+
+    ref: str
+    message: dict[str, str]
+    headers: dict[str, str]

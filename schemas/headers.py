@@ -1,6 +1,8 @@
 """Event headers, and their checked form."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, get_args
 
 import msgspec
@@ -8,6 +10,7 @@ import msgspec
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_HEADER_BYTES, MAX_USAGE_BYTES
+from keepline.schemas.usage import Asked, Usage, read_usage
 from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Kind, Origin
 
 WIRE_VERSION = 1
@@ -22,13 +25,16 @@ IDEMPOTENCY = "Keepline-Idempotency"
 ERROR = "Keepline-Error"
 PROMPT = "Keepline-Prompt"
 USAGE = "Keepline-Usage"
+PAID = "Keepline-Paid"
+REQUEST = "Keepline-Request"
+TIME = "Keepline-Time"
 PART = "Keepline-Part"
 VERSION = "Keepline-Version"
 
 _KNOWN = {
     name.lower(): name
     for name in (ID, FORMAT, KIND, KEY, ORIGIN, HALF_LIFE, IDEMPOTENCY, ERROR, PROMPT, USAGE, PART, VERSION)
-}
+} | {name.lower(): name for name in (PAID, REQUEST, TIME)}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _CHOICES = {
     FORMAT: get_args(Format),
@@ -66,7 +72,7 @@ def read_envelope(headers: Mapping[str, str]) -> Envelope:
     """Check the output of `own_headers`. Raises an error that names the header at fault."""
     check_version(headers)
     for name, value in headers.items():
-        limit = MAX_USAGE_BYTES if name == USAGE else MAX_HEADER_BYTES
+        limit = MAX_USAGE_BYTES if name in (USAGE, PAID, REQUEST) else MAX_HEADER_BYTES
         if len(value.encode()) > limit:
             raise bad_request(f"the header {quoted(name)} is longer than the limit of {limit} bytes")
         if name in _CHOICES and value not in _CHOICES[name]:
@@ -74,6 +80,11 @@ def read_envelope(headers: Mapping[str, str]) -> Envelope:
     error = headers.get(ERROR)
     if error is not None and error.lower() not in _BOOLEANS:
         raise bad_request(f"{ERROR} is {quoted(error)}; it must be true or false")
+    asked_of(headers)
+    if PAID in headers:
+        usage_of(headers)
+    if TIME in headers:
+        read_time(headers[TIME])
     checked: Mapping[str, Any] = headers
     return Envelope(
         format=checked.get(FORMAT, "openai-chat"),
@@ -96,13 +107,54 @@ def check_version(headers: Mapping[str, str]) -> None:
         )
 
 
-def _input_tokens(header: str) -> int:
+def asked_of(headers: Mapping[str, str]) -> Asked | None:
+    try:
+        return msgspec.json.decode(headers[REQUEST], type=Asked) if REQUEST in headers else None
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise bad_request(f"{REQUEST}: {error}") from None
+
+
+def request_text(asked: Asked) -> str:
+    return jsontext.dumps_well_formed(msgspec.to_builtins(asked)).decode()
+
+
+def usage_of(headers: Mapping[str, str]) -> Usage | None:
+    name = PAID if PAID in headers else USAGE
+    return read_usage(_usage_object(name, headers[name])) if name in headers else None
+
+
+def read_time(text: str) -> int:
+    """The value of Keepline-Time, in Unix milliseconds."""
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(text.upper())
+        if time.tzinfo and 0 < time.timestamp() < 2**37:
+            return round(time.timestamp() * 1000)
+    raise bad_request(f"{TIME} is {quoted(text)}; it must be a time since 1970 with its zone, as 2026-03-01T09:30:00Z")
+
+
+def time_text(time_ms: int) -> str:
+    time = datetime.fromtimestamp(time_ms // 1000, UTC)
+    return f"{time:%Y-%m-%dT%H:%M:%S}.{time_ms % 1000:03}Z"
+
+
+def _usage_object(name: str, header: str) -> dict[str, Any]:
     try:
         usage = jsontext.loads(header)
     except KeeplineError as error:
-        raise bad_request(f"{USAGE}: {error.message}") from None
+        raise bad_request(f"{name}: {error.message}") from None
     if not isinstance(usage, dict):
-        raise bad_request(f"{USAGE} must be a JSON object: the provider's usage")
+        raise bad_request(f"{name} must be a JSON object: the provider's usage")
+    return usage
+
+
+_MODEL_RUNS = ("message", "fallback_message")
+
+
+def _input_tokens(header: str) -> int:
+    usage = _usage_object(USAGE, header)
+    # With server-side tools, the totals are sums over several runs of the model. The last one has the context's size.
+    runs = usage["iterations"] if isinstance(usage.get("iterations"), list) else []
+    usage = next((run for run in reversed(runs) if isinstance(run, dict) and run.get("type") in _MODEL_RUNS), usage)
     # Anthropic's input_tokens leaves out what was read from or written to the cache.
     names = (
         ("prompt_tokens",)
@@ -113,3 +165,11 @@ def _input_tokens(header: str) -> int:
     if not all(isinstance(count, int) and 0 <= count < 2**40 for count in counts):
         raise bad_request(f"{USAGE}: {' and '.join(names)} must be whole numbers of tokens")
     return sum(counts)
+
+
+# A conditional publish carries a random value here, the same in each attempt.
+STAMP = "Keepline-Stamp"
+CONDITION = "Nats-Expected-Last-Subject-Sequence"
+
+
+TROUBLE_HEADER = "Keepline-Trouble"

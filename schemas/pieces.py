@@ -12,7 +12,7 @@ from keepline.schemas import headers
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_EVENT_BYTES, MAX_EVENT_PIECES
 
-_PIECE_BYTES = 512 * 1024
+PIECE_BYTES = 512 * 1024
 _HEADER = re.compile(r"([A-Za-z0-9_-]{1,64})/([1-9][0-9]{0,8}|end)")
 
 
@@ -42,7 +42,7 @@ def read_piece_name(value: str) -> PieceName:
 
 
 def split(body: bytes, max_payload: int) -> list[bytes]:
-    size = min(_PIECE_BYTES, max_payload // 2)
+    size = min(PIECE_BYTES, max_payload // 2)
     return [body[start : start + size] for start in range(0, len(body), size)]
 
 

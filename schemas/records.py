@@ -4,6 +4,7 @@ They are stored as MessagePack arrays, so a field may only ever be added at the 
 No string in them holds a lone surrogate.
 """
 
+import builtins
 from typing import Literal
 
 import msgspec
@@ -16,6 +17,8 @@ TAG_HEADER = "Keepline-Tag"
 TOMBSTONE_VERSION = 1
 TOMBSTONE_HEADER = "Keepline-Forget"
 
+# Not plain `bytes`: from Python 3.14, that word means the field in a class that has a field called `bytes`.
+Sha256 = bytes
 Role = Literal["system", "user", "assistant", "tool"]
 PartKind = Literal["text", "call", "result", "thinking", "media"]
 # What a part is about, where eviction treats that apart. `request` is anything else that a person wrote.
@@ -121,7 +124,7 @@ class Reading(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
 
 class Tag(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     seq: int
-    sha256: bytes
+    sha256: Sha256
     # 0 from a classifier; higher from `replay --relabel`. The first tag of the highest generation wins.
     generation: int
     rules: str
@@ -133,7 +136,7 @@ class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
 
     position: int
     seq: int
-    sha256: bytes
+    sha256: Sha256
     bytes: int
     reading: Reading
     headers: dict[str, str] = {}
@@ -141,6 +144,11 @@ class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     generation: int = 0
     # Why the session refuses an event that is sound by itself: a reused id, a ref that does not exist.
     refused: str = ""
+    # When the stream stored it, in Unix milliseconds, and how many steps have begun up to and with it.
+    time_ms: int = 0
+    step: int | None = None
+    # On some items, the calls that were waiting just after it. See `session/rewind.py`.
+    snapshot: builtins.bytes = b""
 
     @property
     def rejected(self) -> str:

@@ -1,4 +1,4 @@
-"""Subjects, stream names, and the escaping of agent and session names."""
+"""Subjects, stream names, the escaping of agent and session names, and patterns that name many sessions."""
 
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -76,3 +76,34 @@ def may_answer(reply: str) -> bool:
 
 def stream_name(base: str, shard: int | None) -> str:
     return base if shard is None else f"{base}_{shard}"
+
+
+_PREFIX = ["keepline", "events"]
+
+
+def read_pattern(text: str) -> Scope:
+    """`keepline.events.AGENT.SESSION`, or just `AGENT.SESSION` or `AGENT`, with `*` and a final `>` as in NATS."""
+    tokens = text.split(".")
+    if tokens == ["keepline", ">"]:
+        tokens = [">"]
+    elif tokens[:2] == _PREFIX and len(tokens) > 2:
+        tokens = tokens[2:]
+    if tokens[-1] == ">":
+        tokens[-1] = "*"
+    is_sound = all(token == "*" or (token.isprintable() and token and not set(token) & set("*> ")) for token in tokens)
+    if len(tokens) > 2 or not is_sound:
+        raise bad_request(f"the pattern {quoted(text)} must be keepline.events.AGENT.SESSION, where * is any name")
+    return Scope(tokens[0], tokens[1] if len(tokens) > 1 else "*")
+
+
+def matches(pattern: Scope, scope: Scope) -> bool:
+    return all(wanted in ("*", token) for wanted, token in zip(pattern, scope, strict=True))
+
+
+def has_wildcard(scope: Scope) -> bool:
+    """The server takes `*` and `>` in a published subject, but as a filter they would match other sessions."""
+    return "*" in scope or ">" in scope
+
+
+def commits_subject(store_id: str) -> str:
+    return f"keepline.commits.{store_id}"

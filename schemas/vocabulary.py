@@ -17,6 +17,7 @@ Kind = Literal[
     "receipt",
     "summary",
     "score",
+    "follow",
 ]
 Origin = Literal["human", "host", "agent", "tool"]
 HalfLife = Literal["session", "task", "snapshot", "step"]

@@ -9,26 +9,28 @@ from typing import Annotated, Any, get_args
 import msgspec
 from msgspec import Meta
 
-from keepline.pipeline.service import VERBS
-from keepline.schemas import bodies, conditions, headers, limits, pieces, shares, weights, wire
+from keepline.schemas import bodies, headers, inspection, limits, pieces, requests
+from keepline.schemas.headers import CONDITION, STAMP
+from keepline.schemas.inspection import Explanation
 from keepline.schemas.subjects import Scope
+from keepline.schemas.verbs import VERBS
 from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Kind, Origin
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 Json = dict[str, Any]
 
-REQUESTS = {**VERBS, conditions.VERB: wire.Request}
+REQUESTS = {**VERBS, requests.FOLLOWING: requests.Request}
 REPLIES = {
-    "assemble": (wire.AssembleReply, "The best prompt that fits a token budget."),
-    "expand": (wire.Page, "One page of an item's text or bytes, or of a range's listing."),
-    "search": (wire.SearchReply, "Finds text anywhere in the session."),
-    "load": (wire.LoadReply, "Finds tools and skills that the prompt leaves out."),
-    "state": (wire.State, "What an agent needs to resume."),
-    "explain": (wire.Explanation, "Where each part of the session stands in a prompt, and why."),
-    "weigh": (weights.Weight, "What each tool, skill, fact and part costs in a prompt."),
-    "timeline": (weights.Timeline, "The history's and the prompt's tokens after each event."),
-    conditions.VERB: (conditions.Following, "What followed a sequence. It settles a publish whose ack was lost."),
+    "assemble": (requests.AssembleReply, "The best prompt that fits a token budget."),
+    "expand": (requests.Page, "One page of an item's text or bytes, or of a range's listing."),
+    "search": (requests.SearchReply, "Finds text anywhere in the session."),
+    "load": (requests.LoadReply, "Finds tools and skills that the prompt leaves out."),
+    "state": (requests.State, "What an agent needs to resume."),
+    "explain": (Explanation, "Where each part of the session stands in a prompt, and why."),
+    "weigh": (inspection.Weight, "What each tool, skill, fact and part costs in a prompt."),
+    "timeline": (inspection.Timeline, "The history's and the prompt's tokens after each event."),
+    requests.FOLLOWING: (requests.Following, "What followed a sequence. It settles a publish whose ack was lost."),
 }
 
 
@@ -42,8 +44,9 @@ BODIES = {
     **{kind: [shape] for kind, shape in LISTS.items()},
     **{kind: [bodies.Target] for kind in ("pin", "unpin", "retract", "rewind")},
     "task": [bodies.TaskChange],
-    "share": [shares.OutgoingShare, shares.DeliveredShare],
-    "receipt": [shares.Receipt],
+    "share": [bodies.OutgoingShare, bodies.DeliveredShare],
+    "receipt": [bodies.Receipt],
+    "follow": [bodies.Follow],
     "summary": [bodies.Summary],
     "score": [bodies.Score],
 }
@@ -80,9 +83,16 @@ EVENT_HEADERS = {
     headers.IDEMPOTENCY: header("What running the call again would do.", Idempotency),
     headers.ERROR: header("Whether the result is a failure.", enum=["true", "false", "1", "0"]),
     headers.PROMPT: header("On an assistant turn: the etag of the prompt that it answered."),
+    headers.REQUEST: header(
+        "On an assistant turn: what was asked of assemble, as JSON.", maxLength=limits.MAX_USAGE_BYTES
+    ),
+    headers.PAID: header(
+        "Like Keepline-Usage, for a prompt that keepline did not build.", maxLength=limits.MAX_USAGE_BYTES
+    ),
+    headers.TIME: header("When the event happened, in RFC 3339. Default: when it is stored."),
     headers.USAGE: header("On an assistant turn: the provider's usage, as JSON.", maxLength=limits.MAX_USAGE_BYTES),
-    conditions.CONDITION: header("Store it only if this is the subject's last sequence.", pattern="^[0-9]+$"),
-    conditions.STAMP: header("On a conditional publish: a random value, the same in each attempt."),
+    CONDITION: header("Store it only if this is the subject's last sequence.", pattern="^[0-9]+$"),
+    STAMP: header("On a conditional publish: a random value, the same in each attempt."),
     **VERSION,
 }
 
@@ -108,7 +118,7 @@ def field_comments(struct: type) -> dict[str, str]:
 def definitions() -> Json:
     """Every struct under its own name, and each kind's body as `<Kind>Event`."""
     shapes = [*REQUESTS.values(), *(REPLIES[verb][0] for verb in REQUESTS)]
-    shapes += [wire.ErrorReply, wire.Pointer, pieces.Closing, PublishAck]
+    shapes += [requests.ErrorReply, requests.Pointer, pieces.Closing, PublishAck]
     events = [(kind, shape) for kind in get_args(Kind) for shape in BODIES[kind]]
     shapes += [shape for _, shape in events]
     schemas, defined = msgspec.json.schema_components(shapes)
@@ -172,13 +182,13 @@ def asyncapi() -> Json:
             operations[verb]["reply"] = {"channel": {"$ref": f"#/channels/{verb}Reply"}}
 
     add("events", "Stores one event, by a JetStream publish.", event_messages(), {"ack": message(PublishAck)})
-    add("pointers", "One for each stored event, at least once.", {"pointer": message(wire.Pointer)}, None)
+    add("pointers", "One for each stored event, at least once.", {"pointer": message(requests.Pointer)}, None)
     part = header("<number>/<count>: the parts join to a reply above max_payload.", pattern="^[0-9]+/[0-9]+$")
     for verb, request in REQUESTS.items():
         reply, summary = REPLIES[verb]
         replies = {
             "reply": message(reply, {headers.PART: False}),
-            "error": message(wire.ErrorReply),
+            "error": message(requests.ErrorReply),
             "part": message(None, {headers.PART: part}, (headers.PART,)),
         }
         add(verb, summary, {"request": message(request, VERSION)}, replies)

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from keepline.client import Client
-from keepline.workers.stack import Stack
+from keepline.ops.stack import Stack
+from support.operating import connected
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -53,3 +54,16 @@ async def client(stack):
 @pytest.fixture
 def session(client, name):
     return client.session("agent", name)
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """For one file's tests, each of which leaves it running and sound."""
+    with Stack(tmp_path_factory.mktemp("data")) as stack:
+        yield stack
+
+
+@pytest.fixture
+def agents(shared):
+    with connected(shared) as client:
+        yield client

@@ -1,28 +1,32 @@
 """What every worker shares: a FastStream app for its connection, its signals and its life cycle."""
 
-import asyncio
-import gc
 import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable
-from typing import NoReturn, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import anyio
-from nats.aio.client import Client as Connection
+from anyio.abc import TaskGroup
 
 from keepline.schemas.errors import KeeplineError
-from keepline.workers import health
-from keepline.workers.endpoints import serving_endpoints
-from keepline.workers.following import answer_following
-from keepline.workers.logs import start_logging
-from keepline.workers.loop import run_loop
-from keepline.workers.presence import answer_roll_calls
+from keepline.schemas.requests import FOLLOWING
+from keepline.schemas.subjects import EVERY_SESSION
+from keepline.workers.conditional import answer_following
+from keepline.workers.jetstream.streams import Streams
+from keepline.workers.log_guard import LogGuard
+from keepline.workers.runtime import health, roll_call
+from keepline.workers.runtime.collector import collect_by_the_clock
+from keepline.workers.runtime.endpoints import serving_endpoints
+from keepline.workers.runtime.logs import start_logging
+from keepline.workers.runtime.loop import run_loop
 from keepline.workers.settings import Settings, stray_variables
-from keepline.workers.streams import Streams
+
+if TYPE_CHECKING:
+    from keepline.workers.broker import Broker
 
 _BEAT_SECONDS = 0.25
-_COLLECT_AFTER = (10_000, 10, 1000)
 
 log = logging.getLogger("keepline")
 
@@ -35,7 +39,7 @@ class Worker(Protocol):
         """Take no more work, and finish what was taken. `run` is cancelled afterwards."""
 
 
-Build = Callable[[Streams, Settings], Awaitable[Worker]]
+Build = Callable[[Streams, Settings, "Broker"], Awaitable[Worker]]
 
 
 def serve(name: str, settings: Settings, build: Build) -> None:
@@ -67,29 +71,39 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
 
     broker = Broker(name, settings)
     app = FastStream(broker, logger=None)
-    connections: list[Connection] = []
     started: list[Worker] = []
-    working: list[asyncio.Task[None]] = []
+    working, stopped = anyio.CancelScope(), anyio.Event()
 
-    async def work() -> None:
-        connections.append(await broker.connect())
-        await answer_roll_calls(connections[0], name, settings)
-        streams = Streams(connections[0], settings)
+    async def work(tasks: TaskGroup) -> None:
+        streams = Streams(await broker.connect(), settings)
+        tasks.start_soon(LogGuard(streams, streams.events, streams.close_events).run)
+        await broker.answer(roll_call.SUBJECT, "", broker.peers.answer_roll_call)
+        tasks.start_soon(broker.peers.run)
         await streams.ensure()
-        await answer_following(streams)
-        started.append(await build(streams, settings))
-        _calm_the_collector()
+        following = EVERY_SESSION.subject(FOLLOWING, streams.shard)
+        await broker.answer(following, "following", partial(answer_following, streams))
+        started.append(await build(streams, settings, broker))
+        tasks.start_soon(collect_by_the_clock)
         health.set_ready("life")
         log.info("started")
         await started[0].run()
 
+    async def work_until_stopped() -> None:
+        with working:
+            async with anyio.create_task_group() as tasks:
+                await work(tasks)
+                tasks.cancel_scope.cancel()
+        if not working.cancel_called:
+            # A process that stays up without working would keep its share of the requests, and never be restarted.
+            life.cancel_scope.cancel()
+        stopped.set()
+
     async with anyio.create_task_group() as life:
-        life.start_soon(_keep_watch, connections)
+        life.start_soon(_keep_watch, broker)
 
         @app.after_startup
         async def start() -> None:
-            working.append(asyncio.create_task(work()))
-            life.start_soon(_outcome, working[0])
+            life.start_soon(work_until_stopped)
 
         @app.on_shutdown
         async def stop() -> None:
@@ -99,33 +113,20 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
                     await worker.drain()
             if drain.cancelled_caught:
                 log.warning("not drained after %g s; the work in hand is left for a retry", settings.drain_seconds)
-            for task in working:
-                while not task.done():
-                    # nats-py swallows a cancellation here and there.
-                    task.cancel()
-                    await asyncio.wait([task], timeout=1)
+            working.cancel()
+            await stopped.wait()
 
         await app.run()
         life.cancel_scope.cancel()
+    if not working.cancel_called:
+        raise KeeplineError("internal", f"the {name} stopped working without being told to")
 
 
-def _calm_the_collector() -> None:
-    """A full collection stops a worker for as long as it takes to visit every cached view, so make them rare."""
-    gc.freeze()
-    gc.set_threshold(*_COLLECT_AFTER)
-
-
-async def _keep_watch(connections: list[Connection]) -> NoReturn:
+async def _keep_watch(broker: "Broker") -> NoReturn:
     while True:
         health.beat()
-        if connections and connections[0].is_connected:
+        if broker.link and broker.link.is_connected:
             health.set_ready("nats")
-        elif connections:
+        elif broker.link:
             health.set_unready("not connected to NATS", "nats")
-        await asyncio.sleep(_BEAT_SECONDS)
-
-
-async def _outcome(task: asyncio.Task[None]) -> None:
-    await asyncio.wait([task])
-    if not task.cancelled():
-        task.result()
+        await anyio.sleep(_BEAT_SECONDS)

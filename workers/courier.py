@@ -1,21 +1,21 @@
 """The courier worker: it delivers shares. It keeps no position, since a share without a receipt is work to do."""
 
-import asyncio
 import logging
 from contextlib import nullcontext
 
 import anyio.to_thread
+from anyio.abc import TaskGroup
 
-from keepline.client.transport import Transport
-from keepline.pipeline.log import SessionLog
+from keepline.bus.transport import Transport
+from keepline.pipeline import shares
+from keepline.pipeline.session.log import SessionLog
 from keepline.pipeline.store.reader import Store
-from keepline.pipeline.teams import delivery
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
-from keepline.workers import metrics
-from keepline.workers.feed import Feed
+from keepline.workers.jetstream.streams import Streams
+from keepline.workers.runtime import metrics
 from keepline.workers.settings import Settings
-from keepline.workers.streams import Streams
+from keepline.workers.store_feed import StoreFeed
 
 _RETRY_SECONDS = 3.0
 _PAUSE_SECONDS = 1.0
@@ -30,16 +30,16 @@ class Courier:
     def __init__(self, streams: Streams, settings: Settings, store: Store) -> None:
         self._teams = settings.teams
         self._store = store
-        self._feed = Feed(streams, store)
+        self._feed = StoreFeed(streams, store)
         self._transport = Transport(streams.connection, _RETRY_SECONDS)
         # Senders that have a task, and whether they have shared again since it last looked.
         self._serving: dict[Scope, bool] = {}
-        self._any = asyncio.Semaphore(_AT_ONCE)
-        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._any = anyio.Semaphore(_AT_ONCE)
+        self._large = anyio.Semaphore(_LARGE_AT_ONCE)
 
     async def run(self) -> None:
         newest = self._store.progress().items
-        async with asyncio.TaskGroup() as tasks:
+        async with anyio.create_task_group() as tasks:
             for sender in await anyio.to_thread.run_sync(self._senders_waiting, abandon_on_cancel=True):
                 self._wake(tasks, sender)
             async for scope, item in self._feed.items_after(newest):
@@ -52,9 +52,9 @@ class Courier:
     def _senders_waiting(self) -> list[Scope]:
         return [ledger.scope for ledger in self._store.ledgers() if ledger.shares]
 
-    def _wake(self, tasks: asyncio.TaskGroup, sender: Scope) -> None:
+    def _wake(self, tasks: TaskGroup, sender: Scope) -> None:
         if sender not in self._serving:
-            tasks.create_task(self._serve(sender))
+            tasks.start_soon(self._serve, sender)
         self._serving[sender] = True
 
     async def _serve(self, sender: Scope) -> None:
@@ -69,7 +69,7 @@ class Courier:
                 finished = False
             if not finished:
                 self._serving[sender] = True
-                await asyncio.sleep(_PAUSE_SECONDS)
+                await anyio.sleep(_PAUSE_SECONDS)
         del self._serving[sender]
 
     async def _settle_all(self, sender: Scope, outcomes: dict[int, KeeplineError | None]) -> bool:
@@ -80,7 +80,7 @@ class Courier:
         for position in ledger.shares:
             if position not in outcomes:
                 try:
-                    order = delivery.read_order(session_log, sender, position, self._teams)
+                    order = shares.read_order(session_log, sender, position, self._teams)
                     # One receiver's shares keep their order; other receivers do not wait for it.
                     if order.receiver in unreachable or not await self._deliver(session_log, order):
                         unreachable.add(order.receiver)
@@ -98,15 +98,15 @@ class Courier:
             if (now := self._store.ledger(sender)) is None or now.number != ledger.number:
                 outcomes.clear()
                 return True
-            await self._transport.publish(*delivery.receipt(sender, position, outcomes[position]))
+            await self._transport.publish(*shares.receipt(sender, position, outcomes[position]))
             del outcomes[position]
         return not unreachable
 
-    async def _deliver(self, session_log: SessionLog, order: delivery.Order) -> bool:
+    async def _deliver(self, session_log: SessionLog, order: shares.Order) -> bool:
         """False if the receiver's shard did not answer. It may have the item all the same, so that is no failure."""
         is_large = session_log.item(order.ref.first).bytes > _LARGE_BYTES
         async with self._large if is_large else nullcontext(), self._any:
-            event = await anyio.to_thread.run_sync(delivery.delivery, session_log, order)
+            event = await anyio.to_thread.run_sync(shares.delivery, session_log, order)
             try:
                 await self._transport.publish(*event)
             except KeeplineError as error:

@@ -11,13 +11,16 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 from msgspec import Meta
 
-from keepline.client.access import Access, servers_of
-from keepline.client.connection import DEFAULT_URL
-from keepline.pipeline.assemble.policy import Policy
+from keepline.bus.access import Access, servers_of
+from keepline.bus.connection import DEFAULT_URL
+from keepline.pipeline.assemble.state.policy import Policy
 from keepline.pipeline.classify.rules import Rules, load_rules
+from keepline.pipeline.prices import Price
 from keepline.pipeline.store.files import DEFAULT_MAX_BYTES
-from keepline.pipeline.transcripts.decode import decode_text
-from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.durations import read_duration
+from keepline.schemas.errors import KeeplineError, bad_request, quoted
+from keepline.schemas.limits import MAX_BUDGET
+from keepline.schemas.textfiles import decode_text
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -34,10 +37,45 @@ class HttpSettings(Section, frozen=True):
 
     @property
     def address(self) -> tuple[str, int]:
-        host, _, port = self.listen.rpartition(":")
-        if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
-            raise bad_request(f"http.listen is {quoted(self.listen)}; it must be HOST:PORT, such as 127.0.0.1:9464")
-        return host.strip("[]"), int(port)
+        return host_and_port(self.listen, "http.listen", lowest_port=1)
+
+
+class GatewaySettings(Section, frozen=True):
+    # HOST:PORT; port 0 picks a free one. With it, `keepline up` runs a gateway too.
+    listen: str = ""
+    # Without it, each request's budget follows from its model's window.
+    budget: Annotated[int, Meta(ge=1, le=MAX_BUDGET)] | None = None
+    # For every request, in place of the three after it.
+    upstream: str = ""
+    openai_upstream: str = "https://api.openai.com"
+    anthropic_upstream: str = "https://api.anthropic.com"
+    chatgpt_upstream: str = "https://chatgpt.com/backend-api/codex"
+    # AGENT:KEY each.
+    keys: tuple[str, ...] = ()
+    # For a request whose agent no key or header names.
+    agent: str = ""
+    recall: bool = True
+    on_unreachable: Literal["raise", "pass_through"] = "raise"
+    timeout_seconds: Annotated[float, Meta(gt=0)] = 20.0
+    upstream_seconds: Annotated[float, Meta(gt=0)] = 900.0
+    max_body_mb: Positive = 128
+    max_rounds: Annotated[int, Meta(ge=1, le=100)] = 5
+    max_requests: Positive = 512
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return host_and_port(self.listen or "127.0.0.1:8787", "gateway.listen", lowest_port=0)
+
+    @property
+    def max_body_bytes(self) -> int:
+        return self.max_body_mb * 1024 * 1024
+
+
+def host_and_port(listen: str, key: str, lowest_port: int) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and lowest_port <= int(port) < 65536):
+        raise bad_request(f"{key} is {quoted(listen)}; it must be HOST:PORT, such as 127.0.0.1:9464")
+    return host.strip("[]"), int(port)
 
 
 class LogSettings(Section, frozen=True):
@@ -67,6 +105,8 @@ class AssemblerSettings(Section, frozen=True):
     # How long a request waits for the store to reach its session's last event before it gets `behind`.
     wait_seconds: Annotated[float, Meta(gt=0)] = 4.0
     max_requests: Positive = 2048
+    # Where the server divides one store's sessions among its assemblers, as under `up --workers`: this one's part.
+    partition: Annotated[int, Meta(ge=0)] | None = None
 
 
 class SummarizerSettings(Section, frozen=True):
@@ -82,6 +122,25 @@ class SummarizerSettings(Section, frozen=True):
     agents: tuple[str, ...] = ("*",)
 
 
+class RetentionSettings(Section, frozen=True):
+    # How long a session may be quiet before it is forgotten, such as "30d". Empty keeps every session.
+    older_than: str = ""
+    agents: tuple[str, ...] = ("*",)
+    # A folder to which each session is exported first.
+    export: str = ""
+    erase: bool = True
+
+    @property
+    def seconds(self) -> float:
+        try:
+            seconds = read_duration(self.older_than)
+        except KeeplineError as error:
+            raise bad_request(f"retention.older_than: {error.message}") from None
+        if not seconds:
+            raise bad_request("retention.older_than must be above 0; leave it out to keep every session")
+        return seconds
+
+
 class Settings(Section, frozen=True):
     url: str = DEFAULT_URL
     shard: Annotated[int, Meta(ge=0)] | None = None
@@ -95,8 +154,12 @@ class Settings(Section, frozen=True):
     classifier: ClassifierSettings = ClassifierSettings()
     assembler: AssemblerSettings = AssemblerSettings()
     summarizer: SummarizerSettings = SummarizerSettings()
+    retention: RetentionSettings = RetentionSettings()
+    gateway: GatewaySettings = GatewaySettings()
     # A team's name, and its agents' names or shell-style patterns.
     teams: dict[str, tuple[str, ...]] = {}
+    # By model. They add to the list prices, or replace them.
+    prices: dict[str, Price] = {}
     policy: Policy = Policy()
 
     @property
@@ -107,9 +170,13 @@ class Settings(Section, frozen=True):
 
     def missing_for(self, role: str) -> str:
         """The setting that turns an optional worker on, if it is not set."""
-        if role == "courier" and not self.teams:
-            return "teams"
-        return "summarizer.url" if role == "summarizer" and not self.summarizer.url else ""
+        needed = {
+            "courier": ("teams", self.teams),
+            "summarizer": ("summarizer.url", self.summarizer.url),
+            "retention": ("retention.older_than", self.retention.older_than),
+        }
+        name, value = needed.get(role, ("", None))
+        return "" if value else name
 
     def rules(self) -> Rules:
         return load_rules(_read(Path(self.classifier.rules)) if self.classifier.rules else None)
@@ -138,9 +205,13 @@ def load_settings(config: Path | None = None, environment: Mapping[str, str] = o
         table[field.name] = value
     settings = msgspec.convert(values, Settings)
     servers_of(settings.url)
+    if settings.shard is not None and settings.assembler.partition is not None:
+        raise bad_request("assembler.partition cannot be used with shard, which already divides the sessions")
     settings.nats.nats_options("nats.")
     if settings.http.listen:
         settings.http.address  # noqa: B018 - checks it
+    if settings.retention.older_than:
+        settings.retention.seconds  # noqa: B018 - checks it
     if settings.summarizer.url and not settings.summarizer.url.startswith(("http://", "https://")):
         raise bad_request("summarizer.url must start with http:// or https://")
     return settings
@@ -167,8 +238,17 @@ def _keys(shape: type[msgspec.Struct], prefix: str = "") -> Iterator[tuple[str, 
 
 KEYS = dict(_keys(Settings))
 _SECTIONS = {key.rpartition(".")[0] for key in KEYS if "." in key}
+_JSON_EXAMPLES = {"teams": '{"team": ["agent", "other"]}', "prices": '{"my-model": {"input": 3, "output": 15}}'}
 # In a file, these are relative to the file.
-_PATHS = {"store.path", "classifier.rules", "nats.credentials", "nats.tls_ca", "nats.tls_cert", "nats.tls_key"}
+_PATHS = {
+    "store.path",
+    "classifier.rules",
+    "nats.credentials",
+    "nats.tls_ca",
+    "nats.tls_cert",
+    "nats.tls_key",
+    "retention.export",
+}
 
 
 def _read_file(config: Path) -> dict[str, Any]:
@@ -193,11 +273,11 @@ def _flattened(table: dict[str, Any], prefix: str, config: Path) -> Iterator[tup
 
 
 def _from_text(text: str, key: str) -> Any:
-    if key == "teams":
+    if key in _JSON_EXAMPLES:
         try:
             return json.loads(text)
         except ValueError:
-            raise bad_request(f'{variable_of(key)} must be JSON, such as {{"team": ["agent", "other"]}}') from None
+            raise bad_request(f"{variable_of(key)} must be JSON, such as {_JSON_EXAMPLES[key]}") from None
     return [word.strip() for word in text.split(",")] if isinstance(KEYS[key].default, tuple) else text
 
 
@@ -220,3 +300,5 @@ def _read(path: Path) -> str:
         return decode_text(path.read_bytes())
     except OSError as error:
         raise bad_request(f"cannot read {path}: {error.strerror}") from None
+    except KeeplineError as error:
+        raise bad_request(f"{path}: {error.message}") from None

@@ -1,5 +1,6 @@
 """`keepline loadtest quality`."""
 
+from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -13,35 +14,54 @@ from keepline.workers.settings import load_settings
 commands = typer.Typer()
 
 
+class Half(StrEnum):
+    TUNE = "tune"
+    REPORT = "report"
+    ALL = "all"
+
+
 @commands.command()
 def quality(
     paths: Annotated[list[Path], typer.Argument(help="Transcripts, or folders of them.")],
     budget: Annotated[list[int] | None, typer.Option(min=1, help="May be repeated. Default: 32000.")] = None,
-    ablations: Annotated[bool, typer.Option("--ablations", help="Also without labels, and without the index.")] = False,
+    half: Annotated[Half, typer.Option(help="The transcripts for tuning, those for reporting, or all.")] = Half.ALL,
+    misses: Annotated[
+        Path | None, typer.Option(help="Write what keepline's prompts lacked here, as JSON lines.", show_default=False)
+    ] = None,
+    ablations: Annotated[
+        bool, typer.Option("--ablations", help="Also without labels, and without the work log.")
+    ] = False,
     plot: Annotated[Path | None, typer.Option(help="Write a plot to this image file.", show_default=False)] = None,
+    encoding: options.Encoding = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Score keepline's prompts and four other rules against what recorded agents did next."""
+    """Score keepline's prompts and five other rules against what recorded agents did next."""
     from keepline.loadtest.quality import report
     from keepline.loadtest.quality.baselines import BASELINES
     from keepline.loadtest.quality.history import load_histories
     from keepline.loadtest.quality.keepline_policy import Contender
+    from keepline.loadtest.quality.prepared import Prepared
     from keepline.loadtest.quality.run import score
 
     if plot and not find_spec("matplotlib"):
         raise KeeplineError("unavailable", "--plot needs matplotlib: install it, or keepline's extra `plot`")
     settings = load_settings(config)
-    histories, notes = load_histories(paths)
+    histories, notes = load_histories(paths, encoding)
     for note in notes:
         output.note(f"note: {note}")
     if not histories:
         raise bad_request("there is no transcript in the paths given")
+    histories = [history for history in histories if half in (Half.ALL, history.half)]
+    if not histories:
+        raise bad_request(f"every transcript in the paths given is in the other half: leave out --half {half}")
     contender = Contender(settings.policy, settings.rules())
     policies = {**BASELINES, **contender.variants(ablations)}
     with output.progress_bar() as bar:
+        prepared = [Prepared(history) for history in bar.track(histories, description="reading")]
         tables = [
-            score(bar.track(histories, description=f"budget {one:,}"), one, policies) for one in budget or [32_000]
+            score(bar.track(prepared, description=f"budget {one:,}"), one, policies, misses=misses is not None)
+            for one in budget or [32_000]
         ]
     rows = [row for table in tables for row in table]
     default_share = contender.default_share(histories)
@@ -52,5 +72,7 @@ def quality(
             output.console().print(report.table(table))
         if default_share is not None:
             output.say(f"Results that only the default rule labelled: {default_share:.1%}")
+    if misses:
+        report.write_misses([row for row in rows if row.policy == "keepline"], misses)
     if plot:
         report.plot(rows, plot)

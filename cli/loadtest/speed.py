@@ -4,6 +4,7 @@ import os
 import platform
 import signal
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_NAMES = "Any of assemble, since, turn, load, history, ingest, replay, memory, store. Default: all."
+_NAMES = "Any of assemble, since, turn, load, history, bystander, gateway, ingest, replay, memory, store. Default: all."
 _URL = "Load this deployment, whose log keeps the events. Default: a stack of its own on loopback."
 
 
@@ -41,10 +42,15 @@ def speed(
     ] = None,
     max_seconds: Annotated[int, typer.Option(min=1, max=86_400, help="A scenario fails after this long.")] = 900,
     plots: Annotated[Path | None, typer.Option(help="Write load.png and history.png to this folder.")] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="Another keepline command, or its virtual environment, to compare with.")
+    ] = None,
+    encoding: options.Encoding = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Time keepline beside bare NATS and trim_messages. Exits with 3 if a target is missed, 1 if a call fails."""
     from keepline.loadtest.speed import plots as plotting
+    from keepline.loadtest.speed.against import compare, find_command, is_first_release, judge_against_first_release
     from keepline.loadtest.speed.results import exit_status
     from keepline.loadtest.speed.run import Runner, chosen
     from keepline.loadtest.speed.sizes import QUICK, Sizes, changed
@@ -53,9 +59,20 @@ def speed(
     names, sizes = chosen(scenarios or []), changed(QUICK if quick else Sizes(), size or [])
     if url == "":
         raise bad_request("--url is empty; leave it out for a stack on loopback")
+    if against and url:
+        raise bad_request("--against compares two stacks on loopback, so it cannot be used with --url")
+    other = find_command(against) if against else None
+    given: dict[str, Sequence[object]] = {
+        "transcripts": transcripts or [],
+        "size": size or [],
+        "data": [data],
+        "encoding": [encoding],
+    }
+    same_options = [f"--seed={seed}", f"--max-seconds={max_seconds}", *(["--quick"] if quick else [])]
+    same_options += (f"--{option}={value}" for option, values in given.items() for value in values if value)
     if plots:
         plotting.prepare(plots)
-    workload = Workload.recorded(transcripts, seed) if transcripts else Workload.generated(seed)
+    workload = Workload.recorded(transcripts, seed, encoding) if transcripts else Workload.generated(seed)
     # Ending as Ctrl-C does removes the stack's folder and the floor's stream. A background job starts with
     # SIGINT ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -64,6 +81,11 @@ def speed(
     results = []
     for name in names:
         results.append(runner.run(name))
+        if other:
+            output.note(f"{name}: running {other}")
+            compare(results[-1], other, same_options)
+            if is_first_release(other):
+                judge_against_first_release(results[-1])
         if not as_json:
             _print(results[-1])
         if plots and (path := plotting.plot(results[-1], plots)):
@@ -106,6 +128,16 @@ def _print(result: "Result") -> None:
             ["figure", "value", "", "target", "verdict"],
             [[one.name, *_measured(one), result.verdict_on(one)] for one in figures],
         )
+    if result.compared:
+        output.print_table(
+            ["against the other keepline", "this", "other", "", "this / other"],
+            [
+                [one.name, _rounded(one.ours), _rounded(one.theirs), one.unit, _rounded(one.ratio)]
+                for one in result.compared
+            ],
+        )
+    if result.not_compared:
+        output.say(f"not compared, because {result.not_compared}")
     for failure in result.failures:
         output.say(f"failed: {failure}")
     output.say("")

@@ -22,20 +22,22 @@ def startup(
         Path | None, typer.Option(help="The tools that the queries search. Default: TOOLS.", show_default=False)
     ] = None,
     budget: options.Budget = 128_000,
+    encoding: options.Encoding = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Measure the first prompt's size and the search for tools. Exits with 1 if a target is missed."""
     from keepline.loadtest import startup as measure
-    from keepline.pipeline.startup.files import read_tool_list
+    from keepline.pipeline.transcripts.saved import read_tool_list
     from keepline.workers.settings import load_settings
 
     if among and not queries:
         raise bad_request("--among needs --queries")
-    policy, listed = load_settings(config).policy, read_tool_list(tools)
+    policy, listed = load_settings(config).policy, read_tool_list(tools, encoding)
     figures = [*measure.first_prompt(listed, budget, policy), measure.reachable(listed, budget, policy)]
     if queries:
-        figures += measure.search_quality(read_tool_list(among or tools), measure.read_queries(queries), policy)
+        searched = read_tool_list(among or tools, encoding)
+        figures += measure.search_quality(searched, measure.read_queries(queries, encoding), policy)
     else:
         output.note("note: the search is not measured without --queries")
     if as_json:
@@ -45,6 +47,6 @@ def startup(
         rows = [
             (f.measure, f.amount, f.of, f"{f.amount / max(f.of, 1):.1%}", f.target, verdicts[f.met]) for f in figures
         ]
-        output.print_table(["measure", "amount", "of", "share", "target", ""], rows)
+        output.print_table(["measure", "amount", "of", "percent", "target", ""], rows)
     if any(figure.met is False for figure in figures):
         raise typer.Exit(1)

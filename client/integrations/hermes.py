@@ -9,12 +9,21 @@ from dataclasses import fields, replace
 from typing import Any, NoReturn
 
 from keepline.client.integrations import link
-from keepline.client.integrations.hermes_requests import FORMATS, history_of, request_with, usage_of
-from keepline.client.integrations.link import Call, Json, Link, tool_name, wait
+from keepline.client.integrations.hermes_requests import (
+    FORMATS,
+    calls_tools,
+    final_answer,
+    history_of,
+    request_with,
+    turn_of,
+    usage_of,
+)
+from keepline.client.integrations.link import OWN_TOOLS, Link, wait
+from keepline.client.turn import Call, Json, tool_name
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_BUDGET
 from keepline.schemas.recall_tools import DEFINITIONS
-from keepline.schemas.vocabulary import EXPAND_TOOL, RECALL_TOOLS
+from keepline.schemas.vocabulary import EXPAND_TOOL
 
 try:
     from agent.context_engine import ContextEngine
@@ -24,12 +33,12 @@ except ImportError as error:
 
 __all__ = ["register"]
 
-_WINDOW_SHARE = 0.5
+_WINDOW_FRACTION = 0.5
 _MOST_OPEN_TURNS = 256
 
 
 def register(ctx: Any) -> None:
-    """Hermes calls this when `plugins.enabled` lists keepline."""
+    """Hermes calls this with its plug-in context, `ctx`, when `plugins.enabled` lists keepline."""
     plugin = _Plugin(load_config().get("keepline") or {})
     ctx.register_context_engine(_Engine(plugin))
     ctx.register_middleware("llm_execution", plugin.call_model)
@@ -42,7 +51,7 @@ class _Plugin:
         self._settings = settings
         # Filled once Hermes has chosen this engine. Until then the plug-in changes nothing.
         self.windows: dict[str, int] = {}
-        self._open_turns: dict[str, tuple[Call, Json | None]] = {}
+        self._open_turns: dict[str, tuple[Call, Json | None, list[Json]]] = {}
 
     @property
     def _agent(self) -> str:
@@ -57,7 +66,7 @@ class _Plugin:
             raise bad_request(f"keepline.{unknown[0]} in Hermes' config.yaml is not one of {', '.join(known)}")
         window = self.windows.get(model) or min(self.windows.values(), default=MAX_BUDGET)
         given = {key: value for key, value in self._settings.items() if key != "agent"}
-        configured = Link(**{"budget": int(window * _WINDOW_SHARE), **given})
+        configured = Link(**{"budget": int(window * _WINDOW_FRACTION), **given})
         return replace(configured, budget=min(configured.budget, window))
 
     def call_model(
@@ -78,20 +87,22 @@ class _Plugin:
         if prompt is None:
             return next_call(request)
         response = next_call(request_with(prompt, request, format))
-        usage = usage_of(response)
-        wait(shared.replied(call, usage, []))
-        self._open_turns[session_id] = call, usage
+        usage, turn = usage_of(response), turn_of(response, call)
+        # Calls are published before they run. An answer waits for the turn's end, since Hermes may yet ask again.
+        wait(shared.replied(call, usage, turn if calls_tools(turn) else []))
+        self._open_turns[session_id] = call, usage, turn
         for stale in list(self._open_turns)[:-_MOST_OPEN_TURNS]:
             self._open_turns.pop(stale, None)
         return response
 
     def end_turn(self, session_id: str, assistant_response: str, **_: Any) -> None:
-        if turn := self._open_turns.pop(session_id, None):
-            wait(self.link().replied(*turn, [{"role": "assistant", "content": assistant_response}]))
+        if waiting := self._open_turns.pop(session_id, None):
+            call, usage, turn = waiting
+            wait(self.link().replied(call, usage, final_answer(turn, assistant_response)))
 
     def call_tool(self, tool_name: str, args: Json, next_call: Callable[[Any], Any], session_id: str, **_: Any) -> Any:
         """An engine's result must be JSON, which would escape an original's quotes and line ends a second time."""
-        if not self.windows or tool_name not in RECALL_TOOLS:
+        if not self.windows or tool_name not in OWN_TOOLS:
             return next_call(args)
         try:
             return self.run_tool(session_id, tool_name, args)
@@ -99,7 +110,7 @@ class _Plugin:
             return json.dumps({"error": f"keepline: {error}"})
 
     def run_tool(self, session_id: str, name: str, arguments: Json) -> str:
-        return wait(self.link().run_tool(self._agent, session_id, name, arguments))
+        return wait(self.link().run_tool(self._agent, session_id, name, arguments)).text
 
 
 class _Engine(ContextEngine):  # type: ignore[misc]
@@ -139,7 +150,11 @@ class _Engine(ContextEngine):  # type: ignore[misc]
         return messages
 
     def get_tool_schemas(self) -> list[Json]:
-        return list(DEFINITIONS.values())
+        try:
+            return self._plugin.link().tools
+        except KeeplineError:
+            # The first model call reports what is wrong with the settings.
+            return list(DEFINITIONS.values())
 
     def handle_tool_call(self, name: str, args: Json, **_: Any) -> str:
         return json.dumps({"result": self._plugin.run_tool(self._session_id, name, args)}, ensure_ascii=False)

@@ -6,11 +6,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from keepline.client.blocking import BlockingSession
 from keepline.client.integrations import link
-from keepline.client.integrations.link import Call, Json, Link, Options, tool_name, wait
+from keepline.client.integrations.link import OWN_TOOLS, Link, Options, wait
+from keepline.client.recall import ToolResult
+from keepline.client.turn import Call, Json, is_offered, output_schema_tool, tool_name
 from keepline.schemas.errors import bad_request
-from keepline.schemas.recall_tools import DEFINITIONS
-from keepline.schemas.vocabulary import RECALL_TOOLS
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -19,10 +20,13 @@ try:
     from langchain_core.runnables import Runnable, RunnableLambda, ensure_config
     from langchain_core.tools import BaseTool, StructuredTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
+    from langgraph.prebuilt import ToolNode
+    from langgraph.prebuilt.tool_node import ToolCallRequest
 except ImportError as error:
     raise link.missing_extra("langchain", error) from error
 
 from keepline.client.integrations import langchain_messages as convert
+from keepline.client.integrations.langchain_calls import CallGuard, Outcome
 
 __all__ = ["KeeplineMiddleware"]
 
@@ -30,39 +34,67 @@ __all__ = ["KeeplineMiddleware"]
 class KeeplineMiddleware(AgentMiddleware[Any, Any]):
     """Sends the model keepline's prompt in place of the whole history. The graph's own state is left as it is.
 
-    List it last, so that it sees what other middleware adds. The session is the run's `thread_id`, unless given.
+    List it last, so that it sees what other middleware adds.
     """
 
     def __init__(
         self, *, budget: int, agent: str = "langchain", session: str | None = None, **options: Unpack[Options]
     ) -> None:
+        """No request exceeds `budget` tokens. The log is `agent`'s `session`, or else the run's `thread_id`.
+
+        `options` are those of every integration; a wrong one raises `bad_request`.
+        """
         self._link = Link(budget, **options)
         self._agent = agent
         self._session = session
-        self.tools = [self._recall_tool(definition) for definition in DEFINITIONS.values()]
+        self.tools = [self._own_tool(definition) for definition in self._link.tools]
+        self._guard = CallGuard(self._link, agent, self._session_name)
+        self._has_tool_node = False
+
+    def session(self, name: str | None = None) -> BlockingSession:
+        """This agent's session called `name`, or that of the run under way: for skills, memory, `pin` and the rest.
+
+        Raises `bad_request` if there is neither, and `unavailable` if keepline cannot be reached.
+        """
+        return self._link.session(self._agent, self._session_name() if name is None else name)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        step = self._step(request)
-        prompt = wait(self._link.prompt(step.call))
-        response = handler(step.request_for(prompt))
-        if prompt is not None:
-            wait(self._replied(step, response))
-        return response
+        """Called by LangChain: hands `handler` the `request` with keepline's prompt, or raises `KeeplineError`."""
+        return self._call_model(request, handler, sees_calls=True)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        step = self._step(request)
-        prompt = await asyncio.wrap_future(self._link.prompt(step.call))
-        response = await handler(step.request_for(prompt))
-        if prompt is not None:
-            await asyncio.wrap_future(self._replied(step, response))
-        return response
+        """`wrap_model_call`, for a `request` whose `handler` is a coroutine function."""
+        return await self._call_model_async(request, handler, sees_calls=True)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Outcome]) -> Outcome:
+        """Called by LangChain: publishes the call in `request`, and has `handler` run it unless it has run before."""
+        return self._guard.run(request, handler)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Outcome]]
+    ) -> Outcome:
+        """`wrap_tool_call`, for a `request` whose `handler` is a coroutine function."""
+        return await self._guard.run_async(request, handler)
+
+    def tool_node(self, tools: Sequence[Any] = (), **settings: Any) -> ToolNode:
+        """For a graph of your own: a `ToolNode` with `settings`, for `tools` and keepline's.
+
+        When a run is resumed, it does not repeat a call that had side effects and was cut short.
+        """
+        self._has_tool_node = True
+        return ToolNode(
+            [*tools, *self.tools], wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **settings
+        )
 
     def bind(self, model: BaseChatModel, tools: Sequence[Any] = (), **settings: Any) -> Runnable[Any, BaseMessage]:
-        """For a graph of your own: use it as you would `model.bind_tools(tools)`, and add `.tools` to the tool node."""
+        """For a graph of your own: `model` with `tools` and `settings` bound, as `bind_tools` would, on keepline.
+
+        Run its calls with `tool_node`. Invoking the result raises `KeeplineError` if there is no prompt.
+        """
 
         def request_of(messages: Any) -> ModelRequest[Any]:
             history: list[Any] = convert_to_messages([messages] if isinstance(messages, str) else messages)
@@ -79,12 +111,35 @@ class KeeplineMiddleware(AgentMiddleware[Any, Any]):
             return ModelResponse([await bound(request).ainvoke(_history(request))])
 
         def invoke(messages: Any) -> BaseMessage:
-            return self.wrap_model_call(request_of(messages), ask).result[0]
+            return self._call_model(request_of(messages), ask, self._has_tool_node).result[0]
 
         async def invoke_async(messages: Any) -> BaseMessage:
-            return (await self.awrap_model_call(request_of(messages), ask_async)).result[0]
+            return (await self._call_model_async(request_of(messages), ask_async, self._has_tool_node)).result[0]
 
         return RunnableLambda(invoke, invoke_async, name="keepline")
+
+    def _call_model(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]], sees_calls: bool
+    ) -> ModelResponse[Any]:
+        step = self._step(request)
+        prompt = wait(self._link.prompt(step.call))
+        response = handler(step.request_for(prompt))
+        if prompt is not None:
+            wait(self._replied(step, response, sees_calls))
+        return response
+
+    async def _call_model_async(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+        sees_calls: bool,
+    ) -> ModelResponse[Any]:
+        step = self._step(request)
+        prompt = await asyncio.wrap_future(self._link.prompt(step.call))
+        response = await handler(step.request_for(prompt))
+        if prompt is not None:
+            await asyncio.wrap_future(self._replied(step, response, sees_calls))
+        return response
 
     def _session_name(self) -> str:
         name = self._session or ensure_config().get("configurable", {}).get("thread_id")
@@ -107,28 +162,28 @@ class KeeplineMiddleware(AgentMiddleware[Any, Any]):
         forced = tool_name(request.tool_choice) if isinstance(request.tool_choice, dict) else request.tool_choice
         tools = [{**tool, "pinned": True} if tool_name(tool) == forced else tool for tool in tools]
         if (schema := getattr(request.response_format, "schema", None)) is not None:
-            tools.append(link.output_schema_tool(_output_schema(request.response_format, schema)))
+            tools.append(output_schema_tool(_output_schema(request.response_format, schema)))
         messages = [write(message) for message in _history(request)]
         format: Any = "anthropic" if is_anthropic else "openai-chat"
         return _Step(request, Call(self._agent, self._session_name(), format, name, messages, tools), names, write)
 
-    def _replied(self, step: "_Step", response: ModelResponse[Any]) -> Future[None]:
+    def _replied(self, step: "_Step", response: ModelResponse[Any], sees_calls: bool) -> Future[None]:
+        """Where we see calls start, a turn is published only then, so that one which awaits approval has not run."""
         turn = next((message for message in response.result if isinstance(message, AIMessage)), None)
-        counts = turn.usage_metadata if turn else None
-        # LangChain's input_tokens includes cached tokens for every provider.
-        usage = counts and {"prompt_tokens": counts["input_tokens"], "completion_tokens": counts["output_tokens"]}
-        goes_on = turn is not None and turn.tool_calls and response.structured_response is None
-        return self._link.replied(step.call, usage, [] if goes_on else [*map(step.write, response.result)])
+        called = {call["name"] for call in turn.tool_calls} if turn and response.structured_response is None else set()
+        waits = called and (sees_calls or called <= OWN_TOOLS)
+        reply = [] if waits else [*map(step.write, response.result)]
+        return self._link.replied(step.call, convert.usage_of(turn) if turn else None, reply)
 
-    def _recall_tool(self, definition: Json) -> BaseTool:
-        def start(arguments: Json) -> Future[str]:
+    def _own_tool(self, definition: Json) -> BaseTool:
+        def start(arguments: Json) -> Future[ToolResult]:
             return self._link.run_tool(self._agent, self._session_name(), definition["name"], arguments)
 
         def run(**arguments: Any) -> str:
-            return wait(start(arguments))
+            return wait(start(arguments)).text
 
         async def run_async(**arguments: Any) -> str:
-            return await asyncio.wrap_future(start(arguments))
+            return (await asyncio.wrap_future(start(arguments))).text
 
         return StructuredTool(
             name=definition["name"],
@@ -149,15 +204,15 @@ class _Step:
     def request_for(self, prompt: Json | None) -> ModelRequest[Any]:
         named = list(zip(self.tool_names, self.request.tools, strict=True))
         if prompt is None:
-            return self.request.override(tools=[tool for name, tool in named if name not in RECALL_TOOLS])
+            return self.request.override(tools=[tool for name, tool in named if name not in OWN_TOOLS])
         declared = {tool_name(tool): tool for tool in prompt.get("tools") or ()}
-        tools = [tool for name, tool in named if link.is_offered(name, declared)]
+        tools = [tool for name, tool in named if is_offered(name, declared)]
         if self.call.format == "anthropic":
             messages = convert.from_anthropic(prompt)
             tools = [
                 declared[name] if declared.get(name, {}).get("defer_loading") else tool
                 for name, tool in named
-                if link.is_offered(name, declared)
+                if is_offered(name, declared)
             ]
         else:
             messages = convert.from_chat(prompt["messages"], _history(self.request), self.call.messages)

@@ -14,10 +14,13 @@ from langchain_core.messages import (
     convert_to_openai_messages,
 )
 
-from keepline.client.integrations.link import Json, marked_as_system
+from keepline.client.turn import Json, marked_as_system
 
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
 _LEFT_BY_STREAMING = ("index", "partial_json")
+# Who made a call, and the toolset that it belongs to. LangChain copies the latter to the result.
+_CALL_FIELDS = ("caller", "toolset_name")
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _SEALED = ("encrypted_content", "signature", "extras", "id")
 
 
@@ -63,6 +66,28 @@ def from_anthropic(request: Json) -> list[AnyMessage]:
     ]
 
 
+def usage_of(turn: AIMessage) -> Json | None:
+    """LangChain's count of the input includes cached tokens for every provider, as OpenAI's `prompt_tokens` does."""
+    if not (counts := turn.usage_metadata):
+        return None
+    usage: Json = {"prompt_tokens": counts["input_tokens"], "completion_tokens": counts["output_tokens"]}
+    details: Json = dict(counts.get("input_token_details") or {})
+
+    def total(*endings: str) -> int:
+        # A name starts with the service tier, if there is one.
+        return sum(count or 0 for name, count in details.items() if name.endswith(endings))
+
+    if details:
+        # Where writes are counted by their lifetime, LangChain sets their sum to 0.
+        written = total("cache_creation") or total("5m_input_tokens", "1h_input_tokens")
+        usage["prompt_tokens_details"] = {
+            "cached_tokens": total("cache_read"),
+            "cache_write_tokens": written,
+            "ephemeral_1h_input_tokens": total("1h_input_tokens"),
+        }
+    return usage
+
+
 def _blocks(message: BaseMessage) -> list[Json]:
     content = [message.content] if isinstance(message.content, str) else message.content
     return [{"type": "text", "text": block} if isinstance(block, str) else block for block in content if block]
@@ -104,6 +129,8 @@ def _chat_turn(message: AIMessage) -> Json:
     ]
     if reasoning := message.additional_kwargs.get("reasoning_content") or "\n".join(others):
         written["reasoning_content"] = reasoning
+    elif isinstance(reasoning := message.additional_kwargs.get("reasoning"), str) and reasoning:
+        written["reasoning"] = reasoning
     for call_id, name, given in _calls(message):
         arguments = given if isinstance(given, str) else json.dumps(given or {}, ensure_ascii=False)
         call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -120,7 +147,9 @@ def _anthropic_turn(message: AIMessage) -> list[Json]:
     for block in _blocks(message):
         kind = block.get("type")
         if kind in _CALL_BLOCKS:
-            blocks += [calls.pop(block["id"])] if block.get("id") in calls else []
+            given = {**block.get("extras", {}), **block}
+            own = {key: given[key] for key in _CALL_FIELDS if given.get(key)}
+            blocks += [calls.pop(block["id"]) | own] if block.get("id") in calls else []
         elif kind == "reasoning":
             if signature := block.get("extras", {}).get("signature"):
                 blocks.append({"type": "thinking", "thinking": block.get("reasoning", ""), "signature": signature})
@@ -139,7 +168,7 @@ def _identity(written: Json) -> tuple[Any, ...]:
         written["role"],
         content if isinstance(content, str) else json.dumps(content, sort_keys=True, default=str),
         written.get("tool_call_id"),
-        written.get("reasoning_content") or "",
+        written.get("reasoning_content") or written.get("reasoning") or "",
         *(call["id"] for call in written.get("tool_calls") or ()),
     )
 
@@ -151,7 +180,7 @@ def _rebuilt(written: Json, is_opening: bool, tool_names: dict[str, str]) -> Any
             {"id": call["id"], "name": call["function"]["name"], "args": _arguments(call["function"]["arguments"])}
             for call in written.get("tool_calls") or ()
         ]
-        extra = {key: written[key] for key in ("reasoning_content",) if key in written}
+        extra = {key: written[key] for key in _REASONING if key in written}
         return AIMessage(content, tool_calls=calls, name=written.get("name"), additional_kwargs=extra)
     if role == "tool":
         call_id, status = written["tool_call_id"], "error" if written.get("is_error") else "success"

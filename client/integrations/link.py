@@ -1,38 +1,32 @@
-"""What every integration does around a model call, whatever the framework."""
+"""What the integrations share: their options, and what they do when keepline cannot be reached."""
 
-import logging
 import os
-import re
 import time
-from collections.abc import Collection, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, get_args
+from typing import Any, Literal, TypedDict, TypeVar, get_args
 
-from keepline.client.connection import DEFAULT_URL
+from keepline.bus.connection import DEFAULT_URL
+from keepline.client.blocking import BlockingSession
+from keepline.client.integrations import teammates
 from keepline.client.integrations.connections import Server, connections
+from keepline.client.integrations.teammates import SHARE_TOOL, Teammate
+from keepline.client.recall import ToolResult
+from keepline.client.turn import Call, Conversation, Json, log
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_BUDGET
-from keepline.schemas.vocabulary import RECALL_TOOLS, Format
+from keepline.schemas.recall_tools import DEFINITIONS
+from keepline.schemas.vocabulary import RECALL_TOOLS
 
 Value = TypeVar("Value")
-Json = dict[str, Any]
 OnUnreachable = Literal["raise", "pass_through"]
 
+OWN_TOOLS = RECALL_TOOLS | {SHARE_TOOL}
 _UNREACHABLE = frozenset({"unavailable", "behind", "overloaded"})
 # Without a rest, each step of an outage would wait out the whole time-out.
 REST_SECONDS = 30.0
-_VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-# Stands for a structured output's schema in the tool list, so that the budget covers it.
-OUTPUT_SCHEMA = "keepline_output_schema"
-_OPENING_MESSAGES = 2
-_REWRITES_WORTH_A_WARNING = 3
-_ALWAYS_CHANGING = (
-    "the history's first message changes on every call, so all of it is stored again each time and the provider's "
-    "cache is never used. Keep the system prompt fixed, and put what changes in a message at the end"
-)
-
-log = logging.getLogger("keepline")
+_EXCUSE = "Error: keepline cannot be reached. The whole conversation is in the prompt; look there."
 
 
 class Options(TypedDict, total=False):
@@ -44,18 +38,8 @@ class Options(TypedDict, total=False):
     on_unreachable: OnUnreachable
     timeout: float
     connect_options: Mapping[str, Any]
-
-
-class Call(NamedTuple):
-    """A model call as the host would have made it."""
-
-    agent: str
-    session: str
-    format: Format
-    model: str | None
-    messages: list[Json]
-    tools: list[Json]
-    recall: bool = True
+    follow: Teammate | None
+    share_with: Sequence[Teammate]
 
 
 @dataclass(frozen=True)
@@ -69,6 +53,8 @@ class Link:
     on_unreachable: OnUnreachable = "raise"
     timeout: float = 10.0
     connect_options: Mapping[str, Any] = field(default_factory=dict)
+    follow: Teammate | None = None
+    share_with: Sequence[Teammate] = ()
 
     def __post_init__(self) -> None:
         if type(self.budget) is not int or not 1 <= self.budget <= MAX_BUDGET:
@@ -79,33 +65,61 @@ class Link:
             raise bad_request(f"timeout is {quoted(self.timeout)}; it must be a positive number of seconds")
         if isinstance(self.pinned_tools, str):
             raise bad_request(f"pinned_tools must be a list of names, not the string {quoted(self.pinned_tools)}")
+        if not isinstance(self.share_with, list | tuple):
+            raise bad_request(f"share_with must be a list of teammates, not {quoted(self.share_with)}")
+        teammates.check("share_with", self.share_with)
+        teammates.check("follow", [] if self.follow is None else [self.follow])
+
+    @property
+    def tools(self) -> list[Json]:
+        """The definitions of the tools that `run_tool` answers."""
+        return [*DEFINITIONS.values(), *([teammates.share_tool(self.share_with)] if self.share_with else [])]
+
+    def session(self, agent: str, name: str) -> BlockingSession:
+        return BlockingSession(connections.loop, connections.loop.run(self._server.conversation(agent, name)).session)
 
     def prompt(self, call: Call) -> Future[Json | None]:
         """The request to send, or None if the host is to send its own."""
-        return connections.submit(self._or_instead(self._prompt, call, None))
 
-    def replied(self, call: Call, usage: Any, final: Sequence[Json]) -> Future[None]:
-        """`final` is a reply that ends the run. One with calls is published with its results, as the host kept it."""
-        return connections.submit(self._replied(call, usage, final))
+        async def request(conversation: Conversation) -> Json | None:
+            parent = None if self.follow is None else teammates.address(self.follow, call.session)
+            # The options may be those of a whole group of agents, of which the parent is one.
+            parent = None if parent == (call.agent, call.session) else parent
+            counted = call._replace(model=self.model or call.model, parent=parent)
+            return (await conversation.prompt(counted, self.budget, [*self.pinned_tools, SHARE_TOOL])).request
 
-    def run_tool(self, agent: str, session: str, name: str, arguments: Any) -> Future[str]:
-        async def run(server: Server, _: None) -> str:
-            return await (await server.conversation(agent, session)).session.run_tool(name, arguments)
+        return self.run(call.agent, call.session, request, None)
 
-        excuse = "Error: keepline cannot be reached. The whole conversation is in the prompt; look there."
-        return connections.submit(self._or_instead(run, None, excuse))
+    def replied(self, call: Call, usage: Any, reply: Sequence[Json]) -> Future[None]:
+        """With an empty `reply`, the turn is published when one of its calls starts, or with the next history."""
+        return connections.submit(self._replied(call, usage, reply))
+
+    def run_tool(self, agent: str, session: str, name: str, arguments: Any) -> Future[ToolResult]:
+        async def result(conversation: Conversation) -> ToolResult:
+            if name == SHARE_TOOL:
+                return await teammates.share(conversation, self.share_with, arguments, self.timeout)
+            return await conversation.run_tool(name, arguments)
+
+        return self.run(agent, session, result, ToolResult(_EXCUSE, failed=True))
+
+    def run(
+        self, agent: str, session: str, work: Callable[[Conversation], Awaitable[Value]], instead: Value
+    ) -> Future[Value]:
+        """The outcome of `work`, or `instead` if keepline cannot be reached and the host may go on without it."""
+        return connections.submit(self._or_instead(agent, session, work, instead))
 
     @property
     def _server(self) -> Server:
         url = self.url or os.environ.get("KEEPLINE_URL") or DEFAULT_URL
         return connections.server(url, self.timeout, self.connect_options)
 
-    async def _or_instead(self, work: Any, given: Any, instead: Value) -> Value:
+    async def _or_instead(
+        self, agent: str, session: str, work: Callable[[Conversation], Awaitable[Value]], instead: Value
+    ) -> Value:
         server, may_pass = self._server, self.on_unreachable == "pass_through"
         if not may_pass or time.monotonic() >= server.resting_until:
-            attempt: Coroutine[Any, Any, Value] = work(server, given)
             try:
-                return await attempt
+                return await work(await server.conversation(agent, session))
             except KeeplineError as error:
                 if not may_pass or error.code not in _UNREACHABLE:
                     raise
@@ -113,68 +127,13 @@ class Link:
         log.warning("keepline cannot be reached, so the host's own history is sent, with no budget: %s", server.failure)
         return instead
 
-    async def _prompt(self, server: Server, call: Call) -> Json:
-        conversation = await server.conversation(call.agent, call.session)
-        tools = [
-            {**tool, "pinned": True} if tool_name(tool) in (*self.pinned_tools, OUTPUT_SCHEMA) else tool
-            for tool in call.tools
-            if tool_name(tool) not in RECALL_TOOLS
-        ]
-        async with conversation.lock:
-            usage, conversation.usage = conversation.usage, None
-            new = await conversation.session.sync(call.messages, tools=tools, format=call.format, usage=usage)
-            conversation.rewrites = conversation.rewrites + 1 if new == len(call.messages) > _OPENING_MESSAGES else 0
-            if conversation.rewrites == _REWRITES_WORTH_A_WARNING:
-                log.warning("keepline, session %s: %s", quoted(call.session), _ALWAYS_CHANGING)
-            context = await conversation.session.assemble(
-                self.budget, format=call.format, model=self.model or call.model, recall=call.recall
-            )
-        for warning in context.warnings:
-            if warning not in conversation.warned:
-                log.warning("keepline, session %s: %s", quoted(call.session), warning)
-        conversation.warned = context.warnings
-        return context.request
-
-    async def _replied(self, call: Call, usage: Any, final: Sequence[Json]) -> None:
+    async def _replied(self, call: Call, usage: Any, reply: Sequence[Json]) -> None:
         try:
             conversation = await self._server.conversation(call.agent, call.session)
-            async with conversation.lock:
-                conversation.usage = usage
-                if final:
-                    await conversation.session.sync([*call.messages, *final], format=call.format, usage=usage)
-                    conversation.usage = None
+            await conversation.replied(call, usage, reply)
         except KeeplineError as error:
             # The reply has been paid for, and the host keeps it.
             log.warning("keepline did not get the model's reply; it is published with the next call: %s", error)
-
-
-def tool_name(tool: Mapping[str, Any]) -> str:
-    inner = tool.get(tool.get("type") or "")
-    return str((inner if isinstance(inner, Mapping) else tool).get("name") or "")
-
-
-def is_offered(name: str, declared: Collection[str]) -> bool:
-    """A tool that keepline had to rename, or that has no name, cannot be told from the others, so it always is."""
-    return name in declared or not _VALID_NAME.fullmatch(name)
-
-
-def with_tools_declared(prompt: Json) -> Json:
-    """A Responses prompt for a host that cannot load a tool in the conversation."""
-    loaded = [tool for item in prompt["input"] if item.get("type") == "additional_tools" for tool in item["tools"]]
-    if not loaded:
-        return prompt
-    tools = {tool_name(tool) or str(tool): tool for tool in (*prompt.get("tools", ()), *loaded)}
-    items = [item for item in prompt["input"] if item.get("type") != "additional_tools"]
-    return {**prompt, "input": items, "tools": list(tools.values())}
-
-
-def marked_as_system(text: str) -> str:
-    """For a user message, where a host takes system text only at the start."""
-    return f"<system>\n{text}\n</system>"
-
-
-def output_schema_tool(schema: Json) -> Json:
-    return {"name": OUTPUT_SCHEMA, "inputSchema": schema}
 
 
 def wait(outcome: Future[Value]) -> Value:

@@ -15,7 +15,6 @@ from keepline.schemas.version import installed_version
 from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
 
 _TOOLS = (EXPAND_TOOL, SEARCH_TOOL)
-_MISTAKE = "The same call will fail again."
 
 
 async def serve(link: Link, agent: str, session: str) -> None:
@@ -34,10 +33,10 @@ async def serve(link: Link, agent: str, session: str) -> None:
         if params.name not in _TOOLS:
             return _result(f"Error: {quoted(params.name)} is not one of {', '.join(_TOOLS)}", failed=True)
         try:
-            text = await asyncio.wrap_future(link.run_tool(agent, session, params.name, params.arguments or {}))
+            text, failed = await asyncio.wrap_future(link.run_tool(agent, session, params.name, params.arguments or {}))
         except KeeplineError as error:
             return _result(f"Error: {error.message}", failed=True)
-        return _result(text, failed=text.startswith("Error: ") and text.endswith(_MISTAKE))
+        return _result(text, failed)
 
     server: Server[Any] = Server(
         "keepline", version=installed_version(), on_list_tools=list_tools, on_call_tool=call_tool

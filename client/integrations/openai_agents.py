@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, Unpack
 
 from keepline.client import events
-from keepline.client.integrations import link
-from keepline.client.integrations.link import Call, Json, Link, Options, tool_name
-from keepline.schemas.errors import bad_request
-from keepline.schemas.recall_tools import DEFINITIONS
-from keepline.schemas.vocabulary import RECALL_TOOLS
+from keepline.client.blocking import BlockingSession
+from keepline.client.integrations import handoffs, link
+from keepline.client.integrations.agents_reasoning import like_real_turns
+from keepline.client.integrations.link import OWN_TOOLS, Link, Options
+from keepline.client.turn import Call, Json, is_offered, output_schema_tool, tool_name, with_tools_declared
+from keepline.schemas.errors import bad_request, quoted
 
 try:
     from agents import (
@@ -27,12 +28,13 @@ try:
 except ImportError as error:
     raise link.missing_extra("agents", error) from error
 
-__all__ = ["attach"]
+__all__ = ["attach", "session_of"]
 
 Context = TypeVar("Context")
 
 # What the runner passes to a model, in order. It passes some by position and some by name.
 _ARGUMENTS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
+_COUNTS = ("input_tokens", "output_tokens", "input_tokens_details")
 
 
 def attach(
@@ -43,9 +45,11 @@ def attach(
     model_provider: ModelProvider | None = None,
     **options: Unpack[Options],
 ) -> Agent[Context]:
-    """Put an agent, and the agents that it hands off to, on keepline. Changes them in place and returns `agent`.
+    """Put `agent`, and the agents that it hands off to, on keepline. Changes them in place and returns `agent`.
 
-    Each keeps its own log under its own name. `session` may be a function, which is called for every request.
+    No request exceeds `budget` tokens. Each agent keeps its own log under its own name. `session` may be a function,
+    which is called for every request. `model_provider` makes the models that are given by name. `options` are those of
+    every integration; a wrong one raises `bad_request`. A run raises `KeeplineError` if there is no prompt.
     """
     shared = Link(budget, **options)
     session_name = session if callable(session) else lambda: session
@@ -58,9 +62,20 @@ def attach(
         done.add(id(each))
         own = each.model.given if isinstance(each.model, _KeeplineModel) else each.model
         model = each.model = _KeeplineModel(own, model_provider, shared, each.name, session_name)
-        each.tools = [tool for tool in each.tools if tool.name not in RECALL_TOOLS] + model.recall_tools()
+        model.hands_off = each is not agent or bool(each.handoffs)
+        each.tools = [tool for tool in each.tools if tool.name not in OWN_TOOLS] + model.own_tools()
         waiting += [target for target in each.handoffs if isinstance(target, Agent)]
     return agent
+
+
+def session_of(agent: Agent[Any]) -> BlockingSession:
+    """The present session of `agent`: for skills, memory, `task`, `pin`, `share` and the rest.
+
+    Raises `bad_request` if the agent is not attached, and `unavailable` if keepline cannot be reached.
+    """
+    if not isinstance(agent.model, _KeeplineModel):
+        raise bad_request(f"the agent {quoted(agent.name)} is not on keepline; call attach first")
+    return agent.model.keepline_session()
 
 
 class _Step(NamedTuple):
@@ -79,6 +94,8 @@ class _KeeplineModel(Model):
         session: Callable[[], str],
     ) -> None:
         self.given = given
+        # Whether its history may go to another agent, or has come from one.
+        self.hands_off = False
         self._provider = provider
         self._link = shared
         self._agent = agent
@@ -91,14 +108,19 @@ class _KeeplineModel(Model):
             return self.given
         return (self._provider or MultiProvider()).get_model(self.given)
 
-    def recall_tools(self) -> list[FunctionTool]:
+    def keepline_session(self) -> BlockingSession:
+        return self._link.session(self._agent, self._session())
+
+    def own_tools(self) -> list[FunctionTool]:
         def tool(name: str, description: str, parameters: Json) -> FunctionTool:
             async def run(_: Any, arguments: str) -> str:
-                return await asyncio.wrap_future(self._link.run_tool(self._agent, self._session(), name, arguments))
+                result = self._link.run_tool(self._agent, self._session(), name, arguments)
+                text = (await asyncio.wrap_future(result)).text
+                return handoffs.signed(name, text, self._agent) if self.hands_off else text
 
             return FunctionTool(name, description, parameters, run, strict_json_schema=False)
 
-        return [tool(**definition) for definition in DEFINITIONS.values()]
+        return [tool(**definition) for definition in self._link.tools]
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         step = await self._step(dict(zip(_ARGUMENTS, args, strict=False)) | kwargs)
@@ -147,33 +169,37 @@ class _KeeplineModel(Model):
             )
         instructions = asked["system_instructions"]
         messages: list[Any] = [{"role": "system", "content": instructions}] if instructions else []
-        messages += ItemHelpers.input_to_new_input_list(asked["input"])
+        messages += handoffs.for_agent(self._agent, ItemHelpers.input_to_new_input_list(asked["input"]))
+        self.hands_off = self.hands_off or bool(asked["handoffs"]) or handoffs.was_handed_to(self._agent, messages)
         name = getattr(self._inner, "model", None)
         model = name if isinstance(name, str) else None
         call = Call(self._agent, self._session(), "openai-responses", model, messages, _definitions(asked))
         prompt = await asyncio.wrap_future(self._link.prompt(call))
         if prompt is None:
-            return _Step(None, asked | {"tools": [tool for tool in asked["tools"] if tool.name not in RECALL_TOOLS]})
+            return _Step(None, asked | {"tools": [tool for tool in asked["tools"] if tool.name not in OWN_TOOLS]})
         if not isinstance(self._inner, OpenAIResponsesModel):
-            prompt = link.with_tools_declared(prompt)
+            prompt = with_tools_declared(prompt)
+            prompt["input"] = like_real_turns(prompt["input"], messages)
         items, declared = prompt["input"], prompt.get("tools") or ()
         if instructions and items[0].get("role") == "system" and isinstance(items[0].get("content"), str):
             instructions, items = items[0]["content"], items[1:]
         else:
             instructions = None
         names = {tool_name(tool) for tool in declared}
-        tools = [t for t in asked["tools"] if not _is_deferrable(t) or link.is_offered(t.name, names)]
+        tools = [t for t in asked["tools"] if not _is_deferrable(t) or is_offered(t.name, names)]
         return _Step(call, asked | {"system_instructions": instructions, "input": items, "tools": tools})
 
     async def _replied(self, step: _Step, output: list[Any], counts: Any) -> None:
         if step.call is None:
             return
         items: list[Any] = ModelResponse(output, Usage(), None).to_input_items()
-        goes_on = any(events.is_assistant_turn(item) and item.get("call_id") for item in items)
+        # These calls have no side effects, and a handoff's result never reaches this agent's log.
+        harmless = OWN_TOOLS | {handoff.tool_name for handoff in step.arguments["handoffs"]}
+        called = {item.get("name") for item in items if events.is_assistant_turn(item) and item.get("call_id")}
         usage = None
         if counts and counts.input_tokens:
-            usage = {"input_tokens": counts.input_tokens, "output_tokens": counts.output_tokens}
-        await asyncio.wrap_future(self._link.replied(step.call, usage, [] if goes_on else items))
+            usage = {name: events.plain(getattr(counts, name)) for name in _COUNTS}
+        await asyncio.wrap_future(self._link.replied(step.call, usage, [] if called and called <= harmless else items))
 
 
 def _is_deferrable(tool: Any) -> bool:
@@ -203,5 +229,5 @@ def _definitions(asked: Json) -> list[Json]:
             function(handoff.tool_name, handoff.tool_description, handoff.input_json_schema) | {"pinned": True}
         )
     if asked["output_schema"] and not asked["output_schema"].is_plain_text():
-        tools.append(link.output_schema_tool(asked["output_schema"].json_schema()))
+        tools.append(output_schema_tool(asked["output_schema"].json_schema()))
     return tools

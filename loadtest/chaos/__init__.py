@@ -1,1 +1,1 @@
-"""Publishing while workers and servers are killed, and checking afterwards that nothing acknowledged was harmed."""
+"""Publishing while processes, files, disks and links fail, and checking that nothing acknowledged was harmed."""

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from keepline.client import Client
 
 BUDGET = 8000
 
-_PROMPT_EVERY = 25
+_ASK_EVERY = 25
+# Folding is the dearest work for an event, so further agents ask only for their session's state.
+_PROMPTING_AGENTS = 32
 _WORDS = ("build", "cache", "route", "parse", "index", "token", "retry", "shard", "queue", "trace")
 
 
@@ -21,18 +23,21 @@ class Agent:
         self.session = client.session(self.name, "chaos", sole_writer=number % 2 == 0, deltas=False)
         # Each event's hash, and the sequence in its ack.
         self.acked: list[tuple[bytes, int]] = []
-        self.prompts = self.stale_prompts = 0
+        self.takes_prompts = number < _PROMPTING_AGENTS
+        self.asked = self.stale = 0
         self._random = random.Random(f"{seed} {number}")
 
-    async def run(self, goes_on: Callable[[], bool]) -> None:
+    async def run(self, goes_on: Callable[[], Awaitable[bool]], on_ack: Callable[[], None]) -> None:
         for message in self._messages():
-            if not goes_on():
+            if not await goes_on():
                 return
             body = json.dumps(message).encode()
             self.acked.append((hashlib.sha256(body).digest(), await self.session.publish(body)))
-            if len(self.acked) % _PROMPT_EVERY == 0:
-                self.prompts += 1
-                self.stale_prompts += int((await self.session.assemble(BUDGET)).head) != len(self.acked)
+            on_ack()
+            if len(self.acked) % _ASK_EVERY == 0:
+                reply = await self.session.assemble(BUDGET) if self.takes_prompts else await self.session.state()
+                self.asked += 1
+                self.stale += int(reply.head) != len(self.acked)
 
     def _messages(self) -> Iterator[dict[str, Any]]:
         """No two are equal, so a hash names one event."""

@@ -1,20 +1,27 @@
-"""What agents were told, against what can be read back. It uses nats-py and the public client, and no worker's code."""
+"""What agents were told, against what can be read back. It uses no worker's code, and trusts no stored hash."""
 
 import asyncio
 import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from contextlib import suppress
+from itertools import islice, pairwise
 
 import msgspec
 import nats.errors
 from nats.aio.client import Client as Connection
-from nats.js import JetStreamManager
-from nats.js.api import RawStreamMsg
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, RawStreamMsg
 from nats.js.errors import NotFoundError
 
 from keepline.loadtest.chaos.agents import Agent
+from keepline.pipeline.store.reader import Store
+from keepline.schemas.subjects import Scope
+
+# Of each session, on each replica.
+_REFS_ASKED_FOR = 250
+_AT_ONCE = 500
 
 
 class Harm(msgspec.Struct):
@@ -35,31 +42,64 @@ class Harm(msgspec.Struct):
         return any(msgspec.structs.astuple(self))
 
 
-async def served(agent: Agent) -> list[bytes]:
-    """The hash of every ref, as an assembler serves it."""
+async def served(agent: Agent, stores: Sequence[Store]) -> list[bytes]:
+    """The hash of every ref in a replica's stores. Some refs, evenly spread, are read through its assembler instead."""
     head = int((await agent.session.state()).head)
-    return [hashlib.sha256(await agent.session.read_raw(str(ref))).digest() for ref in range(1, head + 1)]
-
-
-async def logged(connection: Connection, streams: Sequence[str], agent: Agent) -> list[bytes]:
-    """The hash of the agent's message at each sequence that was acknowledged, as a stream's leader has it."""
-    found = []
-    for seq in sorted(seq for _, seq in agent.acked):
-        for stream in streams:
-            message = await _message(connection.jsm(), stream, seq)
-            if message and (message.subject or "").startswith(f"keepline.events.{agent.name}."):
-                body = message.data or b""
-                is_closer = (message.headers or {}).get("Keepline-Part", "").endswith("/end")
-                found.append(bytes.fromhex(json.loads(body)["sha256"]) if is_closer else hashlib.sha256(body).digest())
-                break
+    scope = Scope.named(agent.name, agent.session.name)
+    events = islice((event for store in stores for event in store.events(scope)), head)
+    found = [hashlib.sha256(event.body).digest() for event in events]
+    for ref in range(len(found), 0, -(len(found) // _REFS_ASKED_FOR + 1)):
+        found[ref - 1] = hashlib.sha256(await agent.session.read_raw(str(ref))).digest()
     return found
 
 
-async def _message(manager: JetStreamManager, stream: str, seq: int) -> RawStreamMsg | None:
-    while True:
-        try:
-            return await manager.get_msg(stream, seq)
-        except NotFoundError:
-            return None
-        except nats.errors.Error:
-            await asyncio.sleep(0.25)
+class Log:
+    """What the EVENTS streams hold at the sequences that were acknowledged."""
+
+    def __init__(self, connection: Connection, streams: Sequence[str]) -> None:
+        self._jetstream = connection.jetstream()
+        self._streams = streams
+        self._digests: dict[tuple[str, int], bytes] = {}
+
+    async def read_in_bulk(self) -> None:
+        """This only saves time. What a consumer does not deliver is asked of the stream's leader later."""
+        config = ConsumerConfig(ack_policy=AckPolicy.NONE, inactive_threshold=60, mem_storage=True, num_replicas=1)
+        for stream in self._streams:
+            with suppress(nats.errors.Error, TimeoutError):
+                reader = await self._jetstream.pull_subscribe("", stream=stream, config=config.evolve())
+                # Workers go on writing probes, so the consumer may never fall silent.
+                seq, end = 0, (await self._jetstream.stream_info(stream)).state.last_seq
+                while seq < end and (messages := await reader.fetch(_AT_ONCE)):
+                    for message in messages:
+                        self._note(message.metadata.sequence.stream, message)
+                    # A damaged server may deliver the same messages again and again.
+                    if seq >= (seq := messages[-1].metadata.sequence.stream):
+                        break
+
+    async def of(self, agent: Agent) -> list[bytes]:
+        """In the order of the log."""
+        found = []
+        for seq in sorted(seq for _, seq in agent.acked):
+            for stream in self._streams:
+                if (agent.name, seq) not in self._digests and (message := await self._message(stream, seq)):
+                    self._note(seq, message)
+            if digest := self._digests.get((agent.name, seq)):
+                found.append(digest)
+        return found
+
+    def _note(self, seq: int, message: Msg | RawStreamMsg) -> None:
+        _, verb, agent, *_ = (message.subject or "").split(".")
+        body = message.data or b""
+        if verb == "events":
+            is_closer = (message.headers or {}).get("Keepline-Part", "").endswith("/end")
+            digest = bytes.fromhex(json.loads(body)["sha256"]) if is_closer else hashlib.sha256(body).digest()
+            self._digests[agent, seq] = digest
+
+    async def _message(self, stream: str, seq: int) -> RawStreamMsg | None:
+        while True:
+            try:
+                return await self._jetstream.get_msg(stream, seq)
+            except NotFoundError:
+                return None
+            except nats.errors.Error:
+                await asyncio.sleep(0.25)

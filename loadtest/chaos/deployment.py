@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from keepline.workers.cluster import Cluster
+from keepline.loadtest.chaos.cluster import Cluster
 
 
 class Worker(NamedTuple):
@@ -35,14 +35,18 @@ class Deployment:
             yield from (Worker(role, shard, replica) for shard in self.shards for replica in range(self.replicas))
 
     def store(self, worker: Worker) -> Path:
-        return self.cluster.data / f"store-{'all' if worker.shard is None else worker.shard}-{worker.replica}"
+        disk = self.cluster.disk
+        folder = disk.folder if disk and not worker.replica else self.cluster.data
+        return folder / f"store-{'all' if worker.shard is None else worker.shard}-{worker.replica}"
 
     def start(self, *workers: Worker) -> None:
         for worker in workers:
             command = [sys.executable, "-P", "-m", "keepline.cli", "worker", worker.role, "--url", self.cluster.url]
             command += ["--store", str(self.store(worker))]
             command += [] if worker.shard is None else ["--shard", str(worker.shard)]
-            self.cluster.supervisor.start(str(worker), command, self._environment, self.log_path(worker))
+            self.cluster.supervisor.start(
+                str(worker), self.cluster.command(command), self._environment, self.log_path(worker)
+            )
 
     def stop(self, *workers: Worker) -> None:
         self.cluster.supervisor.stop(*map(str, workers))

@@ -5,6 +5,7 @@ from keepline.loadtest.quality.policy import PolicyFactory
 from keepline.pipeline.formats.neutral import Json
 
 STEPPED_LOW_WATER = 0.6
+WHOLE_HISTORY_TOKENS = 200_000
 UNMASKED_RESULTS = 10
 # opencode's figures, as shares of the window of 128,000 tokens that they were set for.
 PRUNE_PROTECTED = 40_000 / 128_000
@@ -120,4 +121,6 @@ BASELINES: dict[str, PolicyFactory] = {
     "stepped window": SteppedWindow,
     "mask old results": MaskResults,
     "opencode prune": OpencodePrune,
+    # No budget at all, until a large model's window is full.
+    "whole history": lambda budget: SteppedWindow(WHOLE_HISTORY_TOKENS),
 }

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from keepline.pipeline.formats.neutral import Json
-from keepline.pipeline.tokens import count
+from keepline.pipeline.text.tokens import count
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
 
@@ -15,8 +16,6 @@ MIN_LINE_CHARS = 20
 _RUN = re.compile(r"[A-Za-z0-9_./-]{6,}")
 _EXACT = re.compile(r"[0-9_./]|[a-z][A-Z]")
 _LINE_PREFIX = re.compile(r"\s*(?:\d+[\t→:|])?\s*[+-]?\s*")
-
-_Calls = tuple[tuple[str, str, str], ...]
 
 
 def exact_strings(text: str) -> set[str]:
@@ -36,29 +35,37 @@ def argument_values(arguments: str) -> list[str]:
         return [arguments]
 
 
+def parsed_arguments(arguments: str) -> Json:
+    """Empty for a tool that takes free text."""
+    try:
+        fields = jsontext.loads(arguments)
+    except KeeplineError:
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
 def text_parts(message: Json) -> tuple[str, ...]:
     content = message.get("content") or ""
     return (content,) if isinstance(content, str) else tuple(part.get("text", "") for part in content)
 
 
+class Fields(NamedTuple):
+    """A chat message as a value that can be hashed."""
+
+    role: str
+    parts: tuple[str, ...]
+    # Each call's id, name and arguments.
+    calls: tuple[tuple[str, str, str], ...]
+    # The id of the call that a result answers.
+    answers: str | None
+
+
 class Content:
-    """Equal messages share one instance, so each is measured once however many prompts hold it."""
+    """What is worked out from a message, each thing when it is first needed."""
 
-    def __init__(self, role: str, parts: tuple[str, ...], calls: _Calls, answers: str | None) -> None:
-        self.role = role
-        self.parts = parts
-        self.calls = calls
-        self.answers = answers
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Content) and self._fields == other._fields)
-
-    def __hash__(self) -> int:
-        return hash(self._fields)
-
-    @property
-    def _fields(self) -> tuple[object, ...]:
-        return self.role, self.parts, self.calls, self.answers
+    def __init__(self, fields: Fields) -> None:
+        self.fields = fields
+        self.role, self.parts, self.calls, self.answers = fields
 
     @cached_property
     def tokens(self) -> int:
@@ -87,11 +94,16 @@ _shared = lru_cache(maxsize=16_384)(Content)
 
 
 def content_of(message: Json) -> Content:
+    """Equal messages share one instance, so each is counted once."""
+    return _shared(fields_of(message))
+
+
+def fields_of(message: Json) -> Fields:
     calls = tuple(
         (call["id"], call["function"]["name"], call["function"]["arguments"])
         for call in message.get("tool_calls") or ()
     )
-    return _shared(message["role"], text_parts(message), calls, message.get("tool_call_id"))
+    return Fields(message["role"], text_parts(message), calls, message.get("tool_call_id"))
 
 
 def leaves(value: object) -> Iterator[str]:

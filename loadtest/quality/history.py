@@ -1,13 +1,15 @@
 """Transcripts as the chat histories that every policy is given: no thinking, images or tool lists."""
 
+import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from keepline.pipeline.formats.messages import read_message
 from keepline.pipeline.formats.neutral import Call, Json, Message, Result, Text
-from keepline.pipeline.formats.read import read_message
 from keepline.pipeline.transcripts.files import read_path, transcript_files
 from keepline.pipeline.transcripts.model import Thread, chat_assistant, chat_call, located
 from keepline.pipeline.transcripts.read import NotATranscript
@@ -25,14 +27,19 @@ class History:
     name: str
     messages: list[Recorded]
 
+    @property
+    def half(self) -> Literal["tune", "report"]:
+        """Decided by the name without its folders, so that it is the same wherever the file lies."""
+        return "report" if hashlib.sha256(os.fsencode(Path(self.name).name)).digest()[0] % 2 else "tune"
 
-def load_histories(paths: Iterable[Path]) -> tuple[list[History], list[str]]:
+
+def load_histories(paths: Iterable[Path], encoding: str | None = None) -> tuple[list[History], list[str]]:
     """The main thread of each session under the paths, and a note for each file in a folder that is no transcript."""
     given = list(paths)
     histories, notes = [], []
     for path in transcript_files(given):
         try:
-            transcript = read_path(path)
+            transcript = read_path(path, encoding)
         except NotATranscript:
             if path in given:
                 raise

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from keepline.loadtest.quality.history import History
 from keepline.loadtest.quality.policy import PolicyFactory
-from keepline.pipeline.assemble.policy import Policy
+from keepline.pipeline.assemble.state.policy import Policy
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.event import classify
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.formats.neutral import Json
-from keepline.pipeline.local import LocalSession
+from keepline.pipeline.in_memory import LocalSession
 from keepline.schemas import jsontext
 from keepline.schemas.records import Reading
 
@@ -29,7 +29,7 @@ class Contender:
         policies = {"keepline": self.policy}
         if ablations:
             policies["keepline, no labels"] = replace(self.policy, use_labels=False)
-            policies["keepline, no index"] = replace(self.policy, index_share=0)
+            policies["keepline, no work log"] = replace(self.policy, index_share=0)
         return {name: partial(_Keepline, self, policy) for name, policy in policies.items()}
 
     def add(self, session: LocalSession, message: Json, headers: dict[str, str]) -> None:

@@ -1,199 +1,192 @@
-"""Scores a prompt against what the recorded agent really did next."""
+"""Scores a prompt against what the recorded agent had done, and against what it really did next."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from keepline.loadtest.quality.content import Content, content_of, exact_strings, leaves, whole_lines
-from keepline.loadtest.quality.history import History
-from keepline.loadtest.quality.lasting import Lasting, lasting_items
+from keepline.loadtest.quality.content import Fields, leaves
+from keepline.loadtest.quality.dialogue import Exchange
+from keepline.loadtest.quality.prepared import Prepared, Shown, Turn
 from keepline.pipeline.formats.neutral import Json
-from keepline.pipeline.tokens import count
 
 CACHED_PRICE = 0.1
 FRESH_PRICE = 1.25
-MIN_REQUEST_CHARS = 20
 MAX_REQUEST_SHARE = 1 / 8
 
-MissKind = Literal["string", "line", "request", "lasting"]
-
-
-class Step(NamedTuple):
-    """An assistant turn, and what a prompt for it should hold: each text with the latest message that had it."""
-
-    at: int
-    needs: dict[MissKind, dict[str, int]]
+# Each measure is a share: its name, and the names of the two counts that it divides.
+MEASURES = {
+    "strings_missed": ("strings_missed", "strings_needed"),
+    "lines_missed": ("lines_missed", "lines_needed"),
+    "blind_edits": ("blind_edits", "edit_turns"),
+    "requests_kept": ("steps_with_requests_kept", "steps_with_requests"),
+    "lasting_kept": ("lasting_items_kept", "lasting_items"),
+    "requests_without_outcome": ("requests_without_outcome", "finished_requests"),
+    "overtaken_answers": ("steps_with_overtaken_answers", "steps_with_whole_answers"),
+    "edits_not_named": ("edits_not_named", "files_edited"),
+    "acts_not_stated": ("acts_not_stated", "acts"),
+    "verdict_hidden": ("verdicts_hidden", "steps_after_checks"),
+}
+COUNTS = (
+    "steps",
+    *(name for names in MEASURES.values() for name in names),
+    *("cached_tokens", "fresh_tokens", "over_budget", "invalid"),
+)
 
 
 class Miss(NamedTuple):
     history: str
-    # Both are indexes into the history's messages.
+    # `step` and `held_by` are indexes into the history's messages.
     step: int
-    kind: MissKind
+    measure: str
     text: str
     held_by: int
 
 
 @dataclass
 class Tally:
-    steps: int = 0
-    strings_needed: int = 0
-    strings_missed: int = 0
-    lines_needed: int = 0
-    lines_missed: int = 0
-    steps_with_requests: int = 0
-    steps_with_requests_kept: int = 0
-    lasting_items: int = 0
-    lasting_items_kept: int = 0
-    cached_tokens: int = 0
-    fresh_tokens: int = 0
-    over_budget: int = 0
-    invalid: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+        return Tally(self.counts + other.counts)
 
     def figures(self) -> dict[str, float | None]:
         """Shares from 0 to 1, and the mean cost of a step. None where there was nothing to measure."""
-        ratios = {
-            "strings_missed": (self.strings_missed, self.strings_needed),
-            "lines_missed": (self.lines_missed, self.lines_needed),
-            "requests_kept": (self.steps_with_requests_kept, self.steps_with_requests),
-            "lasting_kept": (self.lasting_items_kept, self.lasting_items),
-            "cost": (CACHED_PRICE * self.cached_tokens + FRESH_PRICE * self.fresh_tokens, self.steps),
-        }
+        counts = self.counts
+        ratios = {name: (float(counts[part]), counts[whole]) for name, (part, whole) in MEASURES.items()}
+        ratios["cost"] = CACHED_PRICE * counts["cached_tokens"] + FRESH_PRICE * counts["fresh_tokens"], counts["steps"]
         return {name: part / whole if whole else None for name, (part, whole) in ratios.items()}
 
 
-def plan_steps(history: History, budget: int) -> tuple[int | None, list[Step]]:
-    """The last assistant turn at which the history fits, and the turns after it, which are the ones scored."""
-    lasting: dict[int, list[Lasting]] = {}
-    for item in lasting_items(history.messages):
-        lasting.setdefault(item.at, []).append(item)
-    past = _Past(budget)
-    last_fitting, steps = None, []
-    for at, (message, _) in enumerate(history.messages):
-        content = content_of(message)
-        if content.role == "assistant":
-            if past.tokens > budget:
-                steps.append(Step(at, past.needs(content)))
-            else:
-                last_fitting = at
-        past.add(at, content, lasting.get(at, []))
-    return last_fitting, steps
+class _Finding(NamedTuple):
+    """One measure of one prompt: how many cases there were, how many were bad, and the texts that were lacking."""
 
-
-@dataclass
-class _Past:
-    budget: int
-    tokens: int = 0
-    strings: dict[str, int] = field(default_factory=dict)
-    lines: dict[str, int] = field(default_factory=dict)
-    lasting: dict[str, Lasting] = field(default_factory=dict)
-    requests: list[list[Lasting]] = field(default_factory=list)
-
-    def add(self, at: int, content: Content, lasting: list[Lasting]) -> None:
-        self.tokens += content.tokens
-        self.strings.update(dict.fromkeys(content.strings, at))
-        self.lines.update(dict.fromkeys(content.lines, at))
-        self.lasting.update({item.key: item for item in lasting})
-        written = [item for item in lasting if item.human]
-        text = "".join(item.text for item in written)
-        if len(text) >= MIN_REQUEST_CHARS and count(text) <= self.budget * MAX_REQUEST_SHARE:
-            self.requests.append(written)
-
-    def needs(self, turn: Content) -> dict[MissKind, dict[str, int]]:
-        return {
-            "string": {
-                text: self.strings[text] for text in sorted(exact_strings(turn.arguments) & self.strings.keys())
-            },
-            "line": {text: self.lines[text] for text in sorted(whole_lines(turn.arguments) & self.lines.keys())},
-            "request": {item.text: item.at for request in self.requests[:1] + self.requests[-1:] for item in request},
-            "lasting": {item.text: item.at for item in self.lasting.values()},
-        }
+    measure: str
+    cases: int
+    bad: int
+    lacking: Mapping[str, int]
 
 
 class Scorer:
     """Scores one policy's prompts for one history, in order."""
 
-    def __init__(self, history: str, budget: int, keep_misses: bool = False) -> None:
+    def __init__(self, history: Prepared, budget: int, keep_misses: bool = False) -> None:
         self.tally = Tally()
         self.misses: list[Miss] = []
         self._history = history
         self._budget = budget
         self._keep_misses = keep_misses
-        self._last: list[Content] = []
+        self._last: list[Shown] = []
+        self._made: dict[Fields, Shown] = {}
 
     def warm(self, request: Json) -> None:
         """A prompt that is not scored, but that the provider has cached."""
-        self._last = _contents(request)
+        self._last = self._read(request)
 
-    def score(self, step: Step, request: Json) -> None:
-        prompt = _contents(request)
-        missed = dict(_missed(step, prompt))
-        tokens = sum(content.tokens for content in prompt)
-        shared = takewhile(lambda pair: pair[0] == pair[1], zip(prompt, self._last, strict=False))
-        cached = sum(content.tokens for content, _ in shared)
+    def score(self, turn: Turn, request: Json) -> None:
+        prompt = self._read(request)
+        tokens = sum(shown.tokens for shown in prompt)
+        shared = takewhile(lambda pair: pair[0] is pair[1], zip(prompt, self._last, strict=False))
+        cached = sum(shown.tokens for shown, _ in shared)
         self._last = prompt
-        self.tally += Tally(
-            steps=1,
-            strings_needed=len(step.needs["string"]),
-            strings_missed=len(missed["string"]),
-            lines_needed=len(step.needs["line"]),
-            lines_missed=len(missed["line"]),
-            steps_with_requests=bool(step.needs["request"]),
-            steps_with_requests_kept=bool(step.needs["request"]) and not missed["request"],
-            lasting_items=len(step.needs["lasting"]),
-            lasting_items_kept=len(step.needs["lasting"]) - len(missed["lasting"]),
-            cached_tokens=cached,
-            fresh_tokens=tokens - cached,
-            over_budget=tokens > self._budget,
-            invalid=not is_paired(prompt),
+        counts = self.tally.counts
+        counts.update(steps=1, cached_tokens=cached, fresh_tokens=tokens - cached)
+        counts["over_budget"] += tokens > self._budget
+        counts["invalid"] += not is_paired([shown.fields for shown in prompt])
+        findings = (
+            *_next_turn(turn, prompt),
+            *_lasting(self._history, turn.at, prompt, self._budget),
+            *_dialogue(self._history.dialogue.exchanges, turn.at, prompt),
+            *_work(self._history, turn.at, prompt),
         )
-        if self._keep_misses:
-            for kind, texts in missed.items():
-                self.misses += [Miss(self._history, step.at, kind, text, step.needs[kind][text]) for text in texts]
+        for measure, cases, bad, lacking in findings:
+            part, whole = MEASURES[measure]
+            counts[whole] += cases
+            counts[part] += cases - bad if measure.endswith("kept") else bad
+            if bad and self._keep_misses:
+                self.misses += [Miss(self._history.name, turn.at, measure, *each) for each in sorted(lacking.items())]
+
+    def _read(self, request: Json) -> list[Shown]:
+        """The prompt in the order that a provider caches it, so tool definitions lead."""
+        # Providers charge for a definition's names, types and descriptions, not for the JSON around them.
+        tools = [{"role": "tools", "content": " ".join(leaves(request["tools"]))}] if request.get("tools") else []
+        return [self._history.shown(message, self._made) for message in (*tools, *request["messages"])]
 
 
-def is_paired(prompt: Sequence[Content]) -> bool:
+def is_paired(prompt: Sequence[Fields]) -> bool:
     """Every call is answered once, straight after its message, and every result answers a call."""
     waiting: list[str] = []
-    for content in prompt:
-        if content.role != "tool":
+    for message in prompt:
+        if message.role != "tool":
             if waiting:
                 return False
-            waiting = [id for id, _, _ in content.calls]
-        elif content.answers in waiting:
-            waiting.remove(content.answers)
+            waiting = [id for id, _, _ in message.calls]
+        elif message.answers in waiting:
+            waiting.remove(message.answers)
         else:
             return False
     return not waiting
 
 
-def _contents(request: Json) -> list[Content]:
-    """The prompt in the order that a provider caches it, so tool definitions lead."""
-    # Providers charge for a definition's names, types and descriptions, not for the JSON around them.
-    tools = [{"role": "tools", "content": " ".join(leaves(request["tools"]))}] if request.get("tools") else []
-    return [content_of(message) for message in (*tools, *request["messages"])]
+def _lacking(needed: Mapping[str, int], shown: Iterable[set[str]]) -> dict[str, int]:
+    present = set[str]().union(*shown) if needed else set()
+    return {text: at for text, at in needed.items() if text not in present}
 
 
-def _missed(step: Step, prompt: list[Content]) -> Iterator[tuple[MissKind, list[str]]]:
-    strings, lines = set(step.needs["string"]), set(step.needs["line"])
-    for content in prompt:
-        strings -= strings & content.strings
-        lines -= lines & content.lines
-    yield "string", sorted(strings)
-    yield "line", sorted(lines)
-    parts = {part for content in prompt for part in content.parts}
-    shown = "\n".join(content.text for content in prompt)
-    said = "\n".join(content.text for content in prompt if content.role == "user")
+def _each(measure: str, needed: Mapping[str, int], shown: Iterable[set[str]]) -> _Finding:
+    lacking = _lacking(needed, shown)
+    return _Finding(measure, len(needed), len(lacking), lacking)
 
-    def is_missing(text: str) -> bool:
-        if len(text) >= MIN_REQUEST_CHARS:
-            return text not in parts and text not in shown
-        # A "yes" is in any long text by chance. It counts in a user message, or where it ends a rejected call's result.
-        return text not in said and not any(part.rstrip().endswith(text) for part in parts)
 
-    yield "request", list(filter(is_missing, step.needs["request"]))
-    yield "lasting", list(filter(is_missing, step.needs["lasting"]))
+def _next_turn(turn: Turn, prompt: list[Shown]) -> Iterator[_Finding]:
+    yield _each("strings_missed", turn.strings, (shown.strings for shown in prompt))
+    yield (lines := _each("lines_missed", turn.lines, (shown.lines for shown in prompt)))
+    if turn.edited_lines:
+        unseen = {text: at for text, at in lines.lacking.items() if text in turn.edited_lines}
+        yield _Finding("blind_edits", 1, 2 * len(unseen) >= len(turn.edited_lines), unseen)
+
+
+def _lasting(history: Prepared, now: int, prompt: list[Shown], budget: int) -> Iterator[_Finding]:
+    requests = [one for one in history.requests if one.at < now and one.tokens <= budget * MAX_REQUEST_SHARE]
+    if requests:
+        needed = {text: request.at for request in (requests[0], requests[-1]) for text in request.texts}
+        lacking = _lacking(needed, (shown.lasting for shown in prompt))
+        yield _Finding("requests_kept", 1, bool(lacking), lacking)
+    current = {item.key: item for item in history.lasting if item.at < now}
+    yield _each("lasting_kept", {item.text: item.at for item in current.values()}, (shown.lasting for shown in prompt))
+
+
+def _dialogue(exchanges: list[Exchange], now: int, prompt: list[Shown]) -> Iterator[_Finding]:
+    asked = [exchange for exchange in exchanges if exchange.asked_at < now]
+    closed = [exchange for exchange in asked if exchange.answer and exchange.answered_at < now]
+    answers = set[str]().union(*(shown.answers for shown in prompt))
+    # People repeat themselves ("go on"). A copy in the prompt is taken for one that needs no answer or has it there.
+    copies = Counter(request for shown in prompt for request in shown.requests)
+    hidden = [exchange for exchange in closed if exchange.answer not in answers]
+    finished, bare = 0, []
+    for exchange in sorted(asked, key=lambda one: (one in hidden, -one.asked_at)):
+        if copies[exchange.request] > 0:
+            copies[exchange.request] -= 1
+            finished += exchange in closed
+            bare += [exchange] if exchange in hidden else []
+    yield _Finding("requests_without_outcome", finished, len(bare), {one.request: one.answered_at for one in bare})
+    whole = set[str]().union(*(shown.whole_answers for shown in prompt))
+    if last_said := {exchange.answer: exchange.answered_at for exchange in closed if exchange.answer in whole}:
+        later = {one.answer: one.answered_at for one in hidden if one.answered_at > min(last_said.values())}
+        yield _Finding("overtaken_answers", 1, bool(later), later)
+
+
+def _work(history: Prepared, now: int, prompt: list[Shown]) -> Iterator[_Finding]:
+    edits: dict[str, int] = {}
+    acts: dict[str, int] = {}
+    newest_check: dict[str, int] = {}
+    for deed, subject in takewhile(lambda pair: pair[0].at < now, history.deeds):
+        if deed.kind == "check":
+            newest_check = {subject: deed.at}
+        else:
+            (edits if deed.kind == "edit" else acts)[subject] = deed.called
+    told = [set[str]().union(*(shown.deeds for shown in prompt))]
+    yield _each("edits_not_named", edits, told)
+    yield _each("acts_not_stated", acts, told)
+    yield _each("verdict_hidden", newest_check, told)

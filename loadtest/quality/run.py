@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from keepline.loadtest.quality.history import History
-from keepline.loadtest.quality.measures import Miss, Scorer, Step, Tally, plan_steps
+from keepline.loadtest.quality.measures import Miss, Scorer, Tally
 from keepline.loadtest.quality.policy import Policy, PolicyFactory
+from keepline.loadtest.quality.prepared import Prepared
 
 
 @dataclass
@@ -22,24 +22,24 @@ class Row:
 
 
 def score(
-    histories: Iterable[History], budget: int, policies: Mapping[str, PolicyFactory], *, misses: bool = False
+    histories: Iterable[Prepared], budget: int, policies: Mapping[str, PolicyFactory], *, misses: bool = False
 ) -> list[Row]:
     """One row for each policy. With `misses`, a row also lists every text that a prompt lacked."""
     rows = [Row(name, budget) for name in policies]
     for history in histories:
-        last_fitting, steps = plan_steps(history, budget)
         for row in rows:
-            scorer = Scorer(history.name, budget, misses)
-            if steps:
-                _replay(history, policies[row.policy](budget), scorer, last_fitting, steps)
+            scorer = Scorer(history, budget, misses)
+            _replay(history, policies[row.policy](budget), scorer, budget)
             row.histories[history.name] = row.histories.get(history.name, Tally()) + scorer.tally
             row.misses += scorer.misses
     return rows
 
 
-def _replay(history: History, policy: Policy, scorer: Scorer, last_fitting: int | None, steps: list[Step]) -> None:
-    scored = {step.at: step for step in steps}
-    for at, (message, headers) in enumerate(history.messages[: steps[-1].at + 1]):
+def _replay(history: Prepared, policy: Policy, scorer: Scorer, budget: int) -> None:
+    """Scores the turns at which the history no longer fits. The prompt of the turn before them fills the cache."""
+    scored = {turn.at: turn for turn in history.turns if turn.tokens_before > budget}
+    last_fitting = max((turn.at for turn in history.turns if turn.at not in scored), default=None)
+    for at, (message, headers) in enumerate(history.messages[: max(scored, default=-1) + 1]):
         if at in scored:
             scorer.score(scored[at], policy.prompt())
         elif at == last_fitting:

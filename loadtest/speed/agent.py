@@ -7,7 +7,7 @@ from keepline.loadtest.speed import replies
 from keepline.loadtest.speed.failures import expect
 from keepline.loadtest.speed.workload import Script, Step
 from keepline.pipeline.transcripts.model import Json
-from keepline.schemas import jsontext, wire
+from keepline.schemas import jsontext, requests
 from keepline.schemas.subjects import Scope
 
 
@@ -19,20 +19,14 @@ class Agent:
         self.budget = budget
         self.session = client.session(agent, name, sole_writer=sole_writer, deltas=deltas)
         self.events = 0
-        self.seq = 0
         self.evictions = 0
-        self._client = client
         self._reader = client.session(agent, name, deltas=False)
         self._step: Step = []
         self._shown: list[Json] = []
 
-    def become_default_client(self) -> None:
-        """From now on, requests carry no `after`."""
-        self.session = self._client.session(self.session.agent, self.session.name)
-
     async def publish(self, messages: Iterable[Json]) -> None:
         for message in messages:
-            self.seq = await self.session.publish(message)
+            await self.session.publish(message)
             self.events += 1
             if "tool_calls" in message:
                 self._step = []
@@ -60,13 +54,13 @@ class Agent:
         return await self.session.assemble(self.budget)
 
     async def assemble_in_full(self) -> Context:
-        """Without `since` or `after`, as a process that holds no earlier prompt asks."""
+        """Without `since`, as a process that holds no earlier prompt asks."""
         return await self._reader.assemble(self.budget)
 
     def plain_request(self) -> tuple[str, bytes]:
-        """The subject and body that ask for a full reply, with `after`."""
+        """The subject and body that ask for a full reply, as the default client does."""
         subject = Scope.named(self.session.agent, self.session.name).subject("assemble")
-        return subject, jsontext.dumps(wire.AssembleRequest(budget=self.budget, after=self.seq))
+        return subject, jsontext.dumps(requests.AssembleRequest(budget=self.budget))
 
     def check_plain(self, reply: bytes) -> None:
         self.check(replies.read_full(reply))

@@ -14,7 +14,7 @@ from keepline.loadtest.speed.floor import Floor
 from keepline.loadtest.speed.results import Result
 from keepline.loadtest.speed.sizes import Sizes
 from keepline.loadtest.speed.workload import Workload
-from keepline.workers.stack import SERVER, Stack
+from keepline.ops.stack import SERVER, Stack
 
 NEEDS_OWN_STACK = "it needs the workers' processes or their store, so it cannot use --url"
 
@@ -35,7 +35,7 @@ class Bench:
     say: Callable[[str], None]
 
     def agent(
-        self, name: str, budget: int, *, script: str | None = None, sole_writer: bool = True, deltas: bool = True
+        self, name: str, budget: int, *, script: str | None = None, sole_writer: bool = False, deltas: bool = True
     ) -> Agent:
         return Agent(self.client, self.run, name, self.workload.script(script or name), budget, sole_writer, deltas)
 

@@ -10,7 +10,7 @@ import nats.errors
 from nats.aio.client import Client as Connection
 from nats.js.errors import NotFoundError
 
-from keepline.workers.supervisor import Supervisor
+from keepline.ops.supervisor import Supervisor
 
 _REQUEST_SECONDS = 20
 _START_SECONDS = 60

@@ -11,10 +11,15 @@ from keepline.loadtest.speed.agent import Agent
 from keepline.loadtest.speed.bench import NEEDS_OWN_STACK, Bench
 from keepline.loadtest.speed.results import ratio
 from keepline.loadtest.speed.timing import Series
+from keepline.ops.stack import Stack
 from keepline.pipeline.transcripts.model import Json
-from keepline.workers.stack import Stack
+
+# A new policy can use no checkpoint either, so the first of these stands for it.
+FIRST_EVER, AT_NEW_BUDGET = "first prompt ever, no checkpoint", "first prompt at a new budget"
 
 _TRIMS = 3
+# Well outside the step of the budgets' grid.
+_NEW_BUDGET = 1.25
 
 # By the number of events in the session.
 Agents = dict[int, Agent]
@@ -28,11 +33,7 @@ async def history(bench: Bench) -> None:
     await timing.for_each(lengths, lambda length: agents[length].begin(_history_of(bench, length)), len(lengths))
     for agent in agents.values():
         await agent.settle()
-    bench.say("folding each history for the first time")
-    for length, agent in agents.items():
-        start = perf_counter()
-        agent.check(await agent.assemble())
-        bench.result.add(f"{length:,} events: first prompt ever, no checkpoint", perf_counter() - start, "s")
+    await _first_prompts(bench, agents, FIRST_EVER)
 
     bench.say("timing warm requests")
     await _warm(bench, agents)
@@ -43,6 +44,8 @@ async def history(bench: Bench) -> None:
         bench.result.skip("first request after a restart", NEEDS_OWN_STACK)
     for agent in agents.values():
         await agent.audit()
+        agent.budget = int(agent.budget * _NEW_BUDGET)
+    await _first_prompts(bench, agents, AT_NEW_BUDGET)
     if peer.is_installed():
         await _trimmed(bench, lengths)
 
@@ -51,6 +54,14 @@ def _history_of(bench: Bench, length: int) -> Iterable[Json]:
     """All histories end alike, so that their prompts differ only by what came before."""
     shortest, script = bench.sizes.history_events, bench.workload.script
     return chain(script(f"start-{length}").events(length - shortest), script("end").events(shortest))
+
+
+async def _first_prompts(bench: Bench, agents: Agents, name: str) -> None:
+    bench.say(f"timing the {name}")
+    for length, agent in agents.items():
+        start = perf_counter()
+        agent.check(await agent.assemble())
+        bench.result.add(f"{length:,} events: {name}", perf_counter() - start, "s")
 
 
 async def _warm(bench: Bench, agents: Agents) -> None:

@@ -15,6 +15,7 @@ _HISTORY = 2
 # trim_messages takes about half a second with tiktoken.
 _TIKTOKEN_EVERY = 10
 _AUDIT_EVERY = 100
+_CLIENTS = ("default client", "sole writer")
 
 
 async def assemble(bench: Bench) -> None:
@@ -31,9 +32,9 @@ async def _assemble_at(bench: Bench, budget: int) -> None:
     expected = await bench.floor.ask(subject, body)
     agent.check_plain(expected)
 
-    floor, plain, decoded, default = (
+    floor, plain, decoded = (
         result.new_series(f"{budget:,}: {name}")
-        for name in ("floor", "assemble", "assemble, decoded by the client", "assemble, decoded, default client")
+        for name in ("floor", "assemble, default client", "assemble, decoded, default client")
     )
     timings = [
         partial(
@@ -47,15 +48,13 @@ async def _assemble_at(bench: Bench, budget: int) -> None:
             lambda answer: expect(answer == expected, "the same request got other bytes"),
         ),
         partial(decoded.time_idle, agent.assemble, agent.check),
-        partial(default.time_idle, agent.assemble_in_full, agent.check),
     ]
     bench.say(f"timing full replies at a budget of {budget:,}")
     for number in rounds(bench.sizes.rounds, result.series):
         for timing in shuffled(timings, number):
             await timing()
-    result.add(f"{budget:,}: assemble / floor, p50", ratio(plain.p50, floor.p50), at_most=2)
-    result.add(f"{budget:,}: the same, decoded by the client", ratio(decoded.p50, floor.p50))
-    result.add(f"{budget:,}: the same, decoded, default client", ratio(default.p50, floor.p50))
+    result.add(f"{budget:,}: assemble, default client / floor, p50", ratio(plain.p50, floor.p50), at_most=2)
+    result.add(f"{budget:,}: the same, decoded, default client", ratio(decoded.p50, floor.p50))
     result.add(f"{budget:,}: reply", len(expected) / 1000, "kB")
 
 
@@ -67,13 +66,13 @@ async def since(bench: Bench) -> None:
     for agent in twins:
         await agent.begin(history)
         await agent.warm()
-    ours, default = result.new_series("assemble with since"), result.new_series("assemble with since, default client")
+    default, sole = (result.new_series(f"assemble with since, {client}") for client in _CLIENTS)
     trimmer = peer.Trimmer(sizes.large_budget) if peer.is_installed() else None
     trims = []
     if trimmer:
         trimmer.add(script.opening + history)
         for name, trim, every, target in (
-            ("approximate counter", trimmer.approximately, 1, 25),
+            ("approximate counter", trimmer.approximately, 1, 30),
             ("tiktoken", trimmer.with_tiktoken, _TIKTOKEN_EVERY, 500),
             ("tiktoken, counts remembered", trimmer.with_remembered_counts, 1, None),
         ):
@@ -84,7 +83,7 @@ async def since(bench: Bench) -> None:
     first = twins[0].events
     for number in rounds(sizes.since_rounds, result.series):
         step = script.step()
-        for agent, series in shuffled(list(zip(twins, (ours, default), strict=True)), number):
+        for agent, series in shuffled(list(zip(twins, (default, sole), strict=True)), number):
             await agent.publish(step)
             await agent.settle()
             await series.time_idle(agent.assemble, agent.check)
@@ -99,8 +98,8 @@ async def since(bench: Bench) -> None:
     if not trimmer:
         result.skip("trim_messages / keepline, p50", peer.MISSING)
     for series, _, _, target in trims:
-        result.add(f"{series.name} / keepline, p50", ratio(series.p50, ours.p50), at_least=target)
-        result.add("the same, default client", ratio(series.p50, default.p50))
+        result.add(f"{series.name} / default client, p50", ratio(series.p50, default.p50), at_least=target)
+        result.add(f"{series.name} / sole writer, p50", ratio(series.p50, sole.p50))
     result.add("mean history", (first + twins[0].events) / 2, "messages")
 
 
@@ -110,7 +109,7 @@ async def turn(bench: Bench) -> None:
         await agent.begin(agent.script.tokens(_HISTORY * agent.budget))
         await agent.warm()
     floor = result.new_series("floor: JetStream publish, then an empty request")
-    ours, default = result.new_series("turn"), result.new_series("turn, default client")
+    default, sole = (result.new_series(f"turn, {client}") for client in _CLIENTS)
 
     async def bare_turn(body: bytes) -> bytes:
         await bench.floor.publish(body)
@@ -119,7 +118,7 @@ async def turn(bench: Bench) -> None:
     bench.say("timing")
     for number in rounds(bench.sizes.rounds, result.series):
         timings = []
-        for agent, series in zip(twins, (ours, default), strict=True):
+        for agent, series in zip(twins, (default, sole), strict=True):
             message = await agent.call_tool()
             await agent.settle()
             timings.append(partial(series.time_idle, partial(agent.turn, message), agent.check))
@@ -129,8 +128,8 @@ async def turn(bench: Bench) -> None:
         if (bench.sizes.rounds - 1 - number) % _AUDIT_EVERY == 0:
             for agent in twins:
                 await agent.audit()
-    result.add("turn / floor, p50", ratio(ours.p50, floor.p50), at_most=8)
-    result.add("the same, default client", ratio(default.p50, floor.p50))
+    result.add("turn, default client / floor, p50", ratio(default.p50, floor.p50), at_most=3.5)
+    result.add("turn, sole writer / floor, p50", ratio(sole.p50, floor.p50))
     result.add("evictions", twins[0].evictions, "")
 
 
@@ -139,8 +138,5 @@ def _check_empty(answer: bytes) -> None:
 
 
 def _twins(bench: Bench, budget: int) -> list[Agent]:
-    """Two sessions with the same messages: one that sends `after`, and one with the default client."""
-    return [
-        bench.agent(name, budget, script="twins", sole_writer=name == "sole-writer")
-        for name in ("sole-writer", "default")
-    ]
+    """Two sessions with the same messages. Targets are judged on the first; the second sends `after`."""
+    return [bench.agent(name, budget, script="twins", sole_writer=name == "sole writer") for name in _CLIENTS]

@@ -16,7 +16,7 @@ from keepline.loadtest.speed.bench import Bench
 from keepline.loadtest.speed.failures import expect
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
-from keepline.schemas import wire
+from keepline.schemas import requests
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 
@@ -38,7 +38,7 @@ class _Sessions:
             script, count = bench.workload.script(f"ingest-{lane}"), each + (lane < extra)
             self.bodies.append(list(map(encode, islice(chain(script.opening, script.events(count)), count))))
         self.lanes = range(len(self.bodies))
-        self.handles = [bench.client.session(bench.run, str(lane), sole_writer=True) for lane in self.lanes]
+        self.handles = [bench.client.session(bench.run, str(lane)) for lane in self.lanes]
         self.count = sum(map(len, self.bodies))
         self.bytes = sum(len(body) for bodies in self.bodies for body in bodies)
 
@@ -84,9 +84,9 @@ class _Sessions:
 class _Pointers:
     def __init__(self) -> None:
         # By session and ref, since a pointer may come twice.
-        self.seen: dict[tuple[str, str], wire.Pointer] = {}
+        self.seen: dict[tuple[str, str], requests.Pointer] = {}
         self.last_at = 0.0
-        self._decode = msgspec.json.Decoder(wire.Pointer).decode
+        self._decode = msgspec.json.Decoder(requests.Pointer).decode
 
     async def take(self, message: Msg) -> None:
         pointer = self._decode(message.data)
@@ -101,7 +101,7 @@ class _Pointers:
             await asyncio.sleep(0.05)
 
 
-def check_pointers(seen: dict[tuple[str, str], wire.Pointer], sessions: list[list[bytes]]) -> None:
+def check_pointers(seen: dict[tuple[str, str], requests.Pointer], sessions: list[list[bytes]]) -> None:
     for lane, bodies in enumerate(sessions):
         for position, body in enumerate(bodies, 1):
             pointer = seen.get((str(lane), str(position)))
@@ -118,7 +118,7 @@ async def ingest(bench: Bench) -> None:
         ours = await sessions.ingest()
     await sessions.read_back()
     bare = (bare + await sessions.publish_bare()) / 2
-    bench.result.add("ingest / bare JetStream publish", 100 * bare / ours, "%", at_least=12)
+    bench.result.add("ingest / bare JetStream publish", 100 * bare / ours, "%", at_least=20)
     bench.result.add("ingest", sessions.count / ours, "events/s")
     bench.result.add("bare JetStream publish", sessions.count / bare, "events/s")
     bench.result.add("mean event", sessions.bytes / sessions.count, "bytes")

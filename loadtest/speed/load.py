@@ -30,8 +30,6 @@ class _Seat:
         self._busy = asyncio.Lock()
 
     async def get_ready(self) -> None:
-        if self._result:
-            await self.agent.publish([self._result])
         await self.agent.warm()
         self._result = await self.agent.call_tool()
         await self.agent.settle()
@@ -65,9 +63,6 @@ class _Crowd:
         shares = [self._random.uniform(_SHORTEST_HISTORY, _LONGEST_HISTORY) for _ in self.seats]
         pairs = [(seat.agent, share) for seat, share in zip(self.seats, shares, strict=True)]
         await timing.for_each(pairs, lambda pair: pair[0].begin(pair[0].script.tokens(pair[1] * pair[0].budget)), 64)
-        await self.get_ready()
-
-    async def get_ready(self) -> None:
         await timing.for_each(self.seats, _Seat.get_ready, 8)
         timing.set_heap_aside()
 
@@ -108,15 +103,10 @@ async def load(bench: Bench) -> None:
     for share in _OTHER_LOADS:
         loads[share] = await crowd.arrive(f"{share:.0%} of saturation", saturation * share, seconds / 4, Series(""))
 
-    for seat in crowd.seats:
-        seat.agent.become_default_client()
-    await crowd.get_ready()
-    default = await crowd.arrive("50%, default client", saturation * _TARGET_LOAD, seconds / 2, Series(""))
     await timing.for_each(crowd.seats[:_AUDITED], _Seat.audit, 1)
 
     result.series.append(lateness)
-    result.add("p99 at 50% of saturation / idle p50", ratio(judged.percentile(99), idle.p50), at_most=10)
-    result.add("the same, default client", ratio(default.percentile(99), idle.p50))
+    result.add("p99 at 50% of saturation / idle p50", ratio(judged.percentile(99), idle.p50), at_most=8)
     result.add("saturation", saturation, "turns/s")
     result.add("evictions at 50%", evictions, "")
     for name, percent in PERCENTILES.items():

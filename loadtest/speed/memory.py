@@ -10,6 +10,7 @@ from keepline.loadtest.speed.failures import expect
 
 _GROWTH = 10
 _ALLOWANCE_MB = 250
+_IDLE_CLASSIFIER_MB = 140
 _SAMPLE_SECONDS = 0.05
 _AUDITED = 5
 
@@ -25,6 +26,9 @@ async def memory(bench: Bench) -> None:
         cache = sizes.memory_cache_mb if name == "assembler" else 0
         result.add(f"{name}: peak", small[name] / 1e6, "MB")
         result.add(f"{name}: peak at 10 × sessions and history", large[name] / 1e6, "MB", at_most=cache + _ALLOWANCE_MB)
+    assert bench.stack
+    idle = processes.anonymous_bytes(bench.stack.supervisor.pid("classifier"))
+    result.add("classifier: idle, after use", idle / 1e6, "MB", at_most=_IDLE_CLASSIFIER_MB)
 
 
 async def _peaks(bench: Bench, sessions: int, events: int) -> Counter[str]:

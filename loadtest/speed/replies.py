@@ -1,11 +1,11 @@
 """What a prompt must be like for its time to count. Each check raises `WrongReply`."""
 
+from keepline.bus.transport import read_reply
 from keepline.client import Context
 from keepline.client.events import encode
-from keepline.client.transport import read_reply
 from keepline.loadtest.speed.failures import expect
 from keepline.loadtest.speed.workload import Step, text_tokens
-from keepline.schemas import wire
+from keepline.schemas import requests
 
 # A step of more bytes than this for each token of the budget may rightly be shortened.
 _SHOWN_WHOLE_BYTES = 0.25
@@ -13,7 +13,7 @@ _SHOWN_WHOLE_BYTES = 0.25
 
 def read_full(body: bytes) -> Context:
     expect(body.endswith(b"}"), "the reply came in parts, being above the server's max_payload")
-    reply = read_reply(body, wire.AssembleReply)
+    reply = read_reply(body, requests.AssembleReply)
     expect(reply.request, "the reply holds no prompt")
     return Context(reply.request or {}, reply.tokens, reply.head, reply.etag, reply.policy, reply.warnings)
 

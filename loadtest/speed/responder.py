@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from nats.aio.msg import Msg
 
-from keepline.client.connection import connect
-from keepline.workers.loop import run_loop
+from keepline.bus.connection import connect
+from keepline.workers.runtime.loop import run_loop
 
 _filler = lru_cache(maxsize=8)(os.urandom)
 

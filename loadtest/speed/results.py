@@ -23,6 +23,17 @@ class Figure:
     skipped: str = ""
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """A figure of this keepline beside the same figure of another."""
+
+    name: str
+    unit: str
+    ours: float
+    theirs: float
+    ratio: float
+
+
 @dataclass
 class Result:
     scenario: str
@@ -33,6 +44,8 @@ class Result:
     skipped: str = ""
     stopped_by: str = ""
     seconds: float = 0
+    compared: list[Comparison] = field(default_factory=list)
+    not_compared: str = ""
 
     def new_series(self, name: str) -> Series:
         self.series.append(Series(name))
@@ -94,6 +107,8 @@ class Result:
                 for one in self.series
             ],
             "curves": self.curves,
+            "compared": [vars(one) for one in self.compared],
+            "not_compared": self.not_compared,
         }
 
 

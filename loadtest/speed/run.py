@@ -11,18 +11,18 @@ from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
+from keepline.bus.connection import connect
 from keepline.client import Client
-from keepline.client.connection import connect
-from keepline.loadtest.speed import history, idle, intake, load, memory
+from keepline.loadtest.speed import bystander, gateway, history, idle, intake, load, memory
 from keepline.loadtest.speed.bench import NEEDS_OWN_STACK, Bench
 from keepline.loadtest.speed.failures import FAILURES, describe
 from keepline.loadtest.speed.floor import running_floor
 from keepline.loadtest.speed.results import Result
 from keepline.loadtest.speed.sizes import Sizes
 from keepline.loadtest.speed.workload import Workload
+from keepline.ops.stack import SERVER, Stack
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
-from keepline.workers.loop import run_loop
-from keepline.workers.stack import SERVER, Stack
+from keepline.workers.runtime.loop import run_loop
 
 _FIRST_ANSWER_SECONDS = 15
 _WATCH_SECONDS = 0.5
@@ -39,6 +39,8 @@ SCENARIOS = {
     "turn": Scenario(idle.turn),
     "load": Scenario(load.load),
     "history": Scenario(history.history),
+    "bystander": Scenario(bystander.bystander),
+    "gateway": Scenario(gateway.gateway),
     "ingest": Scenario(intake.ingest),
     "replay": Scenario(intake.replay, needs_own_stack=True),
     "memory": Scenario(memory.memory, needs_own_stack=True),

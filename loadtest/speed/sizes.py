@@ -28,6 +28,11 @@ class Sizes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     history_events: Annotated[int, Meta(ge=1, le=10_000)] = 1000
     history_rounds: Count = 150
     restarts: Annotated[int, Meta(ge=1, le=100)] = 5
+    bystander_rounds: Count = 300
+    cold_events: Count = 10_000
+    large_result_kb: Annotated[int, Meta(ge=1, le=50_000)] = 20_000
+    gateway_history_kb: Annotated[int, Meta(ge=1, le=50_000)] = 1000
+    gateway_rounds: Count = 60
     ingest_events: Count = 12_000
     # Before both are multiplied by 10.
     memory_sessions: Annotated[int, Meta(ge=1, le=1000)] = 20
@@ -46,6 +51,11 @@ QUICK = Sizes(
     history_events=10,
     history_rounds=10,
     restarts=1,
+    bystander_rounds=10,
+    cold_events=100,
+    large_result_kb=600,
+    gateway_history_kb=60,
+    gateway_rounds=3,
     ingest_events=600,
     memory_sessions=2,
     memory_events=4,

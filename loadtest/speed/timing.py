@@ -115,13 +115,18 @@ async def open_loop(offsets: Iterable[float], call: Callable[[float], Awaitable[
             room.release()
 
     begin = perf_counter()
-    async with asyncio.TaskGroup() as tasks:
-        for offset in offsets:
-            while (early := begin + offset - perf_counter()) > 0:
-                # A shorter sleep would spin, on a core that the workers need.
-                await asyncio.sleep(max(early, _TIMER_SECONDS))
-            await room.acquire()
-            tasks.create_task(arrive(begin + offset))
+    # This one process holds every agent's prompt, so a collection would stall all of them at once.
+    gc.disable()
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for offset in offsets:
+                while (early := begin + offset - perf_counter()) > 0:
+                    # A shorter sleep would spin, on a core that the workers need.
+                    await asyncio.sleep(max(early, _TIMER_SECONDS))
+                await room.acquire()
+                tasks.create_task(arrive(begin + offset))
+    finally:
+        gc.enable()
 
 
 async def saturate(call: Callable[[], Awaitable[None]], in_flight: int, seconds: float) -> float:

@@ -10,7 +10,7 @@ from random import Random
 from keepline.client.events import encode
 from keepline.loadtest.quality.history import load_histories
 from keepline.loadtest.speed import synthetic
-from keepline.pipeline import tokens
+from keepline.pipeline.text import tokens
 from keepline.pipeline.transcripts.model import Json
 from keepline.schemas.errors import bad_request
 
@@ -32,8 +32,8 @@ class Workload:
         return cls("generated", seed, *synthetic.generate(seed))
 
     @classmethod
-    def recorded(cls, paths: Sequence[Path], seed: int) -> "Workload":
-        histories, _ = load_histories(paths)
+    def recorded(cls, paths: Sequence[Path], seed: int, encoding: str | None = None) -> "Workload":
+        histories, _ = load_histories(paths, encoding)
         steps = [step for history in histories for step in steps_of(one.message for one in history.messages)]
         if not steps:
             raise bad_request("the paths given hold no transcript with a tool call and its result")

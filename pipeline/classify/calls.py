@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict, replace
 
 from keepline.pipeline.classify import reasons
-from keepline.pipeline.classify.brief import bounded_key, digest, one_line
 from keepline.pipeline.classify.effects import Effects, riskier
 from keepline.pipeline.classify.rule_types import ToolRule
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.classify.shell import shell_effects
 from keepline.pipeline.classify.targets import ANY, HERE, MAX_PATHS, bounded, has_wildcard, normalise, patched_paths
-from keepline.pipeline.formats.arguments import arguments_object
+from keepline.pipeline.formats.fields import arguments_object
+from keepline.pipeline.text.brief import bounded_key, digest, one_line
 from keepline.schemas.records import Labels
 
 MAX_NAME_CHARS = 128
@@ -64,6 +64,18 @@ def label_call(name: str, arguments: Arguments, rules: Rules) -> Labels:
         shows_file=shows_file,
     )
     return _with_rule(_with_paths(labels, effects, rules), rule, effects)
+
+
+def read_call(name: str, arguments: Arguments, labels: Labels, rules: Rules) -> tuple[Arguments, str, str]:
+    """A labelled call's arguments inside any wrapper, its script if it is a shell's, and its working directory.
+
+    The labels may come from an operator's rules that `rules` lacks. A shell shows in them by the commands that it ran.
+    """
+    call, matched = _unwrapped(_Call(one_line(name, MAX_NAME_CHARS), arguments), rules)
+    ran_commands = matched == [_DEFAULT_RULE] and not rules.command_names.isdisjoint(labels.reasons)
+    is_shell = ran_commands or _merged(matched).action == "shell"
+    directory = _argument(call, "directory", rules)
+    return call.arguments, _script(call, rules) if is_shell else "", directory and normalise(directory)
 
 
 def _unwrapped(call: _Call, rules: Rules) -> tuple[_Call, list[ToolRule]]:

@@ -1,13 +1,11 @@
 """Reads the events that act on a session instead of adding a message to it."""
 
-from keepline.pipeline.classify.brief import one_line
-from keepline.pipeline.classify.lists import checked
-from keepline.pipeline.teams.received import announcement, delivered_part
+from keepline.pipeline.formats.bodies import announcement, checked, delivered_part
+from keepline.pipeline.text.brief import one_line
 from keepline.schemas import jsontext
-from keepline.schemas.bodies import Score, Summary, Target, TaskChange
+from keepline.schemas.bodies import DeliveredShare, Follow, OutgoingShare, Receipt, Score, Summary, Target, TaskChange
 from keepline.schemas.records import Directive, Part
-from keepline.schemas.refs import parse_ref
-from keepline.schemas.shares import DeliveredShare, OutgoingShare, Receipt
+from keepline.schemas.refs import parse_ref, parse_steps
 from keepline.schemas.vocabulary import Kind
 
 _TITLE_CHARS = 200
@@ -18,6 +16,11 @@ def read_directive(kind: Kind, body: bytes) -> tuple[Directive, tuple[Part, ...]
     value = jsontext.loads(body) if body.strip() else {}
     if kind == "task":
         return Directive(text=one_line(checked(value, TaskChange, kind).title, _TITLE_CHARS)), ()
+    if kind == "follow":
+        follow = checked(value, Follow, kind)
+        return Directive(
+            text=one_line("" if follow.agent is None else f"{follow.agent}/{follow.session}", _TITLE_CHARS)
+        ), ()
     if kind == "summary":
         summary = checked(value, Summary, kind)
         return Directive(_ref(summary.ref), summary.text), ()
@@ -39,5 +42,6 @@ def read_directive(kind: Kind, body: bytes) -> tuple[Directive, tuple[Part, ...]
 
 
 def _ref(ref: str | int) -> str:
-    parse_ref(str(ref), head=1)
+    if not parse_steps(str(ref)):
+        parse_ref(str(ref), head=1)
     return str(ref)

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 
-from keepline.pipeline import tokens
-from keepline.pipeline.classify.brief import one_line
 from keepline.pipeline.classify.directives import read_directive
 from keepline.pipeline.classify.fit import fitted
-from keepline.pipeline.classify.lists import read_facts, read_skills
 from keepline.pipeline.classify.parts import describe_parts
 from keepline.pipeline.classify.rules import Rules
-from keepline.pipeline.formats.read import read_message
+from keepline.pipeline.formats.bodies import read_facts, read_skills
+from keepline.pipeline.formats.measure import measure
+from keepline.pipeline.formats.messages import read_message
 from keepline.pipeline.formats.tools import read_tools
-from keepline.pipeline.measure import measure
+from keepline.pipeline.formats.unread import check_all_read
+from keepline.pipeline.text import tokens
+from keepline.pipeline.text.brief import one_line
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.headers import Envelope, read_envelope
@@ -48,6 +49,7 @@ def _read(envelope: Envelope, body: bytes, rules: Rules) -> Reading:
 
 def _read_message(envelope: Envelope, body: bytes, rules: Rules) -> Reading:
     message = read_message(envelope.format, body)
+    check_all_read(message)
     sizes, native_tokens = measure(message)
     return Reading(
         format=envelope.format,

@@ -22,9 +22,9 @@ def fitted(parts: list[Part]) -> tuple[Part, ...]:
         spare = MAX_PARTS_BYTES - len(_encode(shrunk))
         if spare >= 0:
             # A longer string takes up to four more bytes to say its length.
-            share = max(spare // len(parts) - 4, 0)
+            allowance = max(spare // len(parts) - 4, 0)
             return tuple(
-                replace(new, strings=_first(old.strings, share)) for new, old in zip(shrunk, parts, strict=True)
+                replace(new, strings=_first(old.strings, allowance)) for new, old in zip(shrunk, parts, strict=True)
             )
     raise KeeplineError("too_large", "the message has too many parts or attachments to describe; publish it as several")
 

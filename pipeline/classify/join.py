@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from keepline.pipeline.classify import reasons
-from keepline.pipeline.classify.brief import one_line
+from keepline.pipeline.text.brief import one_line
 from keepline.schemas.records import Labels
 from keepline.schemas.vocabulary import Idempotency
 

@@ -3,14 +3,15 @@
 from msgspec.structs import replace
 
 from keepline.pipeline.classify import reasons
-from keepline.pipeline.classify.brief import bounded_key, digest, one_line
 from keepline.pipeline.classify.calls import MAX_NAME_CHARS, label_call, values
 from keepline.pipeline.classify.results import label_result
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.classify.strings import exact_strings
 from keepline.pipeline.classify.texts import label_user_text, label_words
-from keepline.pipeline.formats.arguments import arguments_object
+from keepline.pipeline.formats.fields import arguments_object
 from keepline.pipeline.formats.neutral import Call, Media, Message, NeutralPart, Result, Text
+from keepline.pipeline.text.brief import bounded_key, digest, one_line
+from keepline.pipeline.text.plain import plain
 from keepline.schemas.headers import Envelope
 from keepline.schemas.records import Labels, Part, Role, Size
 
@@ -22,11 +23,14 @@ _BY_ROLE: dict[Role, Labels] = {
     "assistant": Labels("agent", reasons=("assistant",)),
     "tool": Labels("tool", reasons=(reasons.DEFAULT,)),
 }
+_REPORT = Labels("agent", reasons=("subagent-report",))
 _HOST_MEDIA = Labels("host", reasons=("attachment",))
 
 
 def describe_parts(message: Message, sizes: list[Size], envelope: Envelope, rules: Rules) -> list[Part]:
     parts = [_describe(part, size, message.role, rules) for part, size in zip(message.parts, sizes, strict=True)]
+    if message.from_agent:
+        parts = [replace(part, own=_REPORT) for part in parts]
     if message.role == "user" and len(parts) > 1:
         origins = {part.own.origin for part in parts if part.kind != "media"}
         if origins and "human" not in origins:
@@ -42,9 +46,10 @@ def describe_parts(message: Message, sizes: list[Size], envelope: Envelope, rule
 def _describe(part: NeutralPart, size: Size, role: Role, rules: Rules) -> Part:
     if isinstance(part, Result):
         content = digest(part.text, *(media.base64 or media.url for media in part.media))
-        preview = one_line(part.text, _PREVIEW_CHARS) or " ".join(media.kind for media in part.media[:4])
-        labels = label_result(part.text, part.is_error, rules)
-        return Part("result", size, labels, preview, _strings(part.text), content, _call_id(part.call_id))
+        text = plain(part.text)
+        preview = one_line(text, _PREVIEW_CHARS) or " ".join(media.kind for media in part.media[:4])
+        labels = label_result(text, part.is_error, rules)
+        return Part("result", size, labels, preview, _strings(text), content, _call_id(part.call_id))
     if isinstance(part, Call):
         arguments = arguments_object(part.arguments)
         labels = label_call(part.name, arguments, rules)
@@ -53,7 +58,8 @@ def _describe(part: NeutralPart, size: Size, role: Role, rules: Rules) -> Part:
         return Part("call", size, labels, labels.summary, strings, content, _call_id(part.id), name)
     if isinstance(part, Text):
         labels, telling = label_user_text(part.text, rules) if role == "user" else (_BY_ROLE[role], part.text)
-        return Part("text", size, labels, one_line(telling, _PREVIEW_CHARS), _strings(part.text), digest(part.text))
+        preview = one_line(plain(telling), _PREVIEW_CHARS)
+        return Part("text", size, labels, preview, _strings(part.text), digest(part.text))
     if isinstance(part, Media):
         preview = one_line(f"{part.kind} {part.media_type[:100]} {part.url[:400]}", _PREVIEW_CHARS)
         return Part("media", size, _BY_ROLE[role], preview, _strings(part.url[:400]), digest(part.base64 or part.url))

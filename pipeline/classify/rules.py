@@ -38,6 +38,7 @@ class Rules:
         self.commands: dict[str, list[tuple[list[str], CommandRule]]] = {}
         for file in every:
             self._index(file)
+        self.command_names = {"unknown-command", *(rule.name for file in every for rule in file.command)}
         self._operator_tools = operator.tool
         self._built_in_tools = [rule for file in built_in for rule in file.tool]
         self.for_tool = lru_cache(maxsize=4096)(self._for_tool)
@@ -66,7 +67,7 @@ class Rules:
 @lru_cache(maxsize=8)
 def load_rules(operator_toml: str | None = None) -> Rules:
     """The built-in rules, under those of the operator's file. Raises `bad_request` naming the field at fault."""
-    operator = (operator_toml or "").removeprefix("\ufeff").replace("\r\n", "\n")
+    operator = operator_toml or ""
     if len(operator) > MAX_RULES_CHARS:
         raise bad_request(f"the rules file is longer than the limit of {MAX_RULES_CHARS} characters")
     folder = files("keepline.pipeline.classify") / "builtin"

@@ -18,6 +18,7 @@ _INSTALLED = re.compile(
 _VERSIONED = re.compile(r"(?<=^python)[0-9.]+$|(?<=^pip)[0-9.]+$|\.exe$")
 _ASSIGNMENT = re.compile(r"\w+=")
 _SCRIPT_OPTION = re.compile(r"-[a-z]*c")
+_SHELL_CALL = re.compile(r"(?:\S*/)?(?:ba|z|da)?sh -[a-z]*c")
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
@@ -31,6 +32,19 @@ def _cached(script: str, directory: str, rules: Rules) -> Effects:
     judge = _Judge(rules, script)
     judge.script(script, directory, 0)
     return judge.effects
+
+
+def effects_by_command(script: str, directory: str, rules: Rules) -> list[tuple[Command, Effects]]:
+    """Each command of a script with its own effects, in order. `bash -c SCRIPT` gives the commands of that script."""
+    commands = parse_script(script[: MAX_SCRIPT_CHARS + 1], directory).commands
+    judged = []
+    for command in commands:
+        judge = _Judge(rules, script)
+        judge.command(command, 0)
+        if len(commands) == 1 and len(command.words) == 3 and _SHELL_CALL.fullmatch(" ".join(command.words[:2])):
+            return effects_by_command(command.words[2].replace(UNKNOWN, "${_}"), command.directory, rules)
+        judged.append((command, judge.effects))
+    return judged
 
 
 class _Judge:

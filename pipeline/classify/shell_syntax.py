@@ -15,6 +15,10 @@ _MAX_DEPTH = 100
 # from one machine to the next.
 _OPERATORS, _MAX_OPERATORS = "|&;<>(){}[]`$", 1500
 _MAX_WORD_CHARS = 1024
+_MAX_COMMANDS = 2000
+# After some errors it also scans to the script's end again at each word. No sound script comes near this many reads.
+_CHUNK_BYTES, _MAX_READS = 64, 2 * MAX_SCRIPT_CHARS
+_ALWAYS_QUICK_BYTES = 2048
 # Stands for a word's part whose value only the shell knows.
 UNKNOWN = "\x00"
 
@@ -45,9 +49,10 @@ class Script:
 
 
 def parse_script(text: str, directory: str) -> Script:
-    if not _within_limits(text):
+    source = text.encode(errors="replace")
+    if not _within_limits(text) or not _is_quick_to_parse(source):
         return Script(understood=False)
-    root = Parser(_BASH).parse(text.encode(errors="replace")).root_node
+    root = Parser(_BASH).parse(source).root_node
     reader = _Reader(Script(understood=not root.has_error), directory)
     reader.visit(root, 0, captured=False, piped=False)
     return reader.script
@@ -62,13 +67,27 @@ def _within_limits(text: str) -> bool:
     )
 
 
+def _is_quick_to_parse(source: bytes) -> bool:
+    """A trial that counts the parser's requests for text, and gives it no more once they are too many."""
+    reads = 0
+
+    def read(offset: int, _: object) -> bytes:
+        nonlocal reads
+        reads += 1
+        return source[offset : offset + _CHUNK_BYTES] if reads <= _MAX_READS else b""
+
+    if len(source) > _ALWAYS_QUICK_BYTES:
+        Parser(_BASH).parse(read)
+    return reads <= _MAX_READS
+
+
 @dataclass
 class _Reader:
     script: Script
     directory: str
 
     def visit(self, node: Node, depth: int, captured: bool, piped: bool) -> None:
-        if depth > _MAX_DEPTH:
+        if depth > _MAX_DEPTH or len(self.script.commands) > _MAX_COMMANDS:
             self.script.understood = False
             return
         kind, children, directory = node.type, node.named_children, self.directory

@@ -4,6 +4,8 @@ import re
 import string
 from collections import Counter
 
+from keepline.pipeline.text.plain import plain, plain_json
+
 MAX_STRINGS = 600
 MAX_STRING_CHARS = 200
 
@@ -18,14 +20,11 @@ _EXACT = re.compile(r"[0-9_./]|[a-z][A-Z]|^[A-Z]{6}$|-[a-z]+-[a-z]").search
 _URL = re.compile(r"https?://[!#-&*-;=?-Z_a-z~]{3,400}")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}+@[\w-]{1,63}+\.[\w.-]{2,100}", re.ASCII)
 _WIDE_PATH = re.compile(r"(?<![\w./-])[\w.-]{0,100}+/[\w./-]{1,200}\.[A-Za-z0-9]{1,5}\b")
-_ESCAPED_SPACE = re.compile(r"\\[nrt]")
 
 
 def exact_strings(text: str, limit: int = MAX_STRINGS) -> list[str]:
     """At most `limit` strings, in order of first occurrence. Of a huge text, both ends and even samples are read."""
-    text = _sampled(text)
-    if text.startswith(("{", "[")) and "\\" in text:
-        text = _ESCAPED_SPACE.sub(" ", text)
+    text = (plain_json if text.startswith(("{", "[")) else plain)(_sampled(text))
     runs = text.encode("ascii", "replace").translate(_ONLY_RUNS).decode().split()
     found = [
         run

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from keepline.pipeline.classify.brief import bounded_key, digest
 from keepline.pipeline.classify.rule_types import TextRule
 from keepline.pipeline.classify.rules import Rules
+from keepline.pipeline.text.brief import bounded_key, digest
 from keepline.schemas.records import Labels
 
 _MAX_BLOCKS = 64
@@ -42,12 +42,16 @@ def label_user_text(text: str, rules: Rules) -> tuple[Labels, str]:
     return labels, text
 
 
+def prose_of(words: str) -> str:
+    """Where a person may have stated a rule: outside code, and near the two ends of a long paste."""
+    if len(words) > 2 * _CONSTRAINT_CHARS:
+        words = f"{words[:_CONSTRAINT_CHARS]}\n{words[-_CONSTRAINT_CHARS:]}"
+    return _CODE.sub(" ", words)
+
+
 def label_words(words: str, rules: Rules) -> Labels:
     """Labels for what a person is known to have written."""
-    ends = (
-        words if len(words) <= 2 * _CONSTRAINT_CHARS else f"{words[:_CONSTRAINT_CHARS]}\n{words[-_CONSTRAINT_CHARS:]}"
-    )
-    prose = _CODE.sub(" ", ends).replace("’", "'")
+    prose = prose_of(words).replace("’", "'")
     for rule in rules.constraints:
         if rule.pattern.search(prose):
             return Labels("human", "session", reasons=("person", rule.name), topic="constraint")

@@ -1,24 +1,29 @@
 """Checked access to the fields of published JSON, and the fields that each format gives a meaning."""
 
 import json
+import math
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NoReturn
 
 from keepline.pipeline.formats.neutral import Json
-from keepline.schemas.errors import bad_request, quoted
-from keepline.schemas.limits import MAX_MESSAGE_PARTS
+from keepline.pipeline.text.brief import one_line
+from keepline.schemas import jsontext
+from keepline.schemas.errors import KeeplineError, bad_request, quoted
+from keepline.schemas.limits import MAX_JSON_DEPTH, MAX_MESSAGE_PARTS
 from keepline.schemas.records import Role
 
 # Where chat-compatible providers and gateways put reasoning.
 CHAT_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
-# Fields of an Anthropic reply that a request's message may not have.
-ANTHROPIC_ENVELOPE = frozenset(
-    {"id", "type", "model", "stop_reason", "stop_sequence", "stop_details", "usage", "container", "context_management"}
-)
 # Signatures and ciphertext: nothing to read, and not priced as text.
-SEALED = frozenset({"signature", "thought_signature", "encrypted_content", "encrypted_index", "data"})
+SEALED = frozenset(
+    {"signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "data"}
+)
+MAX_SPEAKER_BYTES = 64
 
 _JSON_TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+# Made once: `json.dumps` and `json.loads` make a new coder for each call that has options.
+_encode_compactly = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_encode_spaced = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def type_name(value: object) -> str:
@@ -63,16 +68,23 @@ def role_of(message: Json, known: Collection[Role]) -> Role:
     raise bad_request(f"unknown role {quoted(name)}; expected developer, {', '.join(known)}")
 
 
+def speaker_of(message: Json) -> str:
+    name = message.get("name")
+    if not isinstance(name, str) or message.get("role") not in ("user", "assistant"):
+        return ""
+    return one_line(name, MAX_SPEAKER_BYTES).encode()[:MAX_SPEAKER_BYTES].decode(errors="ignore")
+
+
 def without(holder: Json, keys: Collection[str]) -> Json:
     return {key: value for key, value in holder.items() if key not in keys}
 
 
 def json_text(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _encode_compactly(value)
 
 
 def spaced_json_text(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _encode_spaced(value)
 
 
 def unsealed(value: Any) -> tuple[Any, int]:
@@ -88,3 +100,32 @@ def unsealed(value: Any) -> tuple[Any, int]:
         rest[key], length = ("", len(inner)) if is_sealed else unsealed(inner)
         sealed += length
     return rest, sealed
+
+
+# The one parameter of a free-form tool once it is converted to a function.
+FREE_FORM_KEY = "input"
+
+
+def arguments_object(arguments: str) -> Json:
+    """The arguments as an object. Anything else is wrapped whole, so that nothing the model wrote is lost."""
+    if not arguments:
+        return {}
+    try:
+        value = _decode_strictly(arguments)
+        if arguments.count("{") + arguments.count("[") > MAX_JSON_DEPTH:
+            jsontext.loads(arguments)  # Refuses what is nested too deeply.
+    except (ValueError, RecursionError, KeeplineError):
+        value = None
+    return value if isinstance(value, dict) else {FREE_FORM_KEY: arguments}
+
+
+def _refuse(number: str) -> NoReturn:
+    raise ValueError(f"{number} is not a JSON number")
+
+
+def _finite(number: str) -> float:
+    value = float(number)
+    return value if math.isfinite(value) else _refuse(number)
+
+
+_decode_strictly = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite).decode

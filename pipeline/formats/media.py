@@ -4,9 +4,10 @@ import binascii
 import io
 import logging
 import warnings
+from typing import NamedTuple
 
 from keepline.pipeline.formats.neutral import Media
-from keepline.pipeline.tokens import Vocabulary, count
+from keepline.pipeline.text.tokens import Vocabulary, count
 from keepline.schemas.records import MediaSize
 
 # Every provider takes these four, and Pillow's other decoders need never see a stranger's bytes.
@@ -23,10 +24,10 @@ logging.getLogger("pypdf").addHandler(logging.NullHandler())
 def media_size(media: Media, vocabulary: Vocabulary = "o200k_base") -> MediaSize:
     size = len(media.base64) * 3 // 4 - media.base64[-2:].count("=")
     if media.kind == "image":
-        width, height = image_dimensions(media.base64)
+        width, height, _ = image_header(media.base64)
         return MediaSize("image", width, height, bytes=size, detail=detail_of(media))
     if media.kind == "audio":
-        return MediaSize("audio", bytes=size, detail="wav" if media.media_type == "audio/wav" else "")
+        return MediaSize("audio", bytes=size, detail="wav" if media.media_type in ("audio/wav", "audio/pcm") else "")
     data = decoded(media.base64)
     if media.media_type.startswith("text/"):
         return MediaSize("document", bytes=size, text_tokens=count(data.decode(errors="replace"), vocabulary))
@@ -38,7 +39,7 @@ def detail_of(media: Media) -> str:
     block = media.native or {}
     image = block.get("image_url")
     detail = (image if isinstance(image, dict) else block).get("detail")
-    return str(detail) if detail in ("low", "high", "original") else ""
+    return str(detail) if detail in ("low", "high", "original") else media.detail
 
 
 def decoded(text: str) -> bytes:
@@ -48,23 +49,30 @@ def decoded(text: str) -> bytes:
         return b""
 
 
-def image_dimensions(text: str) -> tuple[int, int]:
-    """Width and height of a base64 image, or zeros. No pixel is decoded."""
-    found = _dimensions(decoded(text[:_HEADER_CHARS])) if text else (0, 0)
-    return _dimensions(decoded(text)) if found == (0, 0) and len(text) > _HEADER_CHARS else found
+class ImageHeader(NamedTuple):
+    width: int = 0
+    height: int = 0
+    media_type: str = ""
 
 
-def _dimensions(data: bytes) -> tuple[int, int]:
+def image_header(text: str) -> ImageHeader:
+    """What a base64 image says of itself; empty if it cannot be read. No pixel is decoded."""
+    found = _header(decoded(text[:_HEADER_CHARS])) if text else ImageHeader()
+    return _header(decoded(text)) if not found.width and len(text) > _HEADER_CHARS else found
+
+
+def _header(data: bytes) -> ImageHeader:
     # Imported on first use: most workers never see an image.
     from PIL import Image
 
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS) as image:
-            return image.size
+            # Pillow has a name of its own for a JPEG that holds several pictures.
+            return ImageHeader(*image.size, f"image/{str(image.format).lower()}".replace("mpo", "jpeg"))
     except Image.DecompressionBombError:
-        return 16_384, 16_384
+        return ImageHeader(16_384, 16_384)
     except Exception:  # Decoders raise many types on damaged input.
-        return 0, 0
+        return ImageHeader()
 
 
 def _pdf(data: bytes, vocabulary: Vocabulary) -> tuple[int, int]:

@@ -22,6 +22,8 @@ class Tool(msgspec.Struct, frozen=True):
     pinned: bool = False
     # Defined or run by its provider, so no other format can declare it.
     hosted: bool = False
+    # The Responses namespace that it was published in, without its tools.
+    namespace: Json | None = None
 
 
 class Text(msgspec.Struct, frozen=True):
@@ -38,6 +40,8 @@ class Media(msgspec.Struct, frozen=True):
     base64: str = ""
     url: str = ""
     native: Json | None = None
+    # The detail that an image was published with, once `native` is gone.
+    detail: str = ""
 
 
 class Call(msgspec.Struct, frozen=True):
@@ -59,6 +63,8 @@ class Result(msgspec.Struct, frozen=True):
     loads: tuple[str, ...] = ()
     # Their definitions. Required with `loads` for openai-responses, which sends a tool's schema where it is loaded.
     definitions: tuple[Tool, ...] = ()
+    # The call stays open, and more results for it may come in later turns.
+    running: bool = False
 
 
 class Thinking(msgspec.Struct, frozen=True):
@@ -79,5 +85,7 @@ class Message(msgspec.Struct, frozen=True):
     # None for a message that keepline made.
     format: Format | None = None
     native: Json | None = None
-    # False once the view has dropped, replaced or renamed any part.
-    intact: bool = True
+    # The speaker's name, where several people or agents share a role.
+    speaker: str = ""
+    # A user message that is another agent's report, and no request.
+    from_agent: bool = False

@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from keepline.pipeline.formats.arguments import FREE_FORM_KEY
-from keepline.pipeline.formats.fields import an_object, optional, type_name, without
+from msgspec.structs import replace
+
+from keepline.pipeline.formats.fields import FREE_FORM_KEY, an_object, optional, required, type_name, without
 from keepline.pipeline.formats.neutral import Json, Tool
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request
@@ -33,9 +34,11 @@ def tools_from(value: Any) -> list[Tool]:
     tools = []
     for position, entry in enumerate(entries, 1):
         try:
-            tools.append(_tool(an_object(entry, "a tool")))
+            tools += _tools_in(an_object(entry, "a tool"))
         except KeeplineError as error:
             raise bad_request(f"tool {position}: {error.message}") from None
+    if len(tools) > MAX_LIST_ENTRIES:
+        raise bad_request(f"the list's namespaces hold {len(tools)} tools; the limit is {MAX_LIST_ENTRIES}")
     return tools
 
 
@@ -66,6 +69,28 @@ def _with_suffix(name: str, suffix: str) -> str:
 
 def _digest(name: str) -> str:
     return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
+
+
+def _tools_in(entry: Json) -> list[Tool]:
+    """The entry's tool, or those of a namespace, which can then be loaded one by one."""
+    if entry.get("type") != "namespace":
+        return [_tool(entry)]
+    name, members = required(entry, "name", "the namespace"), entry.get("tools")
+    if not isinstance(members, list):
+        raise bad_request(f"the tools of a namespace must be an array, not {type_name(members)}")
+    server = optional(entry, "server", "the namespace") or (name.split("__")[1] if name.startswith("mcp__") else "")
+    whole = {"type": "namespace", "name": name, "description": optional(entry, "description", "the namespace")}
+    tools = [_tool(an_object(member, "a tool of the namespace")) for member in members]
+    # Only the first carries the description, so that it is paid for once.
+    return [
+        replace(
+            tool,
+            namespace={**whole, "description": ""} if place else whole,
+            server=tool.server or server,
+            pinned=tool.pinned or entry.get("pinned") is True,
+        )
+        for place, tool in enumerate(tools)
+    ]
 
 
 def _tool(entry: Json) -> Tool:

@@ -2,10 +2,22 @@
 
 LEAD_IN = "[Start of the conversation.]"
 CARRY_ON = "[Continue.]"
+RESULTS_SEEN = "[Results received.]"
 NO_OUTPUT = "(no output)"
 SYSTEM_OPEN = "<system-message>\n"
 SYSTEM_CLOSE = "\n</system-message>"
 ERROR_MARK = "[error] "
+# The least that providers take as the reasoning of a turn that had none.
+NO_REASONING = " "
+ARGUMENTS_WRAPPED = "call arguments that are not a JSON object are sent inside one"
+
+
+def spoken_by(speaker: str) -> str:
+    return f"[{speaker}] "
+
+
+def call_as_text(call_id: str, name: str, arguments: str) -> str:
+    return f"[Tool call {call_id}: {name} {arguments}]"
 
 
 def moved_output(call_id: str) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from keepline.pipeline.ledger import Ledger
+from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.store import layout
 from keepline.pipeline.store.layout import PAIR
 from keepline.pipeline.store.reader import Store

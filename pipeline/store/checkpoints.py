@@ -58,7 +58,9 @@ class Checkpoints:
     def keep_only(self, is_stored: Callable[[bytes], bool]) -> None:
         """Remove what is saved of sessions that were forgotten. `is_stored` takes a scope key."""
         with self._lock:
-            self._unwritten.clear()
+            self._unwritten = {
+                path: view for path, view in self._unwritten.items() if is_stored(bytes.fromhex(path.parent.name))
+            }
         for folder in self._folder.glob("[0-9a-f]" * 2 * layout.SCOPE_KEY_BYTES):
             if not is_stored(key := bytes.fromhex(folder.name)):
                 remove_checkpoints(self._folder, key)

@@ -7,6 +7,8 @@ import shutil
 import struct
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,12 +19,12 @@ import lmdb
 from keepline.pipeline.store import layout
 from keepline.pipeline.store.checkpoints import checkpoint_folder
 from keepline.pipeline.store.layout import NUMBER, STORE_VERSION, Progress, Tables, Transaction
-from keepline.pipeline.store.locks import lock_folder
 from keepline.schemas.errors import KeeplineError
 
 # Address space, not disk: the file holds only the pages in use.
 DEFAULT_MAX_BYTES = 1 << 40
 _MAX_READERS = 1024
+_RESIZE_SECONDS = 5
 _WALK = (
     "import lmdb, os, resource, sys; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
     "lmdb.open(sys.argv[1], readonly=True).copyfd(os.open(os.devnull, os.O_WRONLY), compact=True)"
@@ -44,6 +46,7 @@ class StoreFiles:
     def __init__(self, path: Path, *, write: bool, max_bytes: int = DEFAULT_MAX_BYTES, alone: bool = True) -> None:
         """A writer that is not `alone` may change single sessions beside the one that follows the streams."""
         self.path = path
+        self._open = _OpenTransactions()
         if not write and not (path / DATA).exists():
             raise _no_store(path)
         with ExitStack() as undo:
@@ -65,11 +68,29 @@ class StoreFiles:
         self.close()
 
     def read(self) -> "_Reading":
+        return _Reading(self._begin(write=False), self._open)
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        txn = self._begin(write=True)
         try:
-            return _Reading(self.env.begin())
-        except lmdb.MapResizedError:
-            self.env.set_mapsize(0)
-            return _Reading(self.env.begin())
+            with txn:
+                yield txn
+        finally:
+            self._open.leave()
+
+    def _begin(self, write: bool) -> Transaction:
+        while True:
+            self._open.enter()
+            try:
+                return self.env.begin(write=write)
+            except BaseException as error:
+                self._open.leave()
+                if not isinstance(error, lmdb.MapResizedError):
+                    raise
+            # A writer with a larger store.max_bytes has grown the file past this process's map.
+            with self._open.none():
+                self.env.set_mapsize(0)
 
     def was_replaced(self) -> bool:
         try:
@@ -116,19 +137,48 @@ class StoreFiles:
             )
 
 
+class _OpenTransactions:
+    """Counts them, because growing the map invalidates every open transaction of the process, in any thread."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._lock = threading.Lock()
+
+    def enter(self) -> None:
+        with self._lock:
+            self._count += 1
+
+    def leave(self) -> None:
+        with self._lock:
+            self._count -= 1
+
+    @contextmanager
+    def none(self) -> Iterator[None]:
+        """Waits until all have ended. No new one can begin meanwhile, since the map is too small for it."""
+        deadline = time.monotonic() + _RESIZE_SECONDS
+        while time.monotonic() < deadline:
+            with self._lock:
+                if not self._count:
+                    yield
+                    return
+            time.sleep(0.001)
+        raise KeeplineError("behind", "the store has grown, and a long read keeps this process from following it")
+
+
 class _Reading:
     """A read transaction in which a damaged page gives keepline's own error."""
 
-    __slots__ = ("_txn",)
+    __slots__ = ("_open", "_txn")
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
+    def __init__(self, txn: Transaction, open_transactions: _OpenTransactions) -> None:
+        self._txn, self._open = txn, open_transactions
 
     def __enter__(self) -> Transaction:
         return self._txn
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._txn.abort()
+        self._open.leave()
         if isinstance(error, DAMAGE):
             raise layout.damaged(str(error)) from None
 
@@ -196,3 +246,18 @@ def _check_length(env: lmdb.Environment, path: Path) -> None:
 def _no_store(path: Path) -> KeeplineError:
     hint = f"; did you mean {path / 'store'}?" if (path / "store" / DATA).exists() else ""
     return KeeplineError("not_found", f"there is no store in {path}{hint}")
+
+
+def lock_folder(folder: Path, name: str, when_busy: str) -> int:
+    """Create `folder`, private to its owner, and lock it until the returned descriptor is closed."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(folder / name, os.O_CREAT | os.O_RDWR, 0o600)
+    except OSError as error:
+        raise KeeplineError("unavailable", f"cannot write to {folder}: {error.strerror}") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise KeeplineError("conflict", when_busy) from None
+    return lock

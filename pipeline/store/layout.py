@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import msgspec
 import zstandard
 
-from keepline.pipeline.ledger import Ledger
-from keepline.pipeline.log import Edit
+from keepline.pipeline.session.ledger import Ledger
+from keepline.pipeline.session.log import Edit
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.records import Item, Tag
+from keepline.schemas.records import Item, Sha256, Tag
+from keepline.schemas.stream_messages import Position
 from keepline.schemas.subjects import Scope
 
 if TYPE_CHECKING:
@@ -45,14 +46,6 @@ class Tables(NamedTuple):
     pieces: Any  # session number, hash of upload name, piece number -> compressed bytes
 
 
-class Position(msgspec.Struct, frozen=True):
-    """The last message applied from a stream, with enough to recognise it again."""
-
-    seq: int = 0
-    time_ns: int = 0
-    sha256: bytes = b""
-
-
 class Progress(msgspec.Struct):
     """Committed together with the data, so that reading a message twice changes nothing."""
 
@@ -72,6 +65,9 @@ class Progress(msgspec.Struct):
     ahead: Position = Position()
     # The EVENTS stream that it copies.
     stream: str = ""
+    # The last probe that came through, and its tag. Probes are deleted from the log, so they never move `events`.
+    probe: Position = Position()
+    probe_tag: bytes = b""
 
     @property
     def furthest(self) -> Position:
@@ -82,12 +78,13 @@ class Waiting(msgspec.Struct, array_like=True):
     """An event whose payload is stored, and that has no position yet."""
 
     seq: int
-    sha256: bytes
+    sha256: Sha256
     bytes: int
     payload_id: int
     headers: dict[str, str]
     refused: str = ""
     tag: Tag | None = None
+    time_ms: int = 0
 
     def offer(self, tag: Tag) -> bool:
         """Take the tag if it is this event's, and the first of a newer generation."""
@@ -117,6 +114,7 @@ decode_tag = _decoder(Tag, "a tag")
 _decode_item = _decoder(Item, "an item record")
 
 SCOPE_KEY_BYTES = 16
+_HUGE_BYTES = 4 * 1024 * 1024
 
 
 def short_hash(text: str) -> bytes:
@@ -132,14 +130,16 @@ def scope_key(scope: Scope) -> bytes:
 class _Codecs(threading.local):
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self.compress_hastily = zstandard.ZstdCompressor(level=-20, write_checksum=True).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
 _codecs = _Codecs()
 
 
-def compress(data: bytes) -> bytes:
-    return _codecs.compress(data)
+def compress(data: bytes, hastily: bool = False) -> bytes:
+    """Every session waits while the writer compresses, so what is huge gets less care. It then takes twice the room."""
+    return _codecs.compress_hastily(data) if hastily or len(data) > _HUGE_BYTES else _codecs.compress(data)
 
 
 def decompress(data: bytes | None, what: str) -> bytes:

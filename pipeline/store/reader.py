@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any
 
-from keepline.pipeline.ledger import Ledger, as_tagged
-from keepline.pipeline.log import Edit
-from keepline.pipeline.sifting import Event
+from keepline.pipeline.session.intake import LoggedEvent
+from keepline.pipeline.session.ledger import Ledger, as_tagged
+from keepline.pipeline.session.log import Edit
 from keepline.pipeline.store import layout
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.layout import NUMBER, PAIR, SCOPE_KEY_BYTES, Progress, Tables, Transaction, Waiting
@@ -128,7 +128,7 @@ class Store:
             if seqs := [waiting.seq for waiting in held if waiting.tag is None and waiting.seq <= through]:
                 yield seqs
 
-    def events(self, scope: Scope) -> Iterator[Event]:
+    def events(self, scope: Scope) -> Iterator[LoggedEvent]:
         """All that the store has of a session, tagged or not."""
         ledger = self.ledger(scope)
         # In this order, so that an event admitted meanwhile is seen twice and not missed.
@@ -138,10 +138,12 @@ class Store:
         log, seq = self.log(ledger), 0
         for item in log.items(1, ledger.head):
             tag, seq = Tag(item.seq, item.sha256, item.generation, "", as_tagged(item.reading)), item.seq
-            yield Event(item.seq, item.sha256, item.headers, log.payload(item), tag)
+            yield LoggedEvent(item.seq, item.sha256, item.headers, log.payload(item), tag, time_ms=item.time_ms)
         for held in waiting:
             if held.seq > seq:
-                yield Event(held.seq, held.sha256, held.headers, log.payload(held), held.tag)
+                yield LoggedEvent(
+                    held.seq, held.sha256, held.headers, log.payload(held), held.tag, time_ms=held.time_ms
+                )
 
     def totals(self) -> dict[str, int]:
         tables = {"sessions": self._tables.sessions, "events": self._tables.items, "untagged": self._tables.waiting}

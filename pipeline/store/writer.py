@@ -1,48 +1,32 @@
 """Writing a store: a batch of stream messages becomes one transaction."""
 
-import hashlib
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
 
 import lmdb
 from msgspec.structs import replace
 
-from keepline.pipeline import intake
-from keepline.pipeline.ledger import Ledger, admit, as_tagged
+from keepline.pipeline.session import intake
+from keepline.pipeline.session.ledger import Ledger, admit, as_tagged
 from keepline.pipeline.store import layout, removal
 from keepline.pipeline.store.files import DAMAGE, StoreFiles
-from keepline.pipeline.store.layout import NUMBER, PAIR, Position, Transaction, Waiting
+from keepline.pipeline.store.intake_memory import StoredMemory
+from keepline.pipeline.store.layout import NUMBER, PAIR, Transaction, Waiting
 from keepline.pipeline.store.reader import StoredLog, read_ledger, read_progress, with_prefix
-from keepline.schemas import headers as header_names
-from keepline.schemas import pieces
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.records import TAG_HEADER, TAG_VERSION, TOMBSTONE_HEADER, TOMBSTONE_VERSION, Item, Reading, Tag
+from keepline.schemas.stream_messages import StreamMessage
 from keepline.schemas.subjects import Scope, verb_of
 
 _HASH_PREFIX = 16
 
 
-class Record(NamedTuple):
-    """A message read from a stream. `headers` are its Keepline headers."""
-
-    seq: int
-    time_ns: int
-    subject: str
-    headers: dict[str, str]
-    body: bytes
-
-    @property
-    def position(self) -> Position:
-        return Position(self.seq, self.time_ns, hashlib.sha256(self.body).digest())
-
-
 @contextmanager
 def commit(files: StoreFiles) -> Iterator["Batch"]:
     try:
-        with files.env.begin(write=True) as txn:
+        with files.write() as txn:
             batch = Batch(txn, files.tables)
             yield batch
             batch.finish()
@@ -72,7 +56,7 @@ class Batch:
         # While a session is written anew: the numbers that its items had, by position.
         self._renewed: dict[int, bytes] | None = None
 
-    def add_events(self, records: list[Record]) -> None:
+    def add_events(self, records: list[StreamMessage]) -> None:
         fresh = [record for record in records if record.seq > self.progress.events.seq]
         for record in fresh:
             if verb_of(record.subject) == "events":
@@ -82,7 +66,7 @@ class Batch:
         if fresh:
             self.progress.events = fresh[-1].position
 
-    def add_tags(self, records: list[Record]) -> None:
+    def add_tags(self, records: list[StreamMessage]) -> None:
         fresh = [record for record in records if record.seq > self.progress.tags.seq]
         for record in fresh:
             if tag := read_tag(record):
@@ -90,7 +74,7 @@ class Batch:
         if fresh:
             self.progress.tags = fresh[-1].position
 
-    def renew(self, scope: Scope, events: list[Record], tags: list[Record]) -> bool:
+    def renew(self, scope: Scope, events: list[StreamMessage], tags: list[StreamMessage]) -> bool:
         """Write a session anew from all its messages, mending its payloads. It must be the batch's only work.
 
         False if the store has more of the session than was given; the transaction must then be undone.
@@ -149,7 +133,7 @@ class Batch:
         self.progress.forgotten += 1
         self.forgotten.append(key)
 
-    def _add_event(self, record: Record) -> None:
+    def _add_event(self, record: StreamMessage) -> None:
         scope = Scope.of(record.subject)
         ledger = self._find(scope)
         if ledger is None:
@@ -159,61 +143,20 @@ class Batch:
             # A replay of this session alone has been here already.
             return
         ledger.seq = record.seq
-        match intake.identify(scope, record.headers, record.body):
-            case intake.Whole():
-                self._hold(ledger, record, record.body)
-            case intake.Unusable(reason):
-                self._hold(ledger, record, record.body, reason)
-            case intake.Piece(upload, number):
-                key = _upload_key(ledger, upload) + NUMBER.pack(number)
-                self._txn.put(key, layout.compress(record.body), db=self._tables.pieces)
-            case intake.Closer(upload, closing):
-                self._close_upload(ledger, record, upload, closing)
+        memory = StoredMemory(self._txn, self._tables, ledger.number)
+        if event := intake.Intake(scope, memory).receive(record.seq, record.headers, record.body):
+            self._hold(ledger, event, record.time_ns // 1_000_000)
 
-    def _close_upload(self, ledger: Ledger, record: Record, upload: str, closing: pieces.Closing) -> None:
-        keys, found, size = [], {}, 0
-        try:
-            for key, value in with_prefix(self._txn, self._tables.pieces, _upload_key(ledger, upload)):
-                keys.append(key)
-                piece = found[NUMBER.unpack(key[-NUMBER.size :])[0]] = layout.decompress(value, "a part of an event")
-                size += len(piece)
-                pieces.check_event_size(size)
-            body = pieces.join(closing, found)
-        except KeeplineError as error:
-            if error.code == "corrupt":
-                raise
-            # A closing message sent twice finds its pieces gone, and is a duplicate like any other.
-            if not self._was_seen(ledger, record.headers, bytes.fromhex(closing.sha256)):
-                self._hold(ledger, record, record.body, f"an event in parts: {error.message}")
-            return
-        for key in keys:
-            self._txn.delete(key, db=self._tables.pieces)
-        headers = {name: value for name, value in record.headers.items() if name != header_names.PART}
-        self._hold(ledger, record._replace(headers=headers), body, sha256=bytes.fromhex(closing.sha256))
-
-    def _was_seen(self, ledger: Ledger, headers: Mapping[str, str], sha256: bytes) -> bool:
-        prefix = _id_key(ledger, headers)
-        return bool(prefix) and self._txn.get(prefix + sha256[:_HASH_PREFIX], db=self._tables.ids) is not None
-
-    def _hold(self, ledger: Ledger, record: Record, body: bytes, unusable: str = "", sha256: bytes = b"") -> None:
-        sha256 = sha256 or hashlib.sha256(body).digest()
-        refused = ""
-        # An upload that failed does not use up its id: the publisher may send the event again.
-        if not unusable and (id_key := _id_key(ledger, record.headers)):
-            earlier = [key for key, _ in with_prefix(self._txn, self._tables.ids, id_key)]
-            if id_key + sha256[:_HASH_PREFIX] in earlier:
-                return
-            if earlier:
-                refused = f"the id {quoted(record.headers[header_names.ID])} was already used for other bytes"
-            self._txn.put(id_key + sha256[:_HASH_PREFIX], b"", db=self._tables.ids)
-        if unusable:
-            tag: Tag | None = Tag(record.seq, sha256, 0, "", Reading(rejected=unusable))
+    def _hold(self, ledger: Ledger, event: intake.LoggedEvent, time_ms: int) -> None:
+        seq, sha256 = event.seq, event.sha256
+        if event.unusable:
+            tag: Tag | None = Tag(seq, sha256, 0, "", Reading(rejected=event.unusable))
         else:
-            early = self._txn.pop(_early_key(record.seq, ledger.scope, sha256), db=self._tables.early_tags)
+            early = self._txn.pop(_early_key(seq, ledger.scope, sha256), db=self._tables.early_tags)
             tag = layout.decode_tag(early) if early else None
-        payload_id = self._put_payload(sha256, body)
-        waiting = Waiting(record.seq, sha256, len(body), payload_id, record.headers, refused, tag)
-        self._arrived[ledger.number][record.seq] = waiting
+        payload_id = self._put_payload(sha256, event.body)
+        waiting = Waiting(seq, sha256, len(event.body), payload_id, event.headers, event.refused, tag, time_ms)
+        self._arrived[ledger.number][seq] = waiting
         ledger.waiting += 1
 
     def _put_payload(self, sha256: bytes, body: bytes) -> int:
@@ -267,6 +210,7 @@ class Batch:
                 held.payload_id,
                 held.tag.generation,
                 held.refused,
+                held.time_ms,
             )
             number = self._renewed.get(item.position) if self._renewed else None
             if is_new := number is None:
@@ -322,7 +266,7 @@ class Batch:
         return StoredLog(lambda: nullcontext(self._txn), self._tables, ledger.number)
 
 
-def read_tag(record: Record) -> Tag | None:
+def read_tag(record: StreamMessage) -> Tag | None:
     """None for what is no tag: a publisher can steer the server's acks into TAGS, but not give them a header."""
     version = record.headers.get(TAG_HEADER)
     if version is None:
@@ -338,7 +282,7 @@ def read_tag(record: Record) -> Tag | None:
         return None
 
 
-def read_tombstone(record: Record) -> bytes | None:
+def read_tombstone(record: StreamMessage) -> bytes | None:
     """The scope key of the session that a message on a `forget` subject removes. A stray ack has no header."""
     version = record.headers.get(TOMBSTONE_HEADER)
     if version is None:
@@ -352,15 +296,6 @@ def read_tombstone(record: Record) -> bytes | None:
         return bytes.fromhex(record.subject.rpartition(".")[2])[: layout.SCOPE_KEY_BYTES]
     except ValueError:
         return None
-
-
-def _id_key(ledger: Ledger, headers: Mapping[str, str]) -> bytes:
-    event_id = headers.get(header_names.ID)
-    return NUMBER.pack(ledger.number) + layout.short_hash(event_id) if event_id else b""
-
-
-def _upload_key(ledger: Ledger, upload: str) -> bytes:
-    return NUMBER.pack(ledger.number) + layout.short_hash(upload)
 
 
 def _early_key(seq: int, scope: Scope, sha256: bytes) -> bytes:

@@ -4,12 +4,12 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from keepline.pipeline import tokens
-from keepline.pipeline.classify.brief import one_line
+from keepline.pipeline.formats.messages import part_text, read_message
 from keepline.pipeline.formats.neutral import Call, Thinking
-from keepline.pipeline.formats.read import part_text, read_message
-from keepline.pipeline.log import Lineage, SessionLog
+from keepline.pipeline.session.log import Lineage, SessionLog
 from keepline.pipeline.summaries.plan import Job, is_told
+from keepline.pipeline.text import tokens
+from keepline.pipeline.text.brief import one_line
 from keepline.schemas import headers, jsontext
 from keepline.schemas.bodies import MAX_SUMMARY_CHARS, Summary
 from keepline.schemas.records import Item
@@ -115,10 +115,10 @@ def _fitted(lines: list[str], room: int) -> list[str]:
         lines = [*lines[: most // 2], "[…]", *lines[1 - most // 2 :][: most // 2 - 1]]
     fitted = list(lines)
     for done, at in enumerate(sorted(range(len(lines)), key=lambda at: len(lines[at]))):
-        line, share = lines[at], room // (len(lines) - done) - 1
-        if len(line) > 16 * share or tokens.count(line) > share:
-            start = tokens.head(line, (share - 4) * 2 // 3)
-            end, _ = tokens.rough_end(line[len(start) :], (share - 4) // 3, "o200k_base", last=True)
+        line, allowance = lines[at], room // (len(lines) - done) - 1
+        if len(line) > 16 * allowance or tokens.count(line) > allowance:
+            start = tokens.head(line, (allowance - 4) * 2 // 3)
+            end, _ = tokens.rough_end(line[len(start) :], (allowance - 4) // 3, "o200k_base", last=True)
             fitted[at] = f"{start} […] {end}"
         room -= tokens.count(fitted[at]) + 1
     return fitted

@@ -6,8 +6,8 @@ The session is cut into ranges of whole steps. Every `fan_in` neighbours make a 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from keepline.pipeline.log import Lineage, SessionLog
-from keepline.pipeline.summaries.stored import still_holds, summarised_range
+from keepline.pipeline.session.log import Lineage, SessionLog
+from keepline.pipeline.session.summary import still_holds, summarised_range
 from keepline.schemas.records import Item
 from keepline.schemas.refs import Ref
 
@@ -99,7 +99,7 @@ class Plan:
         return None
 
     def pass_over(self, job: Job) -> None:
-        """Do without this summary. The index still lists the range."""
+        """Do without this summary. The work log still lists the range."""
         self._done.setdefault(job.span, 0)
 
     def _add(self, item: Item) -> None:

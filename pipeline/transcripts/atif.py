@@ -19,10 +19,14 @@ def recognises(session: Json) -> bool:
 
 def read(session: Json, builder: Builder, name: str) -> None:
     thread = builder.thread(name)
-    thread.tools((session.get("agent") or {}).get("tool_definitions"), "openai-chat")
+    agent = session.get("agent") or {}
+    thread.tools(agent.get("tool_definitions"), "openai-chat")
     for where, step in entries(session["steps"], "steps"):
         with located(where):
+            thread.at(step.get("timestamp"))
             _step(step, thread)
+            if step["source"] == "agent":
+                thread.paid(step.get("metrics"), step.get("model_name") or agent.get("model_name"))
     for number, (where, subagent) in enumerate(entries(session.get("subagent_trajectories") or [], "subagents"), 1):
         with located(where):
             read(subagent, builder, f"{name}/agent-{number}".lstrip("/"))

@@ -3,7 +3,16 @@
 from collections import Counter, deque
 from collections.abc import Sequence
 
-from keepline.pipeline.transcripts.model import Builder, Entry, Json, ThreadBuilder, as_object, as_text, located, only
+from keepline.pipeline.transcripts.model import (
+    Builder,
+    Json,
+    LocatedValue,
+    ThreadBuilder,
+    as_object,
+    as_text,
+    located,
+    only,
+)
 from keepline.schemas.vocabulary import Origin
 
 # The order of a turn's events. The log has them as they happened, with results between the assistant's pieces.
@@ -14,7 +23,8 @@ def recognises(record: Json) -> bool:
     return record.get("type") in ("user", "assistant") and isinstance(record.get("message"), dict)
 
 
-def read(records: Sequence[Entry], builder: Builder) -> None:
+def read(records: Sequence[LocatedValue], builder: Builder) -> None:
+    builder.exempt("toolUseResult", "tool_use_result")
     log = _Log(builder)
     for where, value in records:
         with located(where):
@@ -31,16 +41,22 @@ class _Conversation:
     """
 
     def __init__(self, thread: ThreadBuilder) -> None:
-        self._thread = thread
+        self.thread = thread
         self._places: list[tuple[int, int]] = []
         self._turn = 0
         self._open_message: object = None
 
-    def assistant(self, message: Json, identity: object, origin: Origin | None) -> None:
+    def assistant(self, message: Json, record: Json) -> None:
+        recorded, identity = record["message"], _call_id(record)
         if identity is None or identity != self._open_message:
             self._turn += 1
         self._open_message = identity
-        self._add(message, origin, _PIECE)
+        if recorded.get("model") == "<synthetic>":
+            self._add(message, "host", _PIECE)
+            return
+        self._add(message, None, _PIECE)
+        # Each piece repeats the call's usage, with the output counted so far.
+        self.thread.paid(recorded.get("usage"), recorded.get("model"), identity)
 
     def user(self, message: Json, origin: Origin | None, queued: bool = False) -> None:
         content = message["content"]
@@ -50,11 +66,11 @@ class _Conversation:
         self._add(message, origin, _RESULT if answers else _AFTER)
 
     def put_in_order(self) -> None:
-        placed = sorted(zip(self._places, self._thread.events, strict=True), key=lambda pair: pair[0])
-        self._thread.events = [event for _, event in placed]
+        placed = sorted(zip(self._places, self.thread.events, strict=True), key=lambda pair: pair[0])
+        self.thread.events = [event for _, event in placed]
 
     def _add(self, message: Json, origin: Origin | None, phase: int) -> None:
-        self._thread.message(message, "anthropic", origin)
+        self.thread.message(message, "anthropic", origin)
         self._places.append((self._turn, phase))
 
 
@@ -70,15 +86,21 @@ class _Log:
 
     def read(self, record: Json) -> None:
         conversation = self._conversation(record)
+        conversation.thread.at(record.get("timestamp"))
         kind = record.get("type")
-        if kind in ("user", "assistant") or "role" in record:
+        has_role = isinstance(record.get("message"), dict) and "role" in record["message"]
+        if kind in ("user", "assistant") or "role" in record or has_role:
             self._message(record, conversation)
         elif kind == "queue-operation":
             self._queue_operation(record, conversation)
         elif kind == "attachment" and record["attachment"].get("type") == "queued_command":
             self._deliver(record["attachment"]["prompt"], "attachment", conversation, _origin(record["attachment"]))
         else:
-            self._builder.skip(kind)
+            self._builder.skip(kind, record)
+            match record:
+                # Some versions keep a subagent's conversation elsewhere, and show only its calls as they happen.
+                case {"type": "progress", "data": {"message": {"message": {"usage": usage} as reply} as nested}}:
+                    self._builder.paid_elsewhere(usage, reply.get("model"), _call_id(nested))
 
     def _conversation(self, record: Json) -> _Conversation:
         name = ""
@@ -101,11 +123,10 @@ class _Log:
                 self._builder.skip("repeated record")
                 return
             self._seen[uuid] = message
-        if record["type"] == "user":
+        if message["role"] != "assistant":
             conversation.user(message, _origin(record))
         else:
-            identity = (recorded["id"], record.get("requestId")) if recorded.get("id") else None
-            conversation.assistant(message, identity, "host" if recorded.get("model") == "<synthetic>" else None)
+            conversation.assistant(message, record)
 
     def _queue_operation(self, record: Json, conversation: _Conversation) -> None:
         """What is typed during a turn is either dequeued as a user record, or removed and shown within the turn."""
@@ -120,7 +141,7 @@ class _Log:
             if operation == "remove" and content:
                 self._deliver(content, "queue", conversation, None)
                 return
-        self._builder.skip("queue-operation")
+        self._builder.skip("queue-operation", record)
 
     def _deliver(self, content: object, way: str, conversation: _Conversation, origin: Origin | None) -> None:
         text = _typed_text(content)
@@ -130,6 +151,10 @@ class _Log:
             conversation.user({"role": "user", "content": content}, origin, queued=True)
         else:
             self._builder.skip("repeated record")
+
+
+def _call_id(record: Json) -> str | None:
+    return f"{record['message']['id']} {record.get('requestId')}" if record["message"].get("id") else None
 
 
 def _typed_text(content: object) -> str:

@@ -1,6 +1,7 @@
 """Cline sessions: Anthropic blocks with extra keys, attached files and results that are plain data."""
 
 from keepline.pipeline.transcripts.model import Builder, Json, as_object, as_text, entries, located, only
+from keepline.pipeline.transcripts.usage import inclusive_usage
 
 _RESULT_BLOCKS = ("text", "image", "document")
 
@@ -21,7 +22,11 @@ def read(session: Json, builder: Builder, name: str) -> None:
             content = as_object(value)["content"]
             if isinstance(content, list):
                 content = [_block(block) for block in content]
+            thread.at(value.get("ts"))
             thread.message({"role": value["role"], "content": content}, "anthropic")
+            if metrics := value.get("metrics"):
+                counts = (metrics.get(f"{kind}Tokens") for kind in ("input", "cacheRead", "cacheWrite", "output"))
+                thread.paid(inclusive_usage(*counts), (value.get("modelInfo") or {}).get("id"))
 
 
 def _block(block: Json) -> Json:

@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 
-from keepline.pipeline.transcripts.model import Builder, Entry, Json, as_object, located, only
+from keepline.pipeline.transcripts.model import Builder, Json, LocatedValue, ThreadBuilder, as_object, located, only
+from keepline.pipeline.transcripts.usage import whole_counts
 
 
 def recognises(record: Json) -> bool:
     return record.get("type") in ("session_meta", "response_item") and "payload" in record
 
 
-def read(records: Sequence[Entry], builder: Builder) -> None:
+def read(records: Sequence[LocatedValue], builder: Builder) -> None:
     thread = builder.thread()
     # A fork repeats its parent's opening record.
     opening: tuple[object, object] = (None, None)
+    meter, model = _Meter(), None
+    builder.exempt("replacement_history")
     for where, value in records:
         with located(where):
             kind, payload = as_object(value)["type"], value.get("payload")
+            thread.at(value.get("timestamp"))
             if kind == "session_meta":
+                meter.session = payload.get("id")
                 tools, instructions = _tools(payload), _instructions(payload)
                 thread.tools(tools if tools != opening[0] else None, "openai-responses")
                 thread.system(instructions if instructions != opening[1] else None, "openai-responses")
@@ -27,7 +32,29 @@ def read(records: Sequence[Entry], builder: Builder) -> None:
             elif kind == "compacted" and payload.get("message"):
                 thread.message({"role": "user", "content": payload["message"]}, "openai-responses", "host")
             else:
-                builder.skip(payload["type"] if kind == "response_item" else kind)
+                builder.skip(payload["type"] if kind == "response_item" else kind, value)
+                if kind == "turn_context":
+                    model = payload.get("model")
+                elif kind == "event_msg" and payload.get("type") == "token_count":
+                    meter.read(whole_counts(payload.get("info"), builder.note), thread, model)
+
+
+class _Meter:
+    """Turns Codex's running totals into the usage of each call. It repeats a total whenever its rate limits change."""
+
+    def __init__(self) -> None:
+        self.session: object = None
+        self._total: Json = {}
+
+    def read(self, info: Json, thread: ThreadBuilder, model: object) -> None:
+        if not info.get("total_token_usage") or info["total_token_usage"] == self._total:
+            return
+        before, self._total = self._total, info["total_token_usage"]
+        added = {name: count - before.get(name, 0) for name, count in self._total.items() if type(count) is int}
+        # A first total may include the calls of an earlier file, and one that fell has started again.
+        usage = added if before and min(added.values(), default=0) >= 0 else info.get("last_token_usage") or self._total
+        # A fork copies its parent's records, with the parent's id.
+        thread.paid(usage, model, f"{self.session} {sorted(self._total.items())}" if self.session else None)
 
 
 def _instructions(meta: Json) -> object:
@@ -36,4 +63,14 @@ def _instructions(meta: Json) -> object:
 
 
 def _tools(meta: Json) -> list[Json]:
-    return [only(tool, "name", "description", "inputSchema") for tool in meta.get("dynamic_tools") or ()]
+    return [_tool(tool) for tool in meta.get("dynamic_tools") or ()]
+
+
+def _tool(tool: Json) -> Json:
+    if "tools" not in tool:
+        return only(tool, "name", "description", "inputSchema")
+    members = [
+        {"type": "function", **only(inner, "name", "description"), "parameters": inner.get("inputSchema") or {}}
+        for inner in tool["tools"]
+    ]
+    return {"type": "namespace", **only(tool, "name", "description"), "tools": members}

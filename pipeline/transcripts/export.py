@@ -3,11 +3,22 @@
 import base64
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from keepline.pipeline.transcripts.model import Builder, Entry, Json, as_object, located
+from keepline.pipeline.transcripts.model import (
+    Builder,
+    Json,
+    LocatedValue,
+    TranscriptEvent,
+    as_object,
+    located,
+)
+from keepline.pipeline.transcripts.usage import ModelCall
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
-from keepline.schemas.headers import ID, PART, own_headers
+from keepline.schemas.headers import ID, PART, TIME, asked_of, own_headers, time_text, usage_of
+from keepline.schemas.usage import Asked
 
 EXPORT_VERSION = 1
 
@@ -17,9 +28,10 @@ def export_header(agent: str, session: str) -> bytes:
     return jsontext.dumps({"keepline_export": EXPORT_VERSION, "agent": agent, "session": session}) + b"\n"
 
 
-def export_line(ref: str, headers: Mapping[str, str], body: bytes) -> bytes:
-    """One event, with its line feed."""
-    line: Json = {"ref": ref, "headers": dict(headers), "sha256": hashlib.sha256(body).hexdigest()}
+def export_line(ref: str, headers: Mapping[str, str], body: bytes, stored_ms: int = 0) -> bytes:
+    """One event, with its line feed. One that states no time gets the time when it was stored, if that is known."""
+    timed = {TIME: time_text(stored_ms)} if stored_ms else {}
+    line: Json = {"ref": ref, "headers": {**timed, **headers}, "sha256": hashlib.sha256(body).hexdigest()}
     try:
         line["body"] = body.decode()
     except UnicodeDecodeError:
@@ -31,7 +43,7 @@ def recognises(record: Json) -> bool:
     return "keepline_export" in record
 
 
-def read(records: Sequence[Entry], builder: Builder) -> None:
+def read(records: Sequence[LocatedValue], builder: Builder) -> None:
     thread, sessions = builder.thread(), 0
     for where, value in records:
         with located(where):
@@ -45,6 +57,18 @@ def read(records: Sequence[Entry], builder: Builder) -> None:
             headers.pop(PART, None)
             original_id = headers.pop(ID, "")
             thread.add(_body(value), headers, id=original_id)
+            _note_call(thread.events)
+
+
+def _note_call(events: list[TranscriptEvent]) -> None:
+    # An event with headers that are wrong was rejected, and will be again.
+    with suppress(KeeplineError):
+        if usage := usage_of(events[-1].headers):
+            asked = asked_of(events[-1].headers) or Asked()
+            events[-1] = replace(events[-1], call=ModelCall("", asked.answered_by or asked.model, usage))
+            # The events of one reply repeat its usage.
+            if len(events) > 1 and (before := events[-2].call) and before.usage.prompt == usage.prompt:
+                events[-2] = replace(events[-2], call=None)
 
 
 def _check_version(version: object) -> None:

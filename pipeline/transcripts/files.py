@@ -4,34 +4,47 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from keepline.pipeline.transcripts.decode import MAX_FILE_BYTES, check_size
 from keepline.pipeline.transcripts.model import Thread, Transcript
 from keepline.pipeline.transcripts.read import read_transcript
+from keepline.pipeline.transcripts.records import MAX_FILE_BYTES, check_size
 from keepline.schemas.errors import KeeplineError, bad_request
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
 
-def read_path(path: Path | None) -> Transcript:
-    """Read a file, or standard input for None. A Claude Code log brings its subagents' logs along as threads."""
-    transcript = _read_one(path)
+def read_path(
+    path: Path | None, encoding: str | None = None, *, partial: bool = False, compare: bool = False
+) -> Transcript:
+    """Read a file, or standard input for None. A Claude Code log brings its subagents' logs along as threads.
+
+    The options are those of `read_transcript`.
+    """
+
+    def read(file: Path | None) -> Transcript:
+        try:
+            return read_transcript(read_bytes(file), encoding, partial=partial, compare=compare)
+        except KeeplineError as error:
+            raise type(error)(error.code, f"{file or 'standard input'}: {error.message}") from None
+
+    transcript = read(path)
     if path is None or transcript.source != "claude-code":
         return transcript
     threads = {thread.name: thread for thread in transcript.threads}
-    notes = list(transcript.notes)
+    notes, other_calls = list(transcript.notes), list(transcript.other_calls)
     for log in _subagent_logs(path):
         try:
-            subagent = _read_one(log)
+            subagent = read(log)
         except KeeplineError as error:
             # A subagent that has only just started must not keep the session from being imported.
             notes.append(f"a subagent was left out: {error.message}")
             continue
         notes += [f"{log.name}: {note}" for note in subagent.notes]
+        other_calls += subagent.other_calls
         for thread in subagent.threads:
             name = f"{log.stem}/{thread.name}".rstrip("/")
             inline = threads[name].events if name in threads else []
             threads[name] = Thread(name, list({event.id: event for event in inline + thread.events}.values()))
-    return Transcript(transcript.source, list(threads.values()), notes)
+    return Transcript(transcript.source, list(threads.values()), notes, other_calls)
 
 
 def transcript_files(paths: Iterable[Path]) -> list[Path]:
@@ -49,25 +62,24 @@ def transcript_files(paths: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
+def session_names(folder: Path, prefix: str | None) -> dict[Path, str]:
+    """Each file under a folder with the name of its session: its path inside the folder, less the suffix."""
+    start = f"{prefix}/" if prefix else ""
+    return {file: start + file.relative_to(folder).with_suffix("").as_posix() for file in transcript_files([folder])}
+
+
 def _subagent_logs(path: Path) -> list[Path]:
     return sorted((path.parent / path.stem / "subagents").glob("*.jsonl"))
 
 
-def _read_one(path: Path | None) -> Transcript:
-    name = path or "standard input"
+def read_bytes(path: Path | None) -> bytes:
     try:
-        return read_transcript(_read_bytes(path))
+        if path is None:
+            return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        check_size(path.stat().st_size)
+        with path.open("rb") as file:
+            return file.read(MAX_FILE_BYTES + 1)
     except FileNotFoundError:
-        raise KeeplineError("not_found", f"{name}: no such file") from None
+        raise KeeplineError("not_found", "no such file") from None
     except OSError as error:
-        raise bad_request(f"{name}: {error.strerror}") from None
-    except KeeplineError as error:
-        raise type(error)(error.code, f"{name}: {error.message}") from None
-
-
-def _read_bytes(path: Path | None) -> bytes:
-    if path is None:
-        return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
-    check_size(path.stat().st_size)
-    with path.open("rb") as file:
-        return file.read(MAX_FILE_BYTES + 1)
+        raise bad_request(str(error.strerror)) from None

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from keepline.pipeline.transcripts.model import (
     Builder,
-    Entry,
     Json,
+    LocatedValue,
     ThreadBuilder,
     as_object,
     as_text,
@@ -37,7 +37,7 @@ def read(session: Json, builder: Builder, name: str) -> None:
     read_list(entries(_state(session)["messages"], "messages"), builder.thread(name))
 
 
-def read_list(listed: Sequence[Entry], thread: ThreadBuilder) -> None:
+def read_list(listed: Sequence[LocatedValue], thread: ThreadBuilder) -> None:
     for where, value in listed:
         with located(where):
             kind = _kind(as_object(value))
@@ -45,6 +45,10 @@ def read_list(listed: Sequence[Entry], thread: ThreadBuilder) -> None:
                 raise bad_request(f"the message type is {quoted(kind)}; it must be one of {', '.join(_ROLES)}")
             fields = value.get("kwargs") or value.get("data") or value
             thread.message(_message(_ROLES[kind], fields), "openai-chat", error=fields.get("status") == "error")
+            if kind == "ai":
+                about = fields.get("response_metadata") or {}
+                usage = fields.get("usage_metadata") or about.get("token_usage") or about.get("usage")
+                thread.paid(usage, about.get("model_name") or about.get("model"))
 
 
 def _state(session: Json) -> Json:

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
-from keepline.pipeline.transcripts.model import Entry, Json, ThreadBuilder, as_object, entries, located
+from keepline.pipeline.transcripts import parts
+from keepline.pipeline.transcripts.model import Builder, Json, LocatedValue, as_object, entries, located
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.vocabulary import Format
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _LIST_KEYS = ("messages", "traj", "history", "conversation", "input", "items")
 _REQUEST_KEYS = ("request", "body", "responses_create_params")
+_TIME_KEYS = ("timestamp", "created_at", "createdAt")
+_WORD_KEYS = {"content", "text", "message", "parts"}
+_ITEM_TYPES = ("reasoning", "agent_message")
 _BLOCK_FORMATS: dict[str, Format] = {
     **dict.fromkeys(("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"), "anthropic"),
     **dict.fromkeys(("server_tool_use", "mcp_tool_use", "search_result"), "anthropic"),
@@ -27,30 +31,44 @@ def holds_messages(session: Json) -> bool:
     return bool(_list_key(_request(session)) or _reply(session))
 
 
-def read_session(session: Json, thread: ThreadBuilder) -> Format:
+def read_session(session: Json, builder: Builder, name: str) -> str:
     """A request body or a record of a run, followed by the provider's reply where that was recorded too."""
-    request = _request(session)
+    request, thread = _request(session), builder.thread(name)
     key = _list_key(request)
     listed = entries(request[key], key) if key else []
     if not key and isinstance(request.get("input"), str):
-        listed = [Entry("input", {"role": "user", "content": request["input"]})]
-    listed += _reply(session)
+        listed = [LocatedValue("input", {"role": "user", "content": request["input"]})]
+    listed += (reply := _reply(session))
     format = _format_of_list(listed) or _format_of_request(request)
-    thread.tools(request.get("tools"), format)
-    for name in ("system", "system_prompt", "instructions"):
-        text = request.get(name)
+    with located("tools"):
+        thread.tools(request.get("tools"), format)
+    for field in ("system", "system_prompt", "instructions"):
+        text = request.get(field)
         if isinstance(text, str | list) and not (listed and listed[0].value == {"role": "system", "content": text}):
-            thread.system(text, format)
-    return read_list(listed, thread, format)
+            with located(field):
+                thread.system(text, format)
+    source = read_list(listed, builder, name, format)
+    if reply:
+        response = _response(session)
+        thread.paid(response.get("usage"), response.get("model") or request.get("model"))
+    return source
 
 
-def read_list(listed: Sequence[Entry], thread: ThreadBuilder, format: Format | None = None) -> Format:
+def read_list(listed: Sequence[LocatedValue], builder: Builder, name: str, format: Format | None = None) -> str:
+    """Returns the name of the messages' format."""
+    thread = builder.thread(name)
+    if any(parts.is_message(value) for _, value in listed):
+        return parts.read_list(listed, thread, builder)
     format = format or _format_of_list(listed) or "openai-chat"
     for where, value in listed:
         with located(where):
             message = as_object(value)
-            _check_role(message)
+            with builder.checking():
+                _check_role(message)
+            thread.at(next(filter(None, map(message.get, _TIME_KEYS)), None))
             thread.message(_without_bookkeeping(message), _format_of(message) or format)
+            if message.get("usage"):
+                thread.paid(message["usage"], message.get("model"))
     return format
 
 
@@ -63,14 +81,19 @@ def _list_key(request: Json) -> str | None:
     return next((key for key in lists if key == "messages" or any(map(is_message, request[key]))), None)
 
 
-def _reply(session: Json) -> list[Entry]:
-    response, path = (session["response"], "response.") if isinstance(session.get("response"), dict) else (session, "")
+def _response(session: Json) -> Json:
+    return session["response"] if isinstance(session.get("response"), dict) else session
+
+
+def _reply(session: Json) -> list[LocatedValue]:
+    response = _response(session)
+    path = "" if response is session else "response."
     if isinstance(response.get("output"), list) and any(map(is_message, response["output"])):
         return entries(response["output"], f"{path}output")
     if isinstance(response.get("choices"), list) and response["choices"]:
-        return [Entry(f"{path}choices[0].message", as_object(response["choices"][0])["message"])]
+        return [LocatedValue(f"{path}choices[0].message", as_object(response["choices"][0])["message"])]
     if path and "role" in response:
-        return [Entry("response", {"role": response["role"], "content": response["content"]})]
+        return [LocatedValue("response", {"role": response["role"], "content": response["content"]})]
     return []
 
 
@@ -78,6 +101,9 @@ def _check_role(message: Json) -> None:
     if "role" not in message:
         if not isinstance(message.get("type"), str):
             raise bad_request("the message has no role")
+        # Responses gains new kinds of item, but words under an unknown type are some other host's message.
+        if not _is_responses_item(message) and message.keys() & _WORD_KEYS:
+            raise bad_request(f"the message has no role, and {quoted(message['type'])} is no kind of Responses item")
     elif message["role"] not in _ROLES:
         raise bad_request(f"the role is {quoted(message['role'])}; it must be one of {', '.join(_ROLES)}")
 
@@ -88,13 +114,13 @@ def _without_bookkeeping(message: Json) -> Json:
 
 def _is_responses_item(message: Json) -> bool:
     kind = message.get("type")
-    return isinstance(kind, str) and (kind == "reasoning" or kind.endswith(("_call", "_call_output")))
+    return isinstance(kind, str) and (kind in _ITEM_TYPES or kind.endswith(("_call", "_call_output")))
 
 
 def _format_of(message: Json) -> Format | None:
     """None for a message that reads the same in every format."""
     if "role" not in message:
-        return "openai-responses"
+        return "openai-responses" if _is_responses_item(message) or not message.keys() & _WORD_KEYS else None
     if message["role"] in ("tool", "function") or message.get("tool_calls") or message.get("function_call"):
         return "openai-chat"
     content = message.get("content")
@@ -104,7 +130,7 @@ def _format_of(message: Json) -> Format | None:
     return None
 
 
-def _format_of_list(listed: Sequence[Entry]) -> Format | None:
+def _format_of_list(listed: Sequence[LocatedValue]) -> Format | None:
     return next(filter(None, (_format_of(value) for _, value in listed if isinstance(value, dict))), None)
 
 

@@ -2,24 +2,36 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from keepline.pipeline.formats.messages import message_from
+from keepline.pipeline.formats.tools import tools_from
+from keepline.pipeline.formats.unread import check_all_read
+from keepline.pipeline.transcripts.times import milliseconds
+from keepline.pipeline.transcripts.usage import ModelCall, header_text, model_call, model_name, whole_counts
 from keepline.schemas import headers, jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_EVENT_BYTES
+from keepline.schemas.usage import Asked
 from keepline.schemas.vocabulary import Format, Origin
 
 Json = dict[str, Any]
 
 
+class NotATranscript(KeeplineError):
+    """A sound file that holds no conversation, which a caller that walks a folder may pass over."""
+
+
 @dataclass(frozen=True)
-class Event:
+class TranscriptEvent:
     id: str
     body: bytes
     headers: dict[str, str]
+    # The call that this event is the reply to. Where several events of a reply have it, the last knows most.
+    call: ModelCall | None = None
 
 
 @dataclass(frozen=True)
@@ -27,7 +39,7 @@ class Thread:
     """One conversation. The first of a transcript has the name ""."""
 
     name: str
-    events: list[Event]
+    events: list[TranscriptEvent]
 
     @property
     def is_subagent(self) -> bool:
@@ -40,9 +52,11 @@ class Transcript:
     source: str
     threads: list[Thread]
     notes: list[str]
+    # Usage that belongs to none of the messages, such as that of a subagent whose conversation is not in the file.
+    other_calls: list[ModelCall] = field(default_factory=list)
 
 
-class Entry(NamedTuple):
+class LocatedValue(NamedTuple):
     """A value from the file, and where it is in words that an error can use."""
 
     where: str
@@ -57,11 +71,38 @@ class ThreadBuilder:
     (today's date) while the conversation stays the same.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, builder: "Builder") -> None:
         self.name = name
-        self.events: list[Event] = []
+        self.time = ""
+        self._builder = builder
+        # The place in `events` of the newest assistant message that has no usage yet.
+        self._reply: int | None = None
+        self.events: list[TranscriptEvent] = []
+        self._format: Format | None = None
         self._chain = b""
         self._standalone: Counter[bytes] = Counter()
+
+    def at(self, time: object) -> None:
+        """The log's time for the events that follow."""
+        moment = milliseconds(time)
+        self.time = "" if moment is None else headers.time_text(moment)
+        if time and moment is None:
+            self._builder.note("some times have no zone or cannot be read; those events get the time of the import")
+
+    def paid(self, usage: object, model: object, id: str | None = None) -> None:
+        """What the log says of the model call that gave the newest assistant message. Either may be unknown."""
+        reply, self._reply = self._reply, None
+        if reply is None:
+            self._builder.paid_elsewhere(usage, model, id)
+            return
+        event, counts = self.events[reply], whole_counts(usage, self._builder.note)
+        call = model_call(counts, model, id)
+        labels = dict(event.headers)
+        if name := model_name(model):
+            labels[headers.REQUEST] = headers.request_text(Asked(format=self._format, answered_by=name))
+        if call:
+            labels[headers.PAID] = header_text(counts)
+        self.events[reply] = replace(event, headers=labels, call=call)
 
     def message(self, message: Json, format: Format, origin: Origin | None = None, error: bool = False) -> None:
         labels: dict[str, str] = {headers.FORMAT: format}
@@ -69,6 +110,11 @@ class ThreadBuilder:
             labels[headers.ORIGIN] = origin
         if error:
             labels[headers.ERROR] = "true"
+        with self._builder.checking():
+            read = message_from(format, message)
+            check_all_read(read)
+            if read.role == "assistant":
+                self._reply, self._format = len(self.events), format
         self.add(jsontext.dumps(message), labels, chained=message.get("role") not in ("system", "developer"))
 
     def system(self, content: object, format: Format) -> None:
@@ -77,6 +123,8 @@ class ThreadBuilder:
 
     def tools(self, tools: object, format: Format) -> None:
         if tools and isinstance(tools, list):
+            with self._builder.checking():
+                tools_from(tools)
             self.add(jsontext.dumps(tools), {headers.FORMAT: format, headers.KIND: "tools"}, chained=False)
 
     def add(self, body: bytes, labels: Mapping[str, str], chained: bool = True, id: str = "") -> None:
@@ -88,36 +136,70 @@ class ThreadBuilder:
         else:
             self._standalone[digest] += 1
             identity = hashlib.sha256(b"%d:%b" % (self._standalone[digest], digest)).digest()
-        self.events.append(Event(id or f"import-{identity[:16].hex()}", body, dict(labels)))
+        timed = {headers.TIME: self.time} if self.time else {}
+        self.events.append(TranscriptEvent(id or f"import-{identity[:16].hex()}", body, {**labels, **timed}))
 
 
 class Builder:
-    def __init__(self, notes: list[str]) -> None:
-        self.notes = notes
+    """With `partial`, a message that the server would reject is kept for it to reject, and is no error here."""
+
+    def __init__(self, notes: list[str], partial: bool = False) -> None:
+        self._notes = dict.fromkeys(notes)
+        self._partial = partial
+        self._other_calls: list[ModelCall] = []
+        # What the comparison with the file's text need not find: values by their `id`, and fields by their name.
+        self.skipped_values: set[int] = set()
+        self.exempt_fields: set[str] = set()
         self._threads: dict[str, ThreadBuilder] = {}
         self._skipped: Counter[str] = Counter()
 
     def thread(self, name: str = "") -> ThreadBuilder:
         if name not in self._threads:
-            self._threads[name] = ThreadBuilder(name)
+            self._threads[name] = ThreadBuilder(name, self)
         return self._threads[name]
 
-    def skip(self, kind: object) -> None:
-        """Count a record that holds no message."""
+    def note(self, text: str) -> None:
+        """Tell the user, once however often it happens."""
+        self._notes[text] = None
+
+    def exempt(self, *fields: str) -> None:
+        """Name fields that hold a host's bookkeeping, or a second copy of what is read from elsewhere."""
+        self.exempt_fields.update(fields)
+
+    def hold_back(self, running: Sequence[LocatedValue]) -> None:
+        """Leave out the end of a log, which its host is still changing in place."""
+        self.note(f"{running[0].where} is still running, so it and what follows were left out; import again later")
+        self.skipped_values.update(id(value) for _, value in running)
+
+    def paid_elsewhere(self, usage: object, model: object, id: str | None = None) -> None:
+        if call := model_call(whole_counts(usage, self.note), model, id):
+            self._other_calls.append(call)
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        try:
+            yield
+        except KeeplineError:
+            if not self._partial:
+                raise
+
+    def skip(self, kind: object, record: object = None) -> None:
+        """Count a record that holds no message. If it is given, its text need not be found in any event."""
+        self.skipped_values.add(id(record))
         plain = isinstance(kind, str) and kind.isprintable() and len(kind) <= 60
         self._skipped[str(kind) if plain else quoted(kind)] += 1
 
     def finish(self, source: str) -> Transcript:
         filled = sorted((thread for thread in self._threads.values() if thread.events), key=lambda t: t.name != "")
         threads = [Thread(thread.name if index else "", thread.events) for index, thread in enumerate(filled)]
-        notes = list(self.notes)
+        notes = list(self._notes)
         if self._skipped:
             counts = ", ".join(f"{count} {kind}" for kind, count in self._skipped.most_common(20))
             others = len(self._skipped) - 20
             notes.append(f"not messages, so left out: {counts}" + (f" and {others} more kinds" if others > 0 else ""))
         if not threads:
-            raise bad_request("; ".join(["the file holds no messages", *notes]))
-        return Transcript(source, threads, notes)
+            raise NotATranscript("bad_request", "; ".join(["the file holds no messages", *notes]))
+        return Transcript(source, threads, notes, self._other_calls)
 
 
 @contextmanager
@@ -134,10 +216,10 @@ def located(where: str) -> Iterator[None]:
         raise bad_request(f"{prefix}a field has the wrong type ({error})") from None
 
 
-def entries(values: object, path: str) -> list[Entry]:
+def entries(values: object, path: str) -> list[LocatedValue]:
     if not isinstance(values, list):
         raise bad_request(f"{path} must be a list, not {quoted(values)}")
-    return [Entry(f"{path}[{index}]", value) for index, value in enumerate(values)]
+    return [LocatedValue(f"{path}[{index}]", value) for index, value in enumerate(values)]
 
 
 def as_object(value: object) -> Json:

@@ -4,14 +4,15 @@ from itertools import groupby
 
 from keepline.pipeline.transcripts.model import (
     Builder,
-    Entry,
     Json,
+    LocatedValue,
     ThreadBuilder,
     chat_assistant,
     chat_call,
     entries,
     located,
 )
+from keepline.pipeline.transcripts.usage import disjoint_usage, whole_counts
 from keepline.schemas.errors import bad_request, quoted
 
 
@@ -24,19 +25,28 @@ def recognises(session: Json) -> bool:
 
 def read(session: Json, builder: Builder, name: str) -> None:
     thread = builder.thread(name)
+    builder.exempt("metadata", "title", "summary", "raw")
     for where, message in _finished(entries(session["messages"], "messages"), builder):
         with located(where):
-            match message["info"]["role"]:
+            info = message["info"]
+            thread.at((info.get("time") or {}).get("created"))
+            match info["role"]:
                 case "user":
                     _user(message["parts"], thread, builder)
                 case "assistant":
-                    for step in _steps(message["parts"], builder):
+                    steps = _steps(message["parts"], builder)
+                    for step in steps:
                         _assistant(step, thread)
+                        # The counts of the whole message are only those of its last step.
+                        ends = (part for part in step if part["type"] == "step-finish")
+                        counted = next(ends, info if len(steps) == 1 else {})
+                        usage = _usage(whole_counts(counted.get("tokens"), builder.note))
+                        thread.paid(usage, info.get("modelID"), counted.get("id"))
                 case role:
                     raise bad_request(f"the role is {quoted(role)}; it must be user or assistant")
 
 
-def _finished(messages: list[Entry], builder: Builder) -> list[Entry]:
+def _finished(messages: list[LocatedValue], builder: Builder) -> list[LocatedValue]:
     """Hold back a last turn that is still being written: opencode changes it in place."""
     for index in reversed(range(len(messages))):
         where, message = messages[index]
@@ -45,7 +55,7 @@ def _finished(messages: list[Entry], builder: Builder) -> list[Entry]:
                 continue
             if not _in_progress(message):
                 break
-        builder.notes.append(f"{where} is still running, so it and what follows were left out; import again later")
+        builder.hold_back(messages[index:])
         return messages[:index]
     return messages
 
@@ -64,10 +74,20 @@ def _user(parts: list[Json], thread: ThreadBuilder, builder: Builder) -> None:
         if part["type"] in ("text", "file", "subtask"):
             shown.append(part)
         else:
-            builder.skip(part["type"])
+            builder.skip(part["type"], part)
     for synthetic, group in groupby(shown, key=lambda part: bool(part.get("synthetic"))):
         message = {"role": "user", "content": [_content_part(part) for part in group]}
         thread.message(message, "openai-chat", "host" if synthetic else None)
+
+
+def _usage(tokens: Json) -> Json:
+    cache = tokens.get("cache") or {}
+    prompt = [tokens.get("input") or 0, cache.get("read") or 0, cache.get("write") or 0]
+    output = tokens.get("output") or 0
+    # Whether `output` includes the reasoning depends on the version and the provider. The total shows which.
+    with_reasoning = output + (tokens.get("reasoning") or 0)
+    paid = with_reasoning if tokens.get("total") == sum(prompt) + with_reasoning else output
+    return disjoint_usage(prompt[0], prompt[1], prompt[2], paid)
 
 
 def _content_part(part: Json) -> Json:
@@ -84,10 +104,10 @@ def _content_part(part: Json) -> Json:
 def _steps(parts: list[Json], builder: Builder) -> list[list[Json]]:
     steps: list[list[Json]] = [[]]
     for part in parts:
-        if part["type"] in ("text", "reasoning", "tool"):
+        if part["type"] in ("text", "reasoning", "tool", "step-finish"):
             steps[-1].append(part)
             continue
-        builder.skip(part["type"])
+        builder.skip(part["type"], part)
         if part["type"] == "step-start":
             steps.append([])
     return [step for step in steps if step]
@@ -97,7 +117,8 @@ def _assistant(parts: list[Json], thread: ThreadBuilder) -> None:
     text, reasoning = ("\n\n".join(p["text"] for p in parts if p["type"] == kind) for kind in ("text", "reasoning"))
     tools = [part for part in parts if part["type"] == "tool"]
     calls = [chat_call(part["callID"], part["tool"], part["state"].get("input", {})) for part in tools]
-    thread.message(chat_assistant(text, calls, reasoning), "openai-chat")
+    if any(part["type"] != "step-finish" for part in parts):
+        thread.message(chat_assistant(text, calls, reasoning), "openai-chat")
     for part in tools:
         state = part["state"]
         if state["status"] in ("completed", "error"):

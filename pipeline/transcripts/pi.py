@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from keepline.pipeline.transcripts.model import Builder, Entry, Json, as_object, located, only
+from keepline.pipeline.transcripts.model import Builder, Json, LocatedValue, as_object, located, only
+from keepline.pipeline.transcripts.usage import disjoint_usage
 from keepline.schemas.errors import bad_request, quoted
 
 
@@ -10,18 +11,21 @@ def recognises(record: Json) -> bool:
     return record.get("type") == "message" and isinstance(record.get("message"), dict)
 
 
-def read(records: Sequence[Entry], builder: Builder) -> None:
+def read(records: Sequence[LocatedValue], builder: Builder) -> None:
+    builder.exempt("details", "errorMessage", "partialJson")
     for where, value in records:
         with located(where):
-            match as_object(value)["type"]:
+            builder.thread().at(as_object(value).get("timestamp"))
+            match value["type"]:
                 case "message":
                     _message(value["message"], builder)
+                    _note_usage(value["message"], builder)
                 case "compaction" | "branch_summary":
                     _from_host(value["summary"], builder)
                 case "custom_message":
                     _from_host(value["content"], builder)
                 case kind:
-                    builder.skip(kind)
+                    builder.skip(kind, value)
 
 
 def _message(message: Json, builder: Builder) -> None:
@@ -37,6 +41,8 @@ def _message(message: Json, builder: Builder) -> None:
                 result["is_error"] = True
             builder.thread().message({"role": "user", "content": [result]}, "anthropic")
         case "bashExecution":
+            # The comparison with the file looks for whole lines, and this one gets a prompt before it.
+            builder.skipped_values.add(id(message))
             _from_host(f"$ {message['command']}\n{message.get('output', '')}", builder)
         case "custom" | "hookMessage":
             _from_host(message["content"], builder)
@@ -44,6 +50,14 @@ def _message(message: Json, builder: Builder) -> None:
             _from_host(message["summary"], builder)
         case role:
             raise bad_request(f"the role {quoted(role)} is not one that pi is known to write")
+
+
+def _note_usage(message: Json, builder: Builder) -> None:
+    if counts := message.get("usage"):
+        usage = disjoint_usage(*map(counts.get, ("input", "cacheRead", "cacheWrite", "output")))
+        # A fork copies its parent's messages, with their times.
+        id = f"{message['timestamp']} {usage}" if message.get("timestamp") else None
+        builder.thread().paid(usage, message.get("model"), id)
 
 
 def _from_host(content: object, builder: Builder) -> None:

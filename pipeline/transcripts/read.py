@@ -7,18 +7,33 @@ from keepline.pipeline.transcripts import (
     claude_code,
     cline,
     codex,
+    coverage,
     export,
+    gemini,
+    gemini_cli,
+    hermes,
     langchain,
     messages,
     opencode,
+    opentelemetry,
+    parts,
     pi,
     swe_agent,
 )
-from keepline.pipeline.transcripts.decode import Record, read_records
-from keepline.pipeline.transcripts.model import Builder, Entry, Event, Thread, Transcript, entries, located
-from keepline.schemas.errors import KeeplineError, quoted
+from keepline.pipeline.transcripts.model import (
+    Builder,
+    LocatedValue,
+    NotATranscript,
+    Thread,
+    Transcript,
+    TranscriptEvent,
+    entries,
+    located,
+)
+from keepline.pipeline.transcripts.records import ValueAtLine, read_records
+from keepline.schemas.errors import KeeplineError, bad_request, quoted
 
-__all__ = ["Event", "NotATranscript", "Thread", "Transcript", "read_transcript"]
+__all__ = ["NotATranscript", "Thread", "Transcript", "TranscriptEvent", "read_transcript"]
 
 # Files with one record a line, known by any one of their records.
 _LOGS = (
@@ -26,6 +41,8 @@ _LOGS = (
     ("claude-code", claude_code.recognises, claude_code.read),
     ("codex", codex.recognises, codex.read),
     ("pi", pi.recognises, pi.read),
+    ("gemini-cli", gemini_cli.recognises, gemini_cli.read),
+    ("opentelemetry", opentelemetry.recognises, opentelemetry.read),
 )
 # Objects that hold a whole session.
 _SESSIONS = (
@@ -34,27 +51,46 @@ _SESSIONS = (
     ("langchain", langchain.recognises, langchain.read),
     ("cline", cline.recognises, cline.read),
     ("swe-agent", swe_agent.recognises, swe_agent.read),
+    ("hermes", hermes.recognises, hermes.read),
+    ("adk", gemini.recognises_session, gemini.read_session),
+    ("gemini", gemini.recognises_request, gemini.read_request),
 )
 
 
-class NotATranscript(KeeplineError):
-    """Sound JSON of some other kind, which a caller that walks a folder may pass over."""
+def read_transcript(
+    data: bytes, encoding: str | None = None, *, partial: bool = False, compare: bool = False
+) -> Transcript:
+    """Raises a `KeeplineError` that names the place and the cause; no message is left out without a note.
+
+    `compare` also looks for text of the file that no event holds. That gives a note, or an error if it is most of what
+    was said. With `partial` it is always a note, and messages that the server would reject are kept as they are.
+    """
+    records, notes = read_records(data, encoding)
+    items, builder = _top_level(records), Builder(notes, partial)
+    transcript = builder.finish(_read(items, builder))
+    # An export holds its events' exact bytes, under a hash.
+    if compare and transcript.source != "keepline":
+        bodies = (event.body for thread in transcript.threads for event in thread.events)
+        found = coverage.compare(items, bodies, builder.skipped_values, builder.exempt_fields)
+        if found.is_mostly_unread and not partial:
+            raise bad_request(f"read as {transcript.source}, most of the file would be lost. {found.describe()}")
+        if found.unread:
+            transcript.notes.append(found.describe())
+    return transcript
 
 
-def read_transcript(data: bytes) -> Transcript:
-    """Raises a `KeeplineError` that names the place and the cause; no message is left out without a note."""
-    records, notes = read_records(data)
-    builder = Builder(notes)
-    return builder.finish(_read(_top_level(records), builder))
+def is_a_hosts_record(value: object) -> bool:
+    """Whether it is a line or a whole session of one of the hosts that have a reader of their own."""
+    return isinstance(value, dict) and any(recognises(value) for _, recognises, _ in (*_LOGS, *_SESSIONS))
 
 
-def _top_level(records: list[Record]) -> list[Entry]:
+def _top_level(records: list[ValueAtLine]) -> list[LocatedValue]:
     if len(records) == 1 and isinstance(records[0].value, list):
         return entries(records[0].value, "item ")
-    return [Entry(f"line {line}", value) for line, value in records]
+    return [LocatedValue(f"line {line}", value) for line, value in records]
 
 
-def _read(items: list[Entry], builder: Builder) -> str:
+def _read(items: list[LocatedValue], builder: Builder) -> str:
     objects = [value for _, value in items if isinstance(value, dict)]
     for source, recognises, read in _LOGS:
         if any(map(recognises, objects)):
@@ -72,12 +108,18 @@ def _read(items: list[Entry], builder: Builder) -> str:
     return ", ".join(dict.fromkeys(sources))
 
 
-def _read_list(items: Sequence[Entry], builder: Builder, name: str) -> str | None:
+def _read_list(items: Sequence[LocatedValue], builder: Builder, name: str) -> str | None:
     if any(langchain.is_message(value) for _, value in items):
         langchain.read_list(items, builder.thread(name))
         return "langchain"
-    if any(messages.is_message(value) for _, value in items):
-        return messages.read_list(items, builder.thread(name))
+    if any(hermes.is_row(value) for _, value in items):
+        hermes.read_rows(items, builder, name)
+        return "hermes"
+    if any(gemini.is_event(value) for _, value in items):
+        gemini.read_events(items, builder.thread(name), builder)
+        return "adk"
+    if any(messages.is_message(value) or parts.is_message(value) for _, value in items):
+        return messages.read_list(items, builder, name)
     return None
 
 
@@ -90,7 +132,7 @@ def _read_session(session: object, builder: Builder, name: str) -> str | None:
         if recognises(session):
             read(session, builder, name)
             return source
-    return messages.read_session(session, builder.thread(name)) if messages.holds_messages(session) else None
+    return messages.read_session(session, builder, name) if messages.holds_messages(session) else None
 
 
 def _unknown(where: str, value: object, first: bool) -> KeeplineError:

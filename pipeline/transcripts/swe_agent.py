@@ -1,7 +1,7 @@
 """SWE-agent and SWE-smith trajectories: chat messages with the agent's own fields mixed in."""
 
 from keepline.pipeline.transcripts.messages import read_list
-from keepline.pipeline.transcripts.model import Builder, Entry, Json, as_object, entries, located, only
+from keepline.pipeline.transcripts.model import Builder, Json, LocatedValue, as_object, entries, located, only
 
 
 def recognises(session: Json) -> bool:
@@ -12,11 +12,12 @@ def recognises(session: Json) -> bool:
 
 
 def read(session: Json, builder: Builder, name: str) -> None:
+    builder.exempt("replay_config", "info")
     listed = []
     for where, value in entries(session["history"], "history"):
         with located(where):
-            listed.append(Entry(where, _message(as_object(value))))
-    read_list(listed, builder.thread(name), "openai-chat")
+            listed.append(LocatedValue(where, _message(as_object(value))))
+    read_list(listed, builder, name, "openai-chat")
 
 
 def _message(recorded: Json) -> Json:

@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from keepline.bus.access import Access
+from keepline.bus.connection import connect
 from keepline.client import Client, KeeplineError
-from keepline.client.access import Access
-from keepline.client.connection import connect
-from keepline.pipeline.service import VERBS
-from keepline.workers.accounts import accounts_config, password_variable
+from keepline.ops.accounts import accounts_config, password_variable
+from keepline.schemas.verbs import VERBS
 from support.deployment import CORE, ROOT, LossyLink, keepline, site, user
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 SECRET = "the launch code is tangerine"
 ODD = 'team/α "b".*'
@@ -165,8 +165,8 @@ async def test_no_ack_or_reply_can_be_aimed_outside_the_agents_account(deployed,
         assert int(json.loads(state.data)["head"]) > 0
         await asyncio.sleep(0.5)
         assert [one.subject for one in everything if not one.subject.startswith("keepline.pointers.")] == []
-        for stream in deployed.streams:
-            assert (await operator.jetstream().stream_info(stream)).state.first_seq <= 1
+        of_bob = [await operator.jetstream().stream_info(one, "keepline.events.bob.>") for one in deployed.streams]
+        assert any(info.state.subjects for info in of_bob)
     assert await bob.state() == before
 
 

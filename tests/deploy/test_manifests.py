@@ -15,10 +15,12 @@ import pytest
 import yaml
 
 from keepline.client import BlockingClient
+from keepline.ops.stack import claim_port, find_nats_server
+from keepline.ops.supervisor import Supervisor
 from keepline.workers.settings import Settings
-from keepline.workers.stack import claim_port, find_nats_server
-from keepline.workers.supervisor import Supervisor
 from support.deployment import CORE, KEEPLINE, ROOT, fetch, keepline, until, user
+from support.gateway import ChatHost
+from support.streaming_stand_in import streaming_stand_in
 
 KUBERNETES = "1.33"
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
@@ -93,7 +95,7 @@ def test_compose_accepts_its_file(deploy):
 
 def test_every_pod_is_confined_probed_limited_and_budgeted(deploy):
     budgets = [one["spec"]["selector"] for one in resources(deploy) if one["kind"] == "PodDisruptionBudget"]
-    assert workloads(deploy).keys() == {"nats", "classifier", "store"}
+    assert workloads(deploy).keys() == {"nats", "classifier", "store", "gateway"}
     for workload in workloads(deploy).values():
         pod = workload["spec"]["template"]["spec"]
         assert workload["spec"]["selector"] in budgets
@@ -121,7 +123,7 @@ def test_passwords_are_private_and_made_once(deploy):
     first = passwords(deploy)
     subprocess.run([deploy / "make-passwords"], check=True)
     assert passwords(deploy) == first
-    assert len(set(first.values())) == 4
+    assert len(set(first.values())) == 5
     assert (deploy / ".env").stat().st_mode & 0o077 == 0
     (deploy / ".env").write_text("AGENT_WRITER_PASSWORD=\n")
     emptied = subprocess.run([deploy / "make-passwords"], capture_output=True, text=True)
@@ -179,6 +181,23 @@ def converse(url, deploy, text):
         return [message["content"] for message in session.assemble(4000).request["messages"]]
 
 
+@pytest.fixture
+def provider(monkeypatch):
+    with streaming_stand_in() as running:
+        monkeypatch.setenv("KEEPLINE_GATEWAY_UPSTREAM", running.base_url)
+        yield running
+
+
+def assert_gateway_serves(containers, name, deploy):
+    keys = dict(entry.split(":") for entry in passwords(deploy)["KEEPLINE_GATEWAY_KEYS"].split(","))
+    assert keys.keys() == {"gateway", "researcher", "writer"}
+    port = containers.port(name, 8787)
+    assert fetch(port, "/v1/models")[0] == 401
+    assert ChatHost(f"http://127.0.0.1:{port}", stream=True, Keepline_Key=keys["writer"]).step() == ("Done.", [])
+    served = 'keepline_gateway_requests_total{kind="turn",status="200"} 1.0'
+    containers.wait(lambda: served in fetch(containers.port(name, 9464), "/metrics")[1])
+
+
 def status(url, deploy):
     signed_in = {
         "KEEPLINE_NATS_USER": "keepline",
@@ -187,10 +206,10 @@ def status(url, deploy):
     return json.loads(keepline("status", "--url", url, "--json", "--wait", "3", **signed_in).stdout)
 
 
-def test_what_compose_holds_runs(deploy, tmp_path):
+def test_what_compose_holds_runs(deploy, tmp_path, provider):
     services, secrets = read_yaml(deploy / "compose.yaml")["services"], passwords(deploy)
     with closing(Containers(tmp_path / "run")) as containers:
-        for name in ("nats", *CORE):
+        for name in ("nats", *CORE, "gateway"):
             service, volumes = services[name], {}
             for source, target, *_ in (volume.split(":") for volume in service["volumes"]):
                 if (deploy / source).is_file():
@@ -206,7 +225,7 @@ def test_what_compose_holds_runs(deploy, tmp_path):
             r":(\d+)(/.*)", containers.local("nats", services["nats"]["healthcheck"]["test"][-1])
         ).groups()
         containers.wait(lambda: fetch(int(port), path)[0] == 200)
-        for name in CORE:
+        for name in (*CORE, "gateway"):
             check = [
                 sys.executable,
                 *(containers.local(name, word) for word in services[name]["healthcheck"]["test"][2:]),
@@ -215,6 +234,7 @@ def test_what_compose_holds_runs(deploy, tmp_path):
             containers.wait(lambda check=check: subprocess.run(check, capture_output=True).returncode == 0)
         url = f"nats://127.0.0.1:{containers.port('nats', services['nats']['ports'][0].rpartition(':')[2])}"
         assert converse(url, deploy, "hello") == ["hello"]
+        assert_gateway_serves(containers, "gateway", deploy)
 
 
 def start_pod(containers, deploy, name, workload):
@@ -245,7 +265,8 @@ def start_pod(containers, deploy, name, workload):
     return probes
 
 
-def test_what_kubernetes_holds_runs_and_survives_the_loss_of_a_server_and_a_store_node(deploy, tmp_path):
+@pytest.mark.slow
+def test_what_kubernetes_holds_runs_and_survives_the_loss_of_a_server_and_a_store_node(deploy, tmp_path, provider):
     nats = workloads(deploy)["nats"]["spec"]
     with closing(Containers(tmp_path / "run")) as containers:
         containers.hosts = {f"nats-{n}.{nats['serviceName']}": f"nats-{n}" for n in range(nats["replicas"])}
@@ -263,6 +284,7 @@ def test_what_kubernetes_holds_runs_and_survives_the_loss_of_a_server_and_a_stor
         found = status(url, deploy)
         assert sorted(one["role"] for one in found["workers"]) == sorted(CORE * 2)
         assert {one["replicas"] for one in found["streams"]} == {3}
+        assert_gateway_serves(containers, "gateway-0", deploy)
 
         os.kill(containers.supervisor.pid("nats-2-nats"), signal.SIGKILL)
         containers.supervisor.stop("nats-2-nats", "store-0-externalizer", "store-0-assembler")

@@ -10,8 +10,8 @@ import openai
 import pytest
 
 from keepline.client import BlockingClient
-from keepline.pipeline.formats.read import read_message
-from keepline.pipeline.local import LocalSession
+from keepline.pipeline.formats.messages import read_message
+from keepline.pipeline.in_memory import LocalSession
 from keepline.pipeline.transcripts.files import read_path, transcript_files
 from support.checker import violations
 from support.command import keepline
@@ -20,7 +20,7 @@ from support.messages import FORMATS
 from support.prompts import faults
 from support.provider_stand_in import provider_stand_in
 
-pytestmark = [needs_corpus, pytest.mark.timeout(3000)]
+pytestmark = [needs_corpus, pytest.mark.timeout(3000), pytest.mark.slow]
 
 
 def threads_in(*folders):

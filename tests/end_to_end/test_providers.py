@@ -77,7 +77,7 @@ def thinking_in(request):
     ("format", "model", "options"),
     [
         ("openai-chat", "gpt-4o", {}),
-        ("openai-chat", "deepseek-reasoner", {}),
+        ("openai-chat", "deepseek-v4-pro", {}),
         ("openai-chat", "gemini-3-pro", {}),
         ("openai-responses", "gpt-5.6", {}),
         ("anthropic", "claude-opus-5", {}),

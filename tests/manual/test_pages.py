@@ -1,5 +1,7 @@
 """The README and docs/ against the files, commands and structs that they name."""
 
+import inspect
+import json
 import re
 import subprocess
 import sys
@@ -11,13 +13,16 @@ import pytest
 import typer.main
 from markdown_it import MarkdownIt
 
+from keepline.bus.connection import DEFAULT_URL
 from keepline.cli.main import app
-from keepline.client.connection import DEFAULT_URL
-from keepline.schemas import outline, shares, wire
+from keepline.client import Session
+from keepline.schemas import bodies, requests
+from support.messages import session_of
+from support.prompts import as_text, assemble, entries
 
 ROOT = Path(__file__).resolve().parents[2]
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -80,17 +85,64 @@ def test_every_command_is_listed():
 
 def test_the_protocol_names_every_field_of_its_verbs():
     shapes = [
-        *(wire.AssembleRequest, wire.AssembleReply, wire.Delta, wire.ExpandRequest, wire.Page, wire.Pointer),
-        *(wire.SearchRequest, wire.SearchReply, wire.Hit, wire.LoadRequest, wire.LoadReply, wire.Problem),
-        *(wire.StateRequest, wire.State, wire.PendingCall, wire.Rejection, outline.Logged, shares.Inherited),
+        *(
+            requests.AssembleRequest,
+            requests.AssembleReply,
+            requests.Delta,
+            requests.ExpandRequest,
+            requests.Page,
+            requests.Pointer,
+        ),
+        *(
+            requests.SearchRequest,
+            requests.SearchReply,
+            requests.Hit,
+            requests.LoadRequest,
+            requests.LoadReply,
+            requests.Problem,
+        ),
+        *(
+            requests.StateRequest,
+            requests.State,
+            requests.PendingCall,
+            requests.Rejection,
+            requests.Logged,
+            bodies.Inherited,
+        ),
     ]
     fields = {field.encode_name for shape in shapes for field in msgspec.structs.fields(shape)}
     assert fields <= set(re.findall(r"\w+", " ".join(code(ROOT / "docs/protocol.md"))))
 
 
 @pytest.mark.parametrize("page", [README, ROOT / "docs/client.md"], ids=lambda page: page.name)
-def test_the_first_program_runs_as_written(page, stack):
-    program = next(token.content for token in tokens(page) if token.info == "python")
-    assert DEFAULT_URL in program
+def test_the_whole_program_on_a_page_runs_as_written(page, stack):
+    program = next(token.content for token in tokens(page) if token.info == "python" and DEFAULT_URL in token.content)
     command = [sys.executable, "-P", "-c", program.replace(DEFAULT_URL, stack.url)]
     assert "Why is the build red?" in subprocess.check_output(command, text=True)
+
+
+def test_every_method_of_a_session_is_documented_with_its_arguments():
+    pages = [ROOT / f"docs/{name}.md" for name in ("client", "teams", "startup")]
+    named = set(re.findall(r"\w+", " ".join(text for page in pages for text in code(page))))
+    for name, method in inspect.getmembers(Session, inspect.iscoroutinefunction):
+        if not name.startswith("_"):
+            options = {
+                one.name for one in inspect.signature(method).parameters.values() if one.default is not one.empty
+            }
+            assert {name, *options} - named == set()
+
+
+def test_the_readme_quotes_a_real_history_and_its_prompt():
+    def quotes(block, messages):
+        """A line in brackets, or an ellipsis, stands for what is left out. Refs move with the policy."""
+        pieces = re.split(r"…|^\(.*\)$|\n(?=\w+: )|\b\d{3} pytest \S+", block, flags=re.MULTILINE)
+        pattern = ".*".join(re.escape("".join(piece.split())) for piece in pieces)
+        return re.search(pattern, "".join("".join(map(as_text, messages)).split()))
+
+    lines = subprocess.check_output([sys.executable, ROOT / "examples/sample_transcript.py"]).splitlines()
+    history = [json.loads(line) for line in lines[:-1]]
+    reply = assemble(session_of([(message, {}) for message in history]), 8000, model="gpt-4o")
+    before, after = [token.content for token in tokens(README) if token.info == "text"]
+    assert quotes(before, history) and quotes(after, entries(reply["request"]))
+    assert not quotes(before, entries(reply["request"]))
+    assert reply["history_tokens"] == pytest.approx(36_000, rel=0.05)

@@ -8,25 +8,39 @@ import json
 import re
 from collections import Counter
 
-from keepline.pipeline.tokens import encoding
+from keepline.loadtest.reference_tokens import encoding
+from support import family_rules
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]+")
 _THINKING = ("thinking", "redacted_thinking")
 
 
-def violations(format, request, **options):
+def violations(format, request, family=None, **options):
     """Every rule that the request breaks, in words.
 
-    Options: `deepseek` and `gemini` for openai-chat; `manual_thinking` and `system_messages` for anthropic;
+    `family` is one of the values of `family_rules.FAMILIES`, and adds that family's rules.
+    Options: `manual_thinking` and `system_messages` for anthropic;
     `followers`, a map from each reasoning item's id to the id of the item after it, for openai-responses.
     """
     check = {"openai-chat": _chat, "anthropic": _anthropic, "openai-responses": _responses}[format]
-    found = list(check(request, **options))
+    found = list(check(request, family, **options))
+    for tool in (member for each in request.get("tools") or [] for member in _members(each)):
+        definition = _inner(tool) if format == "openai-chat" else tool
+        schema = definition.get("parameters") or definition.get("input_schema") or {}
+        found += [f"tool {definition.get('name')}: {f}" for f in family_rules.schema_violations(format, family, schema)]
+    if family and not found and format == "openai-chat":
+        found += family_rules.chat_violations(family, request)
+    elif family and not found:
+        found += family_rules.other_format_violations(family, format, request)
     try:
         json.dumps(request, ensure_ascii=False, allow_nan=False).encode()
     except ValueError:
         found.append("the request is not valid JSON in UTF-8")
     return found
+
+
+def _members(tool):
+    return tool["tools"] if tool.get("type") == "namespace" else [tool]
 
 
 def _repeats(what, values):
@@ -50,7 +64,7 @@ def _inner(entry):
     return entry.get(entry.get("type")) or {}
 
 
-def _chat(request, deepseek=False, gemini=False):
+def _chat(request, family):
     messages, tools = request.get("messages") or [], request.get("tools")
     if not messages:
         yield "no messages"
@@ -61,10 +75,12 @@ def _chat(request, deepseek=False, gemini=False):
     yield from _bad_names(names + [_inner(call).get("name") for call in calls], 64)
     yield from _repeats("tool name", names)
     yield from _repeats("call id", [call.get("id") for call in calls])
-    yield from _bad_ids([call.get("id") for call in calls], 40)
+    yield from _bad_ids([call.get("id") for call in calls], 40 if family in (None, "openai", "claude") else 128)
+    if json.dumps(request).count('"cache_control": {') > 4:
+        yield "more than 4 cache breakpoints"
     waiting = []
     for at, message in enumerate(messages):
-        yield from (f"message {at}: {fault}" for fault in _chat_message(message, deepseek and tools, gemini))
+        yield from (f"message {at}: {fault}" for fault in _chat_message(message))
         if message.get("role") != "tool":
             yield from (f"call {each!r} has no result directly after it" for each in waiting)
             waiting = [call.get("id") for call in message.get("tool_calls") or []]
@@ -75,7 +91,7 @@ def _chat(request, deepseek=False, gemini=False):
     yield from (f"call {each!r} has no result directly after it" for each in waiting)
 
 
-def _chat_message(message, deepseek, gemini):
+def _chat_message(message):
     role, content, calls = message.get("role"), message.get("content"), message.get("tool_calls")
     if role not in ("system", "developer", "user", "assistant", "tool"):
         yield f"unknown role {role!r}"
@@ -90,13 +106,11 @@ def _chat_message(message, deepseek, gemini):
     for call in calls or []:
         if not isinstance(_inner(call).get("input" if call.get("type") == "custom" else "arguments"), str):
             yield "arguments are not a string"
-    if calls and deepseek and not isinstance(message.get("reasoning_content"), str):
-        yield "calls without reasoning_content"
-    if calls and gemini and not calls[0].get("extra_content", {}).get("google", {}).get("thought_signature"):
-        yield "first call without a thought signature"
+        elif call.get("type") != "custom":
+            yield from family_rules.arguments_violations(_inner(call)["arguments"])
 
 
-def _responses(request, followers=None):
+def _responses(request, family, followers=None):
     items, tools = request.get("input") or [], request.get("tools") or []
     if not items:
         yield "no input"
@@ -118,7 +132,9 @@ def _responses(request, followers=None):
         is_result = kind.endswith("_call_output") or (kind == "tool_search_output" and item.get("call_id"))
         if is_result and waiting.pop(item.get("call_id", item.get("id")), None) != kind:
             yield f"item {at}: result without a call"
-    yield from (f"call {each!r} has no result" for each in waiting)
+    may_wait = {call["call_id"] for call in calls if call.get("async") or call.get("execution") == "server"}
+    yield from (f"call {each!r} has no result" for each in waiting if each not in may_wait)
+    yield from family_rules.responses_link_violations(items)
     yield from _reasoning_units(items, followers or {})
 
 
@@ -134,6 +150,8 @@ def _responses_item(kind, item):
                 yield f"a {role} message cannot hold {block['type']!r}"
     if kind == "function_call" and not isinstance(item.get("arguments"), str):
         yield "arguments are not a string"
+    elif kind == "function_call":
+        yield from family_rules.arguments_violations(item["arguments"])
     if kind in ("function_call_output", "custom_tool_call_output"):
         output = item.get("output")
         if not isinstance(output, str | list) or len(output) > 10_485_760:
@@ -155,12 +173,13 @@ def _reasoning_units(items, followers):
             yield f"item {item['id']!r} without its reasoning item"
 
 
-def _anthropic(request, manual_thinking=False, system_messages=False):
+def _anthropic(request, family, manual_thinking=False, system_messages=False):
     messages, tools, system = request.get("messages") or [], request.get("tools") or [], request.get("system")
     roles = [message.get("role") for message in messages]
     if roles[:1] != ["user"]:
         yield "the first message is not a user message"
-    if roles[-1:] == ["assistant"]:
+    is_paused = roles and _blocks(messages[-1].get("content") or " ")[-1]["type"] in ("server_tool_use", "mcp_tool_use")
+    if roles[-1:] == ["assistant"] and not is_paused:
         yield "the last message is an assistant message"
     if any(block.get("type") != "text" or not block["text"].strip() for block in _blocks(system or None)):
         yield "system holds something other than text that is not blank"
@@ -171,10 +190,11 @@ def _anthropic(request, manual_thinking=False, system_messages=False):
             yield f"message {at}: role {roles[at]!r} is not allowed here"
         if roles[at] == before:
             yield f"message {at}: same role as the message before"
-        if message.keys() & {"tool_calls", "tool_call_id", "name", "usage", "stop_reason", "model"}:
+        if message.keys() - {"role", "content", *(("clear_at", "output_config") if roles[at] == "system" else ())}:
             yield f"message {at}: fields that a request's message cannot have"
-        yield from (f"message {at}: {fault}" for fault in _anthropic_content(message))
+        yield from (f"message {at}: {fault}" for fault in _anthropic_content(message, family))
     yield from _anthropic_pairs(messages)
+    yield from family_rules.anthropic_link_violations([message for message in messages if message.get("content")])
     blocks = [block for message in messages for block in _blocks(message.get("content"))]
     blocks += [inner for block in blocks if block["type"] == "tool_result" for inner in _blocks(block.get("content"))]
     yield from _anthropic_tools(tools, blocks)
@@ -186,7 +206,7 @@ def _anthropic(request, manual_thinking=False, system_messages=False):
         yield "the final assistant turn does not open with thinking"
 
 
-def _anthropic_content(message):
+def _anthropic_content(message, family):
     blocks = _blocks(message.get("content"))
     if not blocks:
         yield "empty content"
@@ -205,21 +225,27 @@ def _anthropic_content(message):
             yield "arguments are not an object"
         if kind == "tool_result" and block.get("is_error") and kinds != {"text"}:
             yield "an error result is empty or holds more than text"
-        if kind == "thinking" and not block.get("signature"):
+        if kinds - {"text", "image", "document", "search_result", "tool_reference", "browser_state"}:
+            yield "a result holds a block that it cannot"
+        if kind == "tool_result" and "status" in block and "is_error" in block:
+            yield "a result with both status and is_error"
+        if kind == "thinking" and not block.get("signature") and family in (None, "claude"):
             yield "thinking without a signature"
         if kind in _THINKING and block.get("cache_control"):
             yield "a cache breakpoint on thinking"
 
 
 def _anthropic_pairs(messages):
-    waiting, seen = [], []
+    waiting, seen, running = [], [], set()
     for message in [*messages, {"role": "user"}]:
         blocks = _blocks(message.get("content"))
-        for answered in (block.get("tool_use_id") for block in blocks if block["type"] == "tool_result"):
+        for result in (block for block in blocks if block["type"] == "tool_result"):
+            answered = result.get("tool_use_id")
             if answered in waiting and message["role"] == "user":
                 waiting.remove(answered)
-            else:
+            elif answered not in running:
                 yield f"result {answered!r} without a call"
+            running = running | {answered} if result.get("status") == "running" else running - {answered}
         yield from (f"call {each!r} has no result in the next message" for each in waiting)
         waiting = [block.get("id") for block in blocks if block["type"] == "tool_use"]
         seen += waiting
@@ -228,7 +254,7 @@ def _anthropic_pairs(messages):
 
 
 def _anthropic_tools(tools, blocks):
-    names = [tool.get("name") for tool in tools if tool.get("type") != "mcp_toolset"]
+    names = [tool.get("name") for tool in tools if "toolset" not in tool.get("type", "")]
     yield from _bad_names(names + [block.get("name") for block in blocks if block["type"] == "tool_use"], 64)
     yield from _repeats("tool name", names)
     if tools and all(tool.get("defer_loading") for tool in tools):

@@ -7,4 +7,5 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 CORPUS = Path(os.environ.get("KEEPLINE_CORPUS", ROOT.parent / "shared" / "corpus"))
+TOOL_SEARCH = CORPUS.parent / "tool-search"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="no transcript corpus; set KEEPLINE_CORPUS")

@@ -10,8 +10,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from keepline.workers.stack import claim_port, find_nats_server
-from keepline.workers.supervisor import Supervisor
+from keepline.ops.stack import claim_port, find_nats_server
+from keepline.ops.supervisor import Supervisor
 
 ROOT = Path(__file__).resolve().parents[2]
 KEEPLINE = [sys.executable, "-P", "-m", "keepline.cli"]

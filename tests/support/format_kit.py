@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from PIL import Image
 
+from keepline.pipeline.formats.measure import measure
+from keepline.pipeline.formats.messages import message_from, writer_for
 from keepline.pipeline.formats.neutral import Call, Media, Result, Text, Thinking
-from keepline.pipeline.formats.read import message_from
+from keepline.pipeline.formats.pricing import Pricer
+from keepline.pipeline.formats.profiles import find_profile
 from keepline.pipeline.formats.tools import tools_from
-from keepline.pipeline.formats.write import writer_for
-from keepline.pipeline.measure import measure
-from keepline.pipeline.pricing import Pricer
-from keepline.pipeline.profiles import find_profile
+from keepline.pipeline.formats.writer import START
 from keepline.schemas.records import Labels, Part, Reading
 
 FORMATS = ("openai-chat", "anthropic", "openai-responses")
@@ -42,18 +42,17 @@ def write(source, history, target, *, model=None, tools=(), change=None):
     messages = [message_from(source, value) for value in history]
     if change:
         changed = [tuple(new for new in map(change, message.parts) if new) for message in messages]
-        messages = [replace(m, parts=p, intact=p == m.parts) for m, p in zip(messages, changed, strict=True)]
+        messages = [replace(m, parts=p) for m, p in zip(messages, changed, strict=True)]
     profile = find_profile(model, target)[0]
     writer, warnings, tools = writer_for(target, profile), set(), tools_from(list(tools))
     start = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
     system, opening = writer.opening(messages[:start], warnings.add)
-    body = []
+    entries, role = opening, "user" if opening and opening[-1]["role"] == "user" else START
     for block in _blocks(messages[start:]):
         for entry in writer.block(block, warnings.add):
-            merged = writer.merge(body[-1], entry) if body else None
-            body[-1:] = [merged] if merged else [*body[-1:], entry]
-    lead_in = writer.lead_in(body[0] if body else None)
-    entries = opening + ([lead_in] if lead_in else []) + body
+            is_joined = writer.must_join(role, writer.role_of(entry))
+            entries += writer.joined(None if role == START else entries.pop(), entry) if is_joined else [entry]
+            role = writer.role_of(entry)
     request = {writer.list_key: entries[:-2] + writer.finish(entries[-2:], warnings.add)}
     request |= {key: v for key, v in [("system", system), ("tools", writer.tools(tools, [], warnings.add))] if v}
     return Written(request, warnings, _price(messages, tools, profile, target))
@@ -71,10 +70,10 @@ def _blocks(messages):
             step.append(message)
             continue
         if results:
-            step.append(replace(message, parts=results, intact=message.intact and not rest))
+            step.append(replace(message, parts=results))
         if rest:
             yield from ([step] if step else [])
-            yield [replace(message, parts=rest, intact=message.intact and not results)]
+            yield [replace(message, parts=rest)]
             step = []
     yield from ([step] if step else [])
 

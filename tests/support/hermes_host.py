@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 
 
@@ -24,6 +25,8 @@ def main():
     for tool in job["tools"]:
 
         def run(arguments, name=tool["name"], **_):
+            if name == job.get("dies_in"):
+                os._exit(9)
             return job["results"].get(json.dumps([name, arguments], sort_keys=True), f"{name} ran")
 
         registry.register(name=tool["name"], toolset="billing", schema=tool, handler=run)

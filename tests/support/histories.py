@@ -3,7 +3,7 @@
 import base64
 import random
 
-from keepline.pipeline.startup.receipt import Receipt
+from keepline.pipeline.assemble.opening.loaded_line import LoadedLine
 from support import messages
 from support.format_kit import picture
 from support.messages import FORMATS
@@ -167,7 +167,7 @@ class _History:
     def load(self):
         names = [f"tool_{n}" for n in self.random.sample(range(40), 2)]
         call = (f"c{len(self.events)}", "keepline_load_tools", {"names": names})
-        self.events += messages.step(*call, str(Receipt(names, 0)), self.format)
+        self.events += messages.step(*call, str(LoadedLine(names, 0)), self.format)
 
     def delivery(self):
         sender = {"agent": "scout", "session": "s", "ref": "4"}

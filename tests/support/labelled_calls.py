@@ -5,16 +5,16 @@ import json
 from collections import Counter, defaultdict, deque
 from typing import NamedTuple
 
-from keepline.pipeline.formats.arguments import arguments_object
+from keepline.pipeline.formats.fields import arguments_object
+from keepline.pipeline.formats.messages import read_message
 from keepline.pipeline.formats.neutral import Call, Result
-from keepline.pipeline.formats.read import read_message
-from keepline.pipeline.transcripts.read import Event, read_transcript
+from keepline.pipeline.transcripts.read import TranscriptEvent, read_transcript
 from keepline.schemas.headers import read_envelope
 from support.corpus import CORPUS
 
 
 class Located(NamedTuple):
-    event: Event
+    event: TranscriptEvent
     index: int
     part: Call | Result
 

@@ -2,7 +2,7 @@
 
 import json
 
-from keepline.pipeline.local import LocalSession
+from keepline.pipeline.in_memory import LocalSession
 
 FORMATS = ("openai-chat", "anthropic", "openai-responses")
 

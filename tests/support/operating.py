@@ -15,7 +15,7 @@ from keepline.pipeline.store.layout import NUMBER
 from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
-from keepline.workers.reader import each_message
+from keepline.workers.jetstream.ordered import each_message
 from keepline.workers.settings import load_settings
 
 PATIENCE = 120
@@ -106,7 +106,7 @@ def messages(stack, stream):
     found = []
 
     async def read(streams):
-        await each_message(streams, stream, (await streams.state(stream))["last_seq"], found.append)
+        await each_message(streams, stream, await streams.end(stream), found.append)
 
     on_streams(stack, read)
     return found

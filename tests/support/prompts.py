@@ -10,6 +10,11 @@ def entries(request):
     return request["input"] if "input" in request else request["messages"]
 
 
+def as_text(message):
+    calls = [f"{call['function']['name']} {call['function']['arguments']}" for call in message.get("tool_calls", [])]
+    return f"{message['role']}: {message['content'] or calls[0]}"
+
+
 def text_in(value):
     """Every string in a request or a message, joined."""
     if isinstance(value, dict | list):
@@ -82,3 +87,8 @@ def cached_start(request):
 def level_of(session, ref, budget, **fields):
     """Where the last part of an event stands in the prompt."""
     return [row["level"] for row in session.ask("explain", budget=budget, **fields)["items"] if row["ref"] == ref][-1]
+
+
+def log_of(reply):
+    """The work log with the open files, or nothing."""
+    return next((text for text in map(text_in, entries(reply["request"])) if "a log of earlier work" in text), "")

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.checker import count_tokens, violations
+from support.family_rules import FAMILIES
 
 _FORMATS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-responses", "/v1/messages": "anthropic"}
 _BINDS_PREFIX = re.compile(r"claude-((fable|mythos)-5-[1-9]|(opus|sonnet|haiku)-5-[5-9])")
@@ -67,7 +68,7 @@ class Provider:
     def _faults(self, format, request):
         model = request["model"]
         if format == "openai-chat":
-            return violations(format, request, deepseek="deepseek" in model, gemini="gemini-3" in model)
+            return violations(format, request, FAMILIES.get(model))
         if format == "openai-responses":
             return violations(format, request, followers=self._followers)
         is_manual = (request.get("thinking") or {}).get("type") == "enabled"

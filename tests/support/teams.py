@@ -6,7 +6,7 @@ import random
 
 from PIL import Image
 
-from keepline.pipeline.teams import delivery
+from keepline.pipeline import shares
 from keepline.schemas.subjects import Scope
 from support import messages
 
@@ -38,6 +38,6 @@ def carry(sender, receiver, ref, note=""):
     """Do a courier's work between two local sessions. Returns the delivery's ref."""
     body = {"ref": ref, "to": {"agent": "planner", "session": "p"}, "note": note}
     share = sender.add(body, {"Keepline-Kind": "share"})
-    order = delivery.read_order(sender.memory, Scope("worker-1", "w"), share.position, TEAMS)
-    event = delivery.delivery(sender.memory, order)
+    order = shares.read_order(sender.memory, Scope("worker-1", "w"), share.position, TEAMS)
+    event = shares.delivery(sender.memory, order)
     return str(receiver.add(event.body, event.headers).position)

@@ -2,7 +2,7 @@
 
 import json
 
-from keepline.pipeline.formats.read import read_message
+from keepline.pipeline.formats.messages import read_message
 from keepline.pipeline.transcripts.read import read_transcript
 
 
@@ -11,11 +11,8 @@ def as_lines(*records):
 
 
 def read(*records):
-    """Also checks that the server would accept every message."""
-    transcript = read_transcript(as_lines(*records))
-    for thread in transcript.threads:
-        parsed(thread)
-    return transcript
+    """As `import` does: every message is checked, and the result is compared with the file."""
+    return read_transcript(as_lines(*records), compare=True)
 
 
 def parsed(thread):
@@ -29,6 +26,10 @@ def bodies(transcript, thread=0):
 
 def header(transcript, name):
     return [event.headers.get(f"Keepline-{name}") for event in transcript.threads[0].events]
+
+
+def usages(transcript):
+    return [event.call.usage for event in transcript.threads[0].events if event.call]
 
 
 def ids(transcript):

@@ -1,0 +1,1 @@
+"""NATS for agents, workers and commands alike. Not public interface."""

@@ -1,0 +1,160 @@
+"""Connecting to NATS, the same way for agents, workers and commands. All use of nats-py's private names is here."""
+
+import asyncio
+import logging
+import re
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol
+from weakref import WeakSet
+
+import anyio
+import nats.errors
+from nats.aio.client import Client as Connection
+
+from keepline.bus.access import Access, servers_of, without_secrets
+from keepline.schemas.errors import KeeplineError
+
+DEFAULT_URL = "nats://127.0.0.1:4222"
+CONNECT_SECONDS = 5.0
+
+_DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"', re.IGNORECASE)
+_OPTIONS = {
+    "max_reconnect_attempts": -1,
+    "reconnect_time_wait": 0.25,
+    "ping_interval": 10,
+    "max_outstanding_pings": 3,
+    # Room for the largest event while the socket drains.
+    "pending_size": 8 * 1024 * 1024,
+}
+
+log = logging.getLogger("keepline")
+
+
+class Watcher(Protocol):
+    def on_denial(self, action: str, subject: str) -> None:
+        """The server refused to "publish" or a "subscription". It gives the subject in lower case."""
+
+    def on_loss(self) -> None:
+        """The connection broke, and replies that were on their way are gone."""
+
+
+class SteadyConnection(Connection):
+    """nats-py's client, mended where it would stop for good, and telling its watchers what it would only log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.watchers: WeakSet[Watcher] = WeakSet()
+        self.trouble = ""
+
+    async def close(self) -> None:
+        try:
+            await super().close()
+        except asyncio.CancelledError:
+            # Closing cancels a reconnection, and with it a future that closing then awaits. If that reached the
+            # caller, its whole task group would end without an error.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+
+    async def _process_err(self, err_msg: str) -> None:
+        if denial := _DENIAL.search(err_msg):
+            for watcher in list(self.watchers):
+                watcher.on_denial(denial[1].lower(), denial[2].lower())
+        if denial or not self.is_connected:
+            await super()._process_err(err_msg)
+            return
+        # nats-py would close, for instance when a user's rights are reloaded or the server is short of connections.
+        error = nats.errors.Error(f"the server said {err_msg}")
+        await self._error_cb(error)
+        await self._process_op_err(error)
+
+    async def _process_op_err(self, e: Exception) -> None:
+        await super()._process_op_err(e)
+        for watcher in list(self.watchers):
+            watcher.on_loss()
+
+    # nats-py stops reading at a subject or status line that is not UTF-8, and a stream would send it again.
+    def _build_message(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: Any) -> Any:
+        return super()._build_message(sid, _mended(subject), _mended(reply), data, headers)
+
+    async def _process_headers(self, headers: bytes) -> Any:
+        try:
+            return await super()._process_headers(headers)
+        except (UnicodeError, IndexError):
+            return None
+
+
+async def connect(
+    url: str,
+    access: Access | None = None,
+    seconds: float | None = CONNECT_SECONDS,
+    on_trouble: Callable[[str], None] = lambda cause: log.debug("NATS: %s", cause),
+    **options: Any,
+) -> SteadyConnection:
+    """A connection that reconnects for ever. The first attempt gives up after `seconds`, or at once if refused."""
+    connection, servers = SteadyConnection(), servers_of(url)
+    callers_note = options.pop("error_cb", None)
+    first = True
+
+    async def note(error: Exception) -> None:
+        connection.trouble = _cause(error)
+        if first and _is_final(error):
+            raise KeeplineError("forbidden", f"NATS at {without_secrets(url)}: {connection.trouble}{_advice(error)}")
+        on_trouble(connection.trouble)
+        if callers_note:
+            await callers_note(error)
+
+    options = {**_OPTIONS, **(access or Access()).nats_options(), **options}
+    try:
+        with anyio.fail_after(seconds):
+            await connection.connect(servers, error_cb=note, **options)
+    except BaseException as error:
+        with suppress(Exception), anyio.CancelScope(shield=True):
+            await connection.close()
+        if not isinstance(error, OSError | nats.errors.Error):
+            raise
+        cause = connection.trouble or _cause(error)
+        message = (
+            f"cannot connect to NATS at {without_secrets(url)}: {cause}. Is the server, or `keepline up`, running?"
+        )
+        raise KeeplineError("unavailable", message) from None
+    first = False
+    return connection
+
+
+def server_info(connection: Connection) -> dict[str, Any]:
+    """What the server said of itself when the connection was made."""
+    return connection._server_info
+
+
+def _mended(raw: bytes) -> bytes:
+    return raw if raw.isascii() else raw.decode(errors="backslashreplace").encode()
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"the server's certificate is not trusted: {error.verify_message}"
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return "TLS was asked for, and the server does not offer it"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed with {error.reason}"
+    if isinstance(error, ConnectionRefusedError):
+        return "connection refused"
+    return str(error).removeprefix("nats: ").strip("'") or (
+        "timed out" if isinstance(error, TimeoutError) else "no answer"
+    )
+
+
+def _is_final(error: Exception) -> bool:
+    return isinstance(error, ssl.SSLCertVerificationError | nats.errors.SecureConnWantedError) or bool(_advice(error))
+
+
+def _advice(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "; check tls_ca and the host's name"
+    if isinstance(error, ssl.SSLError) and re.search("CERTIFICATE|UNKNOWN_CA", str(error.reason)):
+        return "; the server wants a client certificate that it trusts: check tls_cert and tls_key"
+    if re.search("authorization|authentication (expired|revoked)", str(error), re.IGNORECASE):
+        return "; check the user and password, the token or the credentials file"
+    return ""

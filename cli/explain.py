@@ -1,0 +1,100 @@
+"""`keepline explain`."""
+
+import textwrap
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from keepline.bus.transport import Transport
+from keepline.cli import options, output
+from keepline.cli.recorded import ask_as_recorded
+from keepline.ops.recorded import Given, explain_pages
+from keepline.schemas.inspection import Explanation, Placement
+from keepline.schemas.requests import AssembleRequest
+from keepline.schemas.subjects import Scope
+from keepline.workers.settings import load_settings
+
+commands = typer.Typer()
+
+# A narrower terminal would break the table's rows.
+_TABLE_WIDTH = 200
+_INDENT = " " * 7
+
+
+@commands.command()
+def explain(
+    agent: options.Agent,
+    session: options.SessionName,
+    budget: options.RecordedBudget = None,
+    format: options.RecordedFormat = None,
+    model: options.RecordedModel = None,
+    at: options.At = None,
+    recall: options.RecordedRecall = None,
+    ref: Annotated[
+        str | None, typer.Option(help="Only the items at this ref, range or step.", show_default=False)
+    ] = None,
+    url: options.Url = None,
+    config: options.Config = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show each item's level in the prompt, its tokens, its labels and the reason."""
+    given = Given(budget, format, model, recall, at)
+    request, found = ask_as_recorded(
+        load_settings(config, url=url), Scope.named(agent, session), given, partial(whole_explanation, ref=ref)
+    )
+    if as_json:
+        output.print_json(found)
+        return
+    if (width := output.console().width) < _TABLE_WIDTH:
+        output.say("\n".join(line for row in found.items for line in _lines(row, width)))
+    else:
+        _print_table(found.items)
+    evictions = f"{output.count(found.evictions, 'eviction')} at a budget of {request.budget:,}"
+    output.say(f"\nhistory {found.history_tokens:,} tokens; prompt {found.tokens:,}; {evictions}")
+    if found.index_tokens:
+        output.say(f"the work log and the open files take {found.index_tokens:,} of the prompt's tokens")
+
+
+async def whole_explanation(
+    transport: Transport, scope: Scope, request: AssembleRequest, ref: str | None = None
+) -> Explanation:
+    pages = [page async for page in explain_pages(transport, scope, request, ref)]
+    return replace(pages[-1], items=[item for page in pages for item in page.items])
+
+
+def _print_table(items: list[Placement]) -> None:
+    columns = ["ref", "kind", "level", "tokens", "in prompt", "content", "why", "labels"]
+    rows = [
+        (
+            row.ref,
+            row.kind,
+            row.level,
+            f"{row.tokens:,}",
+            f"{row.shown_tokens:,}",
+            row.preview[:48],
+            _why(row),
+            _labels(row),
+        )
+        for row in items
+    ]
+    output.print_columns(columns, rows, right=("tokens", "in prompt"))
+
+
+def _lines(row: Placement, width: int) -> Iterator[str]:
+    first = f"{row.ref:<6} {row.kind}, {row.level}: {row.tokens:,} tokens, {row.shown_tokens:,} in the prompt"
+    for line in (first, _INDENT + "; ".join(filter(None, (_why(row), _labels(row))))):
+        yield line if len(line) <= width else textwrap.fill(line, width, subsequent_indent=_INDENT)
+    if row.preview:
+        yield f"{_INDENT}| {' '.join(row.preview.split())}"[:width]
+
+
+def _why(row: Placement) -> str:
+    return f"{row.why} (eviction {row.eviction}, at ref {row.left_at})" if row.eviction else row.why
+
+
+def _labels(row: Placement) -> str:
+    labels = " ".join(label for label in (row.origin, row.half_life, row.idempotency) if label)
+    return f"{labels} ({' '.join(row.reasons)})" if row.reasons else labels

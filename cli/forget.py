@@ -1,0 +1,118 @@
+"""`keepline forget`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from keepline.cli import options, output
+from keepline.cli.connect import with_streams
+from keepline.schemas.durations import read_duration
+from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.subjects import Scope, unescape
+from keepline.workers.jetstream.listing import list_shards
+from keepline.workers.jetstream.streams import Streams
+from keepline.workers.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from keepline.workers.jetstream.expiry import Quiet
+
+commands = typer.Typer()
+
+
+@commands.command()
+def forget(
+    agent: Annotated[str | None, typer.Argument(help="The agent's name.", show_default=False)] = None,
+    session: Annotated[str | None, typer.Argument(help="The session's name.", show_default=False)] = None,
+    older_than: Annotated[
+        str | None, typer.Option(help="In place of the names: all sessions quiet for this long, as in 90m, 12h or 30d.")
+    ] = None,
+    agents: Annotated[
+        list[str] | None, typer.Option("--agent", help="With --older-than: only agents that match, as in 'worker-*'.")
+    ] = None,
+    export: Annotated[Path | None, typer.Option(help="With --older-than: export each to this folder first.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be deleted, and delete nothing.")] = False,
+    erase: Annotated[bool, typer.Option(help="Have the server overwrite the bytes, which is slower.")] = True,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    url: options.Url = None,
+    config: options.Config = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Delete a session, or all that are old, for good: from the streams and from every store."""
+    settings = load_settings(config, url=url)
+    if older_than is None:
+        if agent is None or session is None or agents or export or as_json:
+            raise typer.BadParameter("give AGENT and SESSION, or --older-than, which --agent, --export and --json need")
+        _forget_named(settings, agent, session, dry_run, erase, yes)
+        return
+    if agent is not None:
+        raise typer.BadParameter("give AGENT and SESSION, or --older-than, but not both; --agent limits it to an agent")
+    seconds = read_duration(older_than)
+    due = with_streams(settings, lambda streams: _due(streams, seconds, agents or ["*"]))
+    outcomes = ["would be forgotten"] * len(due)
+    if due and not dry_run:
+        if not yes:
+            _confirm(f"{len(due):,} sessions that have been quiet for more than {older_than} (--dry-run lists them)")
+        outcomes = with_streams(settings, lambda streams: _expire_all(streams, due, export, erase))
+    _print_outcomes(due, outcomes, as_json)
+
+
+def _forget_named(settings: Settings, agent: str, session: str, dry_run: bool, erase: bool, yes: bool) -> None:
+    from keepline.workers.jetstream import forget as forgetting
+
+    scope, named = Scope.named(agent, session), f"the session {quoted(session)} of the agent {quoted(agent)}"
+
+    async def work(streams: Streams) -> None:
+        for found in await forgetting.find_session(streams, scope):
+            await forgetting.forget(found, erase=erase)
+
+    if dry_run or not yes:
+        with_streams(settings, lambda streams: forgetting.find_session(streams, scope))
+    if dry_run:
+        output.say(f"would forget {named}")
+        return
+    if not yes:
+        _confirm(named)
+    with_streams(settings, work)
+    output.say(f"forgot {named}; a store that is offline drops it when it returns")
+
+
+async def _due(streams: Streams, seconds: float, agents: list[str]) -> list["Quiet"]:
+    from keepline.workers.jetstream.expiry import Expiry
+
+    shards = [streams.of_shard(shard) for shard in await list_shards(streams)]
+    return [quiet for shard in shards for quiet in await Expiry(shard, seconds, agents).due()]
+
+
+async def _expire_all(streams: Streams, due: list["Quiet"], export: Path | None, erase: bool) -> list[str]:
+    from keepline.workers.jetstream.expiry import expire
+
+    outcomes: list[str] = []
+    with output.stages() as stage:
+        report = stage("forgetting")
+        for quiet in due:
+            outcomes.append("forgotten" if await expire(streams, quiet, export, erase) else "kept: it woke")
+            report(len(outcomes), len(due))
+    return outcomes
+
+
+def _confirm(what: str) -> None:
+    output.note(f"This deletes {what} for good. Type yes to go on:")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise bad_request("not confirmed, so nothing was deleted. In a script, pass --yes")
+
+
+def _print_outcomes(due: list["Quiet"], outcomes: list[str], as_json: bool) -> None:
+    columns = ("agent", "session", "last_active", "outcome")
+    rows = [
+        (*map(unescape, quiet.scope), time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(quiet.since)), outcome)
+        for quiet, outcome in zip(due, outcomes, strict=True)
+    ]
+    if as_json:
+        output.print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    elif rows:
+        output.print_table(columns, rows)
+    else:
+        output.say("no session has been quiet for that long")

@@ -1,0 +1,108 @@
+"""`keepline run`: one command behind a gateway of its own."""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
+
+import anyio
+import typer
+from msgspec.structs import replace
+
+from keepline.bus.connection import DEFAULT_URL
+from keepline.cli import options, output
+from keepline.cli.gateway import Budget, Upstream, accepts
+from keepline.gateway.launch import Launch, origin_of, own_upstreams, pointed_at
+from keepline.ops.shared_stack import is_kept, shared_stack
+from keepline.ops.stack import make_private
+from keepline.schemas.errors import KeeplineError, quoted
+from keepline.workers.runtime.loop import run_loop
+from keepline.workers.settings import GatewaySettings, load_settings
+
+if TYPE_CHECKING:
+    from keepline.gateway.tally import Tally
+
+commands = typer.Typer()
+
+
+@commands.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(help="The agent's command, after --.", show_default=False)],
+    budget: Budget = None,
+    upstream: Upstream = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(help="The folder for a stack that has to be started. Default: ~/.local/share/keepline."),
+    ] = None,
+    url: options.Url = None,
+    config: options.Config = None,
+) -> None:
+    """Run codex, opencode, pi, hermes, claude or another command through keepline."""
+    from keepline.gateway.server import serve
+    from keepline.gateway.tally import Tally
+
+    settings = load_settings(config, url=url, gateway_budget=budget, gateway_upstream=upstream)
+    if not shutil.which(command[0]):
+        raise KeeplineError("not_found", f"there is no command {quoted(command[0])}")
+    own = {} if settings.gateway.upstream else own_upstreams(os.environ)
+    folder = data or Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "keepline"
+    make_private(folder)
+    # The terminal is the command's.
+    logging.basicConfig(filename=folder / "gateway.log", format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("keepline").setLevel(settings.log.level.upper())
+    tally, statuses = Tally(), []
+
+    async def run_command(gateway: str) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            statuses.append(await _run(pointed_at(gateway, command, os.environ, own, Path(scratch))))
+
+    # A stack that another `keepline run` started must be joined, or it would end with that command.
+    usual = urlsplit(DEFAULT_URL)
+    one_runs = not data and not is_kept(folder) and accepts(usual.hostname or "", usual.port or 0)
+    is_named = url is not None or settings.url != DEFAULT_URL
+    environment = {**os.environ, **({"KEEPLINE_CONFIG": str(config.absolute())} if config else {})}
+    with nullcontext(settings.url) if is_named or one_runs else shared_stack(folder, environment) as stack_url:
+        ours = replace(settings, url=stack_url, gateway=_for_one_command(settings.gateway, command[0], own))
+        run_loop(lambda: serve(ours, run_command, tally))
+    output.note(_summary(tally))
+    raise typer.Exit(statuses[0])
+
+
+def _for_one_command(settings: GatewaySettings, program: str, own: dict[str, str]) -> GatewaySettings:
+    upstreams = {f"{provider}_upstream": origin_of(url) for provider, url in own.items()}
+    return replace(settings, listen="127.0.0.1:0", keys=(), agent=settings.agent or Path(program).stem, **upstreams)
+
+
+async def _run(launch: Launch) -> int:
+    """The exit status, as a shell gives it."""
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        process = await anyio.open_process(launch.command, env=launch.environment, stdin=None, stdout=None, stderr=None)
+
+        async def pass_on_signals() -> None:
+            async for number in signals:
+                # A terminal sends Ctrl-C to the command itself.
+                if number != signal.SIGINT or not sys.stdin.isatty():
+                    with suppress(ProcessLookupError):
+                        process.send_signal(number)
+
+        async with process, anyio.create_task_group() as tasks:
+            tasks.start_soon(pass_on_signals)
+            status = await process.wait()
+            tasks.cancel_scope.cancel()
+    return status if status >= 0 else 128 - status
+
+
+def _summary(tally: "Tally") -> str:
+    tally.finish()
+    if not tally.requests:
+        return "keepline: no turn came through the gateway. If the command made some, its own settings name a base URL"
+    sent, unmanaged = tally.tokens["sent"], tally.tokens["unmanaged"]
+    change = f"{abs(sent / max(unmanaged, 1) - 1):.0%} {'more' if sent > unmanaged else 'fewer'}"
+    requests = output.count(tally.requests, "request")
+    return f"keepline: {sent:,} tokens sent for {requests}; the command would have sent {unmanaged:,} ({change})"

@@ -1,0 +1,176 @@
+"""`keepline savings`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from keepline.cli import options, output
+from keepline.schemas.errors import KeeplineError, bad_request
+from keepline.schemas.limits import MAX_BUDGET
+from keepline.workers.settings import load_settings
+
+commands = typer.Typer()
+
+_Json = dict[str, Any]
+_SESSIONS_SHOWN = 10
+_KINDS = {
+    "input": "input, not cached",
+    "cache_write": "cache writes",
+    "cache_read": "cache reads",
+    "prompt": "all prompt tokens",
+    "output": "output",
+    "largest_prompt": "largest prompt",
+}
+_MISSES = {
+    "strings_missed": "paths and identifiers that the next call used",
+    "lines_missed": "lines that the next call quoted",
+    "blind_edits": "edits whose text was mostly not in the prompt",
+    "requests_missed": "prompts without the first or the latest request",
+    "lasting_missed": "instructions and other lasting items",
+}
+
+
+@commands.command()
+def savings(
+    paths: Annotated[
+        list[Path], typer.Argument(allow_dash=True, help="Logs, folders of them, or - for standard input.")
+    ],
+    budget: Annotated[
+        list[int],
+        typer.Option(min=1, max=MAX_BUDGET, help="Tokens for the history, beside the host's own. May be repeated."),
+    ],
+    encoding: options.Encoding = None,
+    config: options.Config = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Compare what recorded sessions paid with what keepline would have sent and missed. Needs no server."""
+    from keepline.loadtest.savings import report
+    from keepline.loadtest.savings.account import Account
+    from keepline.pipeline.prices import Prices
+    from keepline.pipeline.transcripts.files import read_path, transcript_files
+    from keepline.pipeline.transcripts.model import NotATranscript
+
+    settings = load_settings(config)
+    account = Account(list(dict.fromkeys(budget)), settings.policy, settings.rules(), Prices(settings.prices))
+    named = [path for path in paths if str(path) != "-"]
+    files: list[Path | None] = [*transcript_files(named), *[None] * (len(named) < len(paths))]
+    passed_over = 0
+    with output.progress_bar() as bar:
+        for file in bar.track(files, description="replaying"):
+            try:
+                transcript = read_path(file, encoding, partial=True)
+            except KeeplineError as error:
+                if file is None or file in named:
+                    raise
+                if isinstance(error, NotATranscript):
+                    passed_over += 1
+                else:
+                    account.notes.append(f"left out: {error.message}")
+                continue
+            account.add(file or "standard input", transcript)
+    if passed_over:
+        account.notes.append(f"files that hold no conversation: {passed_over:,}")
+    if not account.rows:
+        raise bad_request("; ".join(["the paths given hold no conversation in which a model answered", *account.notes]))
+    found = report.as_json(account)
+    if as_json:
+        output.print_json(found)
+    else:
+        _print(found)
+
+
+def _print(found: _Json) -> None:
+    if found["paid"]:
+        _print_comparison(found)
+        _print_misses(found["budgets"])
+        _print_sessions([session for session in found["sessions"] if session["paid"]])
+    if unknown := found["without_usage"]:
+        output.say(f"\nConversations whose logs record no usage: {unknown['conversations']:,}. Their cost is unknown.")
+        sent = [each["sent"]["prompt"] for each in unknown["budgets"]]
+        columns = ["", "the whole history at each turn", *map(_heading, unknown["budgets"])]
+        output.print_table(columns, [["prompt tokens, estimated", unknown["whole_history_tokens"], *sent]])
+        _print_misses(unknown["budgets"])
+    if (others := found["not_replayed"])["calls"]:
+        output.say(
+            f"\nOn neither side: {others['prompt']:,} prompt and {others['output']:,} output tokens "
+            f"({_money(others['cost'])}) that the logs record without their messages, such as some subagents'."
+        )
+    output.say("\nAssumptions")
+    for assumption in found["assumptions"]:
+        output.say(f"- {assumption}")
+    notes = list(found["notes"])
+    if found["repeated_calls"]:
+        notes.append(f"{found['repeated_calls']:,} calls are in more than one log, and are counted once")
+    for model, calls in found["unpriced_calls"].items():
+        notes.append(
+            f"no price for the model {model} ({calls:,} calls), so its cost is left out; the setting `prices` adds one"
+        )
+    for note in notes:
+        output.note(f"note: {note}")
+
+
+def _print_comparison(found: _Json) -> None:
+    paid, budgets = found["paid"], found["budgets"]
+    bills = [paid, *(each["sent"] for each in budgets)]
+    of_subagents = f", {calls:,} of them by subagents" if (calls := found["subagents"]["calls"]) else ""
+    output.say(f"Conversations: {found['conversations']:,}. Model calls: {paid['calls']:,}{of_subagents}.\n")
+    rows = [[label, *(bill[kind] for bill in bills)] for kind, label in _KINDS.items()]
+    rows.append(["cost", *(_money(bill["cost"]) for bill in bills)])
+    output.print_table(["", "paid", *map(_heading, budgets)], rows)
+    output.say("")
+    for each in budgets:
+        output.say(_verdict(paid, each, found["conversations"]))
+
+
+def _verdict(paid: _Json, each: _Json, conversations: int) -> str:
+    fewer = each["tokens_saved"] / max(paid["prompt"], 1)
+    text = f"At {each['budget']:,}, keepline would have sent {abs(fewer):.0%} {'more' if fewer < 0 else 'fewer'} tokens"
+    if paid["cost"]:
+        saved = each["cost_saved"]
+        text += f" and cost {_money(abs(saved))} ({abs(saved) / paid['cost']:.0%}) {'MORE' if saved < 0 else 'less'}"
+    text += "."
+    if (recalls := each["recalls"])["calls"] and recalls["cost"] is not None:
+        text += f" A recall for each prompt that lacked something would add {_money(recalls['cost'])}."
+    if conversations > 1 and (dearer := each["conversations_that_cost_more"]):
+        text += f" It would have cost more in {dearer:,} of the conversations."
+    return text
+
+
+def _print_misses(budgets: list[_Json]) -> None:
+    if not any(each["calls_over_budget"] for each in budgets):
+        return
+    rows: list[list[object]] = [["calls whose history was over the budget", *(b["calls_over_budget"] for b in budgets)]]
+    for name, label in _MISSES.items():
+        rows.append([label, *("{count:,} of {of:,}".format(**each["missed"][name]) for each in budgets)])
+    output.say("")
+    output.print_table(["not in the prompt, though it could be recalled", *map(_heading, budgets)], rows)
+
+
+def _print_sessions(sessions: list[_Json]) -> None:
+    if len(sessions) < 2:
+        return
+    sessions.sort(key=lambda session: (session["paid"]["cost"] or 0, session["paid"]["prompt"]), reverse=True)
+    rows = [
+        [
+            Path(session["name"]).name,
+            session["paid"]["calls"],
+            session["startup_tokens"],
+            *(_money(bill["cost"]) for bill in (session["paid"], *(each["sent"] for each in session["budgets"]))),
+        ]
+        for session in sessions[:_SESSIONS_SHOWN]
+    ]
+    output.say("")
+    output.print_table(["costliest", "calls", "start-up", "paid", *map(_heading, sessions[0]["budgets"])], rows)
+    if len(sessions) > _SESSIONS_SHOWN:
+        output.say(f" and {len(sessions) - _SESSIONS_SHOWN:,} more; --json lists them")
+
+
+def _heading(each: _Json) -> str:
+    return f"keepline at {each['budget']:,}"
+
+
+def _money(dollars: float | None) -> str:
+    if dollars is None:
+        return "unknown"
+    return f"${dollars:.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"

@@ -1,0 +1,92 @@
+"""`keepline sessions`."""
+
+import json
+import time
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from keepline.cli import options, output
+from keepline.cli.connect import with_streams
+from keepline.dashboard import figures
+from keepline.ops.sessions import list_fleet
+from keepline.pipeline.prices import Prices
+from keepline.pipeline.queries.fleet import Order, Row, ordered, total
+from keepline.schemas.durations import read_duration
+from keepline.schemas.headers import time_text
+from keepline.workers.settings import load_settings
+
+commands = typer.Typer()
+
+_COLUMNS = ["agent", "session", "messages", "last active", "steps", "history", "prompt", "cache", "recalls", "cost"]
+
+
+def _filter(text: str, metavar: str) -> Any:
+    return typer.Option(help=text, metavar=metavar, show_default=False)
+
+
+@commands.command()
+def sessions(
+    agent: Annotated[str | None, typer.Argument(help="Only this agent's.", show_default=False)] = None,
+    sort: Annotated[Order, typer.Option(help="Names go from A to Z; the rest from the largest or newest.")] = "name",
+    reverse: Annotated[bool, typer.Option("--reverse", help="Sort the other way.")] = False,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many.", show_default=False)] = None,
+    match: Annotated[str | None, _filter("Only those whose AGENT/SESSION matches, as 'worker-*/*'.", "PATTERN")] = None,
+    active_within: Annotated[str | None, _filter("Only those active this recently, as 15m.", "AGE")] = None,
+    idle_for: Annotated[str | None, _filter("Only those not active for this long, as 30d.", "AGE")] = None,
+    min_cost: Annotated[float | None, _filter("Only those that cost at least this much.", "DOLLARS")] = None,
+    url: options.Url = None,
+    config: options.Config = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List the sessions, with their last activity, size, cache hits and cost. What is unknown shows as ?."""
+    settings, now = load_settings(config, url=url), time.time()
+    since, until = (age and 1000 * (now - read_duration(age)) for age in (active_within, idle_for))
+    rows, problems = with_streams(settings, lambda streams: list_fleet(streams, Prices(settings.prices), agent))
+    if match is not None:
+        rows = [row for row in rows if fnmatchcase(f"{row.agent}/{row.session}", match)]
+    if since:
+        rows = [row for row in rows if row.last_active and row.last_active >= since]
+    if until:
+        rows = [row for row in rows if row.last_active and row.last_active < until]
+    if min_cost is not None:
+        rows = [row for row in rows if row.cost is not None and row.cost >= min_cost]
+    shown = ordered(rows, sort, reverse)[:limit]
+    if as_json:
+        # A session a line: indenting 100,000 of them would take longer than finding them.
+        print("[" + ",\n ".join(json.dumps(_as_json(row)) for row in shown) + "]")
+    elif shown:
+        output.print_columns(_COLUMNS, [_cells(row) for row in shown], right=_COLUMNS[2:])
+        _print_total(rows)
+    else:
+        output.note("no sessions")
+    for problem in problems:
+        output.note(f"note: {problem}")
+
+
+def _as_json(row: Row) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(row)
+    del fields["sessions"], fields["whole_tokens"]
+    for name in ("last_active", "last_stored"):
+        fields[name] = fields[name] and time_text(fields[name])
+    for name in ("usage", "parent"):
+        fields[name] = fields[name] and msgspec.structs.asdict(fields[name])
+    return fields
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    return (
+        *(row.agent, row.session, figures.number(row.messages), figures.ago(row.last_active)),
+        *map(figures.number, (row.steps, row.history_tokens, row.prompt_tokens)),
+        *(figures.percent(row.cache_hit_rate), figures.number(row.recalls), figures.cost(row)),
+    )
+
+
+def _print_total(rows: list[Row]) -> None:
+    whole = total(rows)
+    if whole.cost is not None and len(rows) > 1:
+        output.note(f"\n{len(rows):,} sessions cost {figures.dollars(whole.cost)}.")
+    if whole.unpriced_steps:
+        output.note(f"note: costs leave out {whole.unpriced_steps:,} steps with no usage, or no price for their model")

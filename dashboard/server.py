@@ -1,0 +1,128 @@
+"""The dashboard's web server. It only reads, and answers only those who have its token.
+
+Pages are rendered here. A page's script asks for the same address every few seconds, and swaps in the regions
+that are marked as live.
+"""
+
+import secrets
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+
+import anyio
+import uvicorn
+from anyio.abc import TaskGroup
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from keepline.bus.transport import Transport
+from keepline.dashboard.address import FleetQuery, Links, SessionQuery, read_query
+from keepline.dashboard.fleet_page import ACTIVE_MINUTES, FleetPage
+from keepline.dashboard.rendering import render
+from keepline.dashboard.session_page import SessionPage
+from keepline.ops.recorded import Given, recorded_at
+from keepline.pipeline.prices import Prices
+from keepline.schemas import jsontext
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.requests import AssembleReply
+from keepline.workers.jetstream.streams import Streams
+from keepline.workers.settings import Settings
+
+# The first look at an old step of a very long session folds all that came before it.
+_RETRY_SECONDS = 300.0
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    # The token is in the address.
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+}
+_FILES = {"page.css": "text/css", "dashboard.css": "text/css", "live.js": "text/javascript"}
+_STATUSES = {"bad_request": 400, "not_found": 404}
+
+
+class Dashboard:
+    def __init__(self, streams: Streams, settings: Settings, token: str, tasks: TaskGroup) -> None:
+        self._token = token
+        self._transport = Transport(streams.connection, _RETRY_SECONDS)
+        self._fleet = FleetPage(streams, settings, tasks)
+        self._session = SessionPage(self._transport, Prices(settings.prices), tasks)
+        pages = {"/": self._fleet_page, "/session": self._session_page, "/request.json": self._request_body}
+        self.app = Starlette(
+            routes=[Route(path, page) for path, page in (pages | {f"/{name}": _file for name in _FILES}).items()],
+            middleware=[Middleware(BaseHTTPMiddleware, dispatch=self._guard)],
+        )
+
+    async def _guard(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        if not secrets.compare_digest(request.query_params.get("token", "").encode(), self._token.encode()):
+            refusal = "Open the address that `keepline dashboard` printed, with its token.\n"
+            return PlainTextResponse(refusal, 401, _HEADERS)
+        try:
+            response = await answer(request)
+        except KeeplineError as error:
+            response = await self._page("failure.html", None, {"error": error}, error)
+        response.headers.update(_HEADERS)
+        return response
+
+    async def _fleet_page(self, request: Request) -> Response:
+        query = read_query(request.query_params, FleetQuery)
+        await self._fleet.health()
+        values = await self._fleet.values(query)
+        return await self._page("fleet.html", query, values | {"active_minutes": ACTIVE_MINUTES})
+
+    async def _session_page(self, request: Request) -> Response:
+        query = read_query(request.query_params, SessionQuery)
+        fleet = (await self._fleet.snapshot(wait=False)).value
+        # A prompt does not change, so a page that has it already is not sent it again.
+        with_panel = "panel" in request.headers.get("Keepline-Regions", "panel").split()
+        values = await self._session.values(query, fleet, with_panel)
+        return await self._page("session.html", query, values, values["place"].error)
+
+    async def _request_body(self, request: Request) -> Response:
+        query = read_query(request.query_params, SessionQuery)
+        at = f"step:{query.step}" if isinstance(query.step, int) else None
+        given = Given(query.budget, query.format, query.model, at=at)
+        asked = given.over(await recorded_at(self._transport, query.scope, at))
+        reply = await self._transport.ask(query.scope, "assemble", asked, AssembleReply)
+        return Response(jsontext.dumps(reply.request), media_type="application/json")
+
+    async def _page(
+        self,
+        template: str,
+        query: FleetQuery | SessionQuery | None,
+        values: dict[str, object],
+        error: KeeplineError | None = None,
+    ) -> Response:
+        html = render(
+            template, query=query, links=Links(self._token, query), health=await self._fleet.health(), **values
+        )
+        return HTMLResponse(html, _STATUSES.get(error.code, 503) if error else 200)
+
+
+async def _file(request: Request) -> Response:
+    name = request.url.path.removeprefix("/")
+    return Response(files("keepline.dashboard").joinpath("templates", name).read_bytes(), media_type=_FILES[name])
+
+
+async def serve(streams: Streams, settings: Settings, listener: socket.socket, on_ready: Callable[[str], None]) -> None:
+    """Serve until SIGINT or SIGTERM. `on_ready` is given the token."""
+    token = secrets.token_urlsafe(24)
+    async with anyio.create_task_group() as tasks:
+        app = Dashboard(streams, settings, token, tasks).app
+        # An access log would hold the token.
+        config = uvicorn.Config(
+            app, lifespan="off", ws="none", access_log=False, log_level="warning", timeout_graceful_shutdown=2
+        )
+        server = uvicorn.Server(config)
+        # Once it has stopped, uvicorn raises the signal again for the handler that it found.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, server.handle_exit)
+        on_ready(token)
+        await server.serve([listener])
+        tasks.cancel_scope.cancel()

@@ -1,0 +1,78 @@
+"""Who may use the gateway, and as which agent. No I/O."""
+
+import hashlib
+import ipaddress
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from keepline.gateway.errors import Refusal
+from keepline.gateway.hosts import name_in
+from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.subjects import escape
+from keepline.workers.settings import GatewaySettings
+
+_KEY = re.compile(r"[A-Za-z0-9_-]{16,256}")
+_KEY_IN_PATH = re.compile(r"/key/([^/]*)(.*)", re.DOTALL)
+
+
+class Admitted(NamedTuple):
+    # Without the gateway's key.
+    path: str
+    # Empty if neither a key nor a header names it.
+    agent: str
+
+
+class Guard:
+    def __init__(self, settings: GatewaySettings) -> None:
+        # By hash, so that the time of a look-up says nothing about a key.
+        self._agents: dict[bytes, str] = {}
+        for number, entry in enumerate(settings.keys, 1):
+            agent, _, key = entry.rpartition(":")
+            if not agent or not _KEY.fullmatch(key):
+                shape = "AGENT:KEY, where KEY is 16 to 256 letters, digits, - or _"
+                raise bad_request(f"entry {number} of gateway.keys must be {shape}")
+            escape(agent)
+            if self._agents.setdefault(_hash(key), agent) != agent:
+                raise bad_request(f"entry {number} of gateway.keys gives another agent's key to {quoted(agent)}")
+        host, _ = settings.address
+        if not self._agents and not is_loopback(host):
+            raise bad_request(f"a gateway on {host} can be reached from other machines, so it needs gateway.keys")
+
+    def admit(self, path: str, headers: Mapping[str, str]) -> Admitted:
+        key, asked = headers.get("keepline-key", ""), name_in(headers, "keepline-agent")
+        if in_path := _KEY_IN_PATH.fullmatch(path):
+            key, path = in_path[1], in_path[2] or "/"
+        if not path.startswith("/") or {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
+            raise bad_request("the path must begin with / and have no . or .. in it")
+        if not self._agents:
+            _refuse_web_pages(headers)
+            return Admitted(path, asked)
+        if (agent := self._agents.get(_hash(key))) is None:
+            raise Refusal(401, "send a key of this gateway in Keepline-Key, or begin the path with /key/KEY")
+        if asked not in ("", agent):
+            raise Refusal(403, f"this key is not for the agent {quoted(asked)}")
+        return Admitted(path, agent)
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def _refuse_web_pages(headers: Mapping[str, str]) -> None:
+    """Any page in the user's browser can reach loopback, also under a name of its own."""
+    for name, prefix in (("host", "//"), ("origin", "")):
+        try:
+            is_local = name not in headers or is_loopback(urlsplit(prefix + headers[name]).hostname)
+        except ValueError:
+            is_local = False
+        if not is_local:
+            raise Refusal(403, f"the {name.title()} {quoted(headers[name])} is not this machine's")
+
+
+def _hash(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()

@@ -1,0 +1,76 @@
+"""The host's side: the one response to its request."""
+
+import time
+
+import anyio
+import httpx
+from starlette.types import Send
+
+from keepline.gateway.errors import problem_of, status_of
+from keepline.gateway.formats.wire import Json, Wire
+from keepline.gateway.upstream import RawHeaders, passed_on
+from keepline.schemas import jsontext
+from keepline.schemas.errors import KeeplineError
+
+# Hosts and load balancers drop a stream that is silent for 30 s or more.
+KEEP_ALIVE_SECONDS = 10.0
+_JSON = (b"content-type", b"application/json")
+
+
+class Downstream:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        # 0 until the response has begun.
+        self.status = 0
+        # keepline's own, added to whatever is sent.
+        self.headers: dict[bytes, bytes] = {}
+        # Set while the response is a stream of events that the gateway writes.
+        self._wire: Wire | None = None
+        self._written_at = 0.0
+
+    async def begin(self, status: int, headers: RawHeaders, wire: Wire | None = None) -> None:
+        self.status, self._wire, self._written_at = status, wire, time.monotonic()
+        await self._send(
+            {"type": "http.response.start", "status": status, "headers": [*headers, *self.headers.items()]}
+        )
+
+    async def write(self, data: bytes) -> None:
+        if data:
+            self._written_at = time.monotonic()
+            await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def end(self, data: bytes = b"") -> None:
+        self._wire = None
+        await self._send({"type": "http.response.body", "body": data})
+
+    async def whole(self, status: int, headers: RawHeaders, body: bytes) -> None:
+        await self.begin(status, [*headers, (b"content-length", str(len(body)).encode())])
+        await self.end(body)
+
+    async def relay(self, response: httpx.Response) -> None:
+        """The provider's response, unread and unchanged."""
+        length = [(name, value) for name, value in response.headers.raw if name.lower() == b"content-length"]
+        await self.begin(response.status_code, [*passed_on(response.headers.raw), *length])
+        async for chunk in response.aiter_raw():
+            await self.write(chunk)
+        await self.end()
+
+    async def fail(self, error: KeeplineError) -> None:
+        """A relayed response that has begun is left unfinished, so the host sees its connection break."""
+        if not self.status:
+            status = status_of(error)
+            headers = [_JSON, (b"retry-after", b"2")] if status == 503 else [_JSON]
+            await self.whole(status, headers, jsontext.dumps({"type": "error", "error": problem_of(error)}))
+        else:
+            await self.fail_stream(problem_of(error))
+
+    async def fail_stream(self, problem: Json) -> None:
+        if self._wire:
+            await self.end(self._wire.error_event(problem))
+
+    async def keep_alive(self) -> None:
+        """Runs until cancelled. Events are written whole, so one can be put between any two writes."""
+        while True:
+            await anyio.sleep(KEEP_ALIVE_SECONDS / 4)
+            if self._wire and time.monotonic() - self._written_at > KEEP_ALIVE_SECONDS:
+                await self.write(self._wire.keep_alive)

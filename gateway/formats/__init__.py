@@ -1,0 +1,1 @@
+"""The providers' wire formats: one module each, and what they share."""

@@ -1,0 +1,125 @@
+"""The provider's side: which one a request goes to, and with which headers."""
+
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import NamedTuple
+
+import anyio
+import httpx
+from starlette.datastructures import Headers
+
+from keepline.gateway.errors import Refusal
+from keepline.schemas.errors import bad_request
+from keepline.workers.settings import GatewaySettings
+
+RawHeaders = list[tuple[bytes, bytes]]
+
+# These describe one connection, or a body's framing on it.
+_OF_ONE_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
+    b"upgrade host content-length expect".split()
+)
+_OF_THE_OLD_BODY = (b"content-encoding", b"accept-encoding")
+_CONNECT_SECONDS = 10.0
+
+
+class Target(NamedTuple):
+    """A request to a provider, but for its body."""
+
+    method: str
+    url: httpx.URL
+    headers: RawHeaders
+
+    def for_new_body(self) -> "Target":
+        """The gateway writes this body and reads the reply, so it asks for no compression either way."""
+        kept = passed_on(self.headers, (*_OF_THE_OLD_BODY, b"content-type"))
+        return self._replace(headers=[*kept, (b"content-type", b"application/json"), (b"accept-encoding", b"identity")])
+
+
+class Upstreams:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._bases = {
+            provider: _checked(settings.upstream or getattr(settings, f"{provider}_upstream"))
+            for provider in ("openai", "anthropic", "chatgpt")
+        }
+        self._has_one = bool(settings.upstream)
+        self._client = httpx.AsyncClient(
+            timeout=httpx.Timeout(settings.upstream_seconds, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
+            # The client serves every caller, so it keeps no one's cookies.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        )
+
+    def target(self, method: str, path: str, query: bytes, headers: Headers) -> Target:
+        """The request picks among the configured upstreams, by its credential's kind. It can name no other."""
+        provider = _provider_of(path, headers)
+        base = self._bases[provider]
+        prefix = base.raw_path.rstrip(b"/")
+        # ChatGPT's paths have no version, and an upstream is often given with its own.
+        if path.startswith("/v1/") and (prefix.endswith(b"/v1") or (provider == "chatgpt" and not self._has_one)):
+            path = path.removeprefix("/v1")
+        try:
+            url = base.copy_with(raw_path=prefix + path.encode("latin-1") + (query and b"?" + query))
+        except (httpx.InvalidURL, UnicodeError):
+            raise bad_request("the path or the query has a character that a URL cannot hold") from None
+        return Target(method, url, passed_on(headers.raw))
+
+    @asynccontextmanager
+    async def ask(self, target: Target, body: bytes) -> AsyncIterator[httpx.Response]:
+        """Leaving the block closes the connection, which tells the provider to stop."""
+        with _as_refusal(target.url):
+            request = httpx.Request(target.method, target.url, headers=target.headers, content=body)
+            response = await self._client.send(request, stream=True)
+            try:
+                yield response
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await response.aclose()
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+def passed_on(headers: Iterable[tuple[bytes, bytes]], but: Collection[bytes] = ()) -> RawHeaders:
+    lowered = ((name.lower(), value) for name, value in headers)
+    return [
+        (name, value)
+        for name, value in lowered
+        if name not in _OF_ONE_HOP and name not in but and not name.startswith(b"keepline-")
+    ]
+
+
+def _provider_of(path: str, headers: Headers) -> str:
+    if "chatgpt-account-id" in headers:
+        return "chatgpt"
+    is_anthropic = (
+        "/v1/messages" in path
+        or path.endswith("/api/hello")
+        or "anthropic-version" in headers
+        or ("x-api-key" in headers and "authorization" not in headers)
+        or headers.get("authorization", "").startswith("Bearer sk-ant-")
+    )
+    return "anthropic" if is_anthropic else "openai"
+
+
+def _checked(upstream: str) -> httpx.URL:
+    """The error leaves the value out, since it may hold a password."""
+    try:
+        url = httpx.URL(upstream)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
+        raise bad_request("an upstream must be an http:// or https:// URL without a user, a query or a fragment")
+    return url
+
+
+@contextmanager
+def _as_refusal(url: httpx.URL) -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPError as error:
+        # The text of an error in our own request may quote a header.
+        cause = type(error).__name__ if isinstance(error, httpx.LocalProtocolError) else str(error)
+        status = 504 if isinstance(error, httpx.TimeoutException) else 502
+        raise Refusal(status, f"the upstream {url.netloc.decode()} failed: {cause or type(error).__name__}") from None

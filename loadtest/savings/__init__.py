@@ -1,0 +1,1 @@
+"""What recorded sessions paid, beside what they would have paid and missed with keepline."""

@@ -1,0 +1,137 @@
+"""Adds up the calls of many logs: as they were paid, and as they would have been at each budget."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from pathlib import Path
+
+from keepline.loadtest.quality.keepline_policy import Contender
+from keepline.loadtest.quality.measures import Tally
+from keepline.loadtest.savings.replay import Conversation, Outcome
+from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.classify.rules import Rules
+from keepline.pipeline.prices import Prices
+from keepline.pipeline.transcripts.model import Thread, Transcript
+from keepline.pipeline.transcripts.usage import ModelCall
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.limits import DEFAULT_PAGE_TOKENS
+from keepline.schemas.usage import Usage
+
+_RECALL_OUTPUT_TOKENS = 100
+
+
+@dataclass(frozen=True)
+class Bill:
+    calls: int = 0
+    usage: Usage = field(default_factory=Usage)
+    largest_prompt: int = 0
+    # In US dollars, for the calls whose model has a price.
+    priced_calls: int = 0
+    dollars: float = 0.0
+
+    def __add__(self, other: "Bill") -> "Bill":
+        return Bill(
+            self.calls + other.calls,
+            self.usage + other.usage,
+            max(self.largest_prompt, other.largest_prompt),
+            self.priced_calls + other.priced_calls,
+            self.dollars + other.dollars,
+        )
+
+    @property
+    def cost(self) -> float | None:
+        return self.dollars if self.priced_calls else None
+
+
+@dataclass(frozen=True)
+class AtBudget:
+    sent: Bill = field(default_factory=Bill)
+    # One more call for each prompt that lacked something, to fetch it.
+    recalls: Bill = field(default_factory=Bill)
+    measures: Tally = field(default_factory=Tally)
+
+    def __add__(self, other: "AtBudget") -> "AtBudget":
+        return AtBudget(self.sent + other.sent, self.recalls + other.recalls, self.measures + other.measures)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One conversation. Without usage in its log, `paid` is what sending the whole history at each turn comes to."""
+
+    name: str
+    is_subagent: bool
+    has_usage: bool
+    models: list[str]
+    startup_tokens: int
+    paid: Bill
+    budgets: dict[int, AtBudget]
+
+
+class Account:
+    def __init__(self, budgets: Sequence[int], policy: Policy, rules: Rules, prices: Prices) -> None:
+        self.budgets = budgets
+        self.rows: list[Row] = []
+        self.notes: list[str] = []
+        self.repeated_calls = 0
+        self.unpriced: Counter[str] = Counter()
+        self._policy, self._rules, self._prices = policy, rules, prices
+        self._seen: set[str] = set()
+        self._other_calls: dict[object, ModelCall] = {}
+
+    def add(self, path: Path | str, transcript: Transcript) -> None:
+        for thread in transcript.threads:
+            name = f"{path}#{thread.name}" if thread.name else str(path)
+            self._add_thread(name, thread)
+        for call in transcript.other_calls:
+            self._other_calls[call.id or len(self._other_calls)] = call
+
+    def not_replayed(self) -> Bill:
+        """The calls that the logs account for, but whose conversations they do not hold."""
+        return self._bill((call.model, call.usage) for call in self._other_calls.values() if call.id not in self._seen)
+
+    def _add_thread(self, name: str, thread: Thread) -> None:
+        conversation = Conversation(name, thread)
+        # A resumed or forked session's log starts with a copy of calls that were paid once.
+        counted = [call.id not in self._seen for call in conversation.calls]
+        self._seen.update(call.id for call in conversation.calls if call.id)
+        self.repeated_calls += counted.count(False)
+        calls = list(compress(conversation.calls, counted))
+        if not calls:
+            return
+        if conversation.has_usage:
+            self.unpriced.update(call.model or "unnamed" for call in calls if not self._prices.find(call.model))
+        paid = self._bill((call.model, call.usage) for call in calls)
+        keepline = Contender(self._policy, self._rules).variants(ablations=False)["keepline"]
+        budgets = {}
+        for budget in self.budgets:
+            try:
+                outcomes, measures = conversation.replay(keepline, budget, counted)
+            except KeeplineError as error:
+                if error.code != "budget_too_small":
+                    raise
+                self.notes.append(f"{name}: {budget:,} tokens cannot hold its opening, so it is counted as it was paid")
+                budgets[budget] = AtBudget(paid)
+                continue
+            pairs = list(zip((call.model for call in calls), compress(outcomes, counted), strict=True))
+            sent = self._bill((model, outcome.usage) for model, outcome in pairs)
+            recalls = self._bill((model, _recall(outcome, sent.usage)) for model, outcome in pairs if outcome.lacked)
+            budgets[budget] = AtBudget(sent, recalls, measures)
+        models = sorted({call.model for call in calls if call.model})
+        startup = conversation.fit.startup
+        self.rows.append(Row(name, thread.is_subagent, conversation.has_usage, models, startup, paid, budgets))
+
+    def _bill(self, calls: Iterable[tuple[str | None, Usage]]) -> Bill:
+        bill = Bill()
+        for model, usage in calls:
+            cost = self._prices.cost(model, usage)
+            bill += Bill(1, usage, usage.prompt, int(cost is not None), cost or 0.0)
+        return bill
+
+
+def _recall(outcome: Outcome, habit: Usage) -> Usage:
+    """The same prompt once more, from the cache if the session uses one, and a page of `keepline_expand`."""
+    read = outcome.usage.prompt if habit.cache_read else 0
+    kind = "cache_write_1h" if habit.cache_write_1h else "cache_write" if habit.cache_write else "input"
+    fresh = {kind: outcome.usage.prompt - read + DEFAULT_PAGE_TOKENS}
+    return Usage(cache_read=read, output=_RECALL_OUTPUT_TOKENS, **fresh)

@@ -1,0 +1,1 @@
+"""What an operator runs once, and the local stack. Not public interface."""

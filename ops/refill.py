@@ -1,0 +1,146 @@
+"""Making the log hold a session's events, in their order and ahead of any that it has received since.
+
+A stream cannot insert, so the session is written anew behind a tombstone, which tells stores to drop what came before.
+The old messages are deleted last, once the new ones have been read back.
+"""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from itertools import pairwise
+
+import anyio
+import msgspec
+
+from keepline.bus.requester import NoAnswer
+from keepline.bus.transport import send_event
+from keepline.ops.journal import Journal, SavedSession
+from keepline.pipeline.session.intake import LoggedEvent, merged
+from keepline.pipeline.store import layout
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.headers import CONDITION
+from keepline.schemas.records import TAG_HEADER, TAG_VERSION
+from keepline.schemas.subjects import Scope, has_wildcard
+from keepline.workers.jetstream.probe import Unreadable
+from keepline.workers.jetstream.session import SessionInLog, time_forgotten
+from keepline.workers.jetstream.streams import POINTERS, through_election
+
+# Is told how much is done, and of how much.
+OnProgress = Callable[[int, int], None]
+
+_ATTEMPTS = 8
+_SESSIONS_AT_ONCE = 8
+
+
+class Refilled(msgspec.Struct):
+    sessions: int = 0
+    events: int = 0
+    problems: list[str] = []
+
+
+async def for_each_session(
+    scopes: Iterable[Scope], work: Callable[[Scope], Awaitable[int]], report: OnProgress
+) -> Refilled:
+    """`work` returns the number of events that it wrote. One session's failure does not stop the others."""
+    listed, done, finished = list(dict.fromkeys(scopes)), Refilled(), 0
+    left = iter(listed)
+
+    async def take_turns() -> None:
+        nonlocal finished
+        for scope in left:
+            try:
+                # No request can read such a session, and its name would match others.
+                events = 0 if has_wildcard(scope) else await work(scope)
+            except NoAnswer as silence:
+                raise KeeplineError("unavailable", f"JetStream did not answer: {silence}") from None
+            except KeeplineError as error:
+                done.problems.append(f"{scope}: {error.message}")
+            else:
+                done.sessions += bool(events)
+                done.events += events
+            finished += 1
+            report(finished, len(listed))
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(_SESSIONS_AT_ONCE):
+            tasks.start_soon(take_turns)
+    return done
+
+
+async def refill(session: SessionInLog, wanted: list[LoggedEvent], journal: Journal) -> int:
+    """Returns the number of events written: none if the log has all of `wanted` in place.
+
+    Raises `Unreadable` if the stream contradicts itself. The session is then still in the journal.
+    """
+    streams, saved = session.streams, journal.load(session.scope)
+    if saved:
+        wanted = merged(saved.events, wanted) or wanted
+    start = await session.start()
+    if await _holds(session, start, wanted):
+        if saved:
+            # An earlier run may have ended between reading its copy back and deleting the old messages.
+            await session.remove_events(start)
+        journal.remove(session.scope)
+        return 0
+    for _ in range(_ATTEMPTS):
+        last = await session.last_seq()
+        wanted = await save_whole(session, wanted, journal)
+        ends = {name: await through_election(partial(streams.end, name)) for name in (streams.tags, POINTERS)}
+        tombstone = await session.publish_tombstone("rewritten")
+        try:
+            await _publish(session, wanted, last)
+        except KeeplineError as error:
+            if error.code != "conflict" and not isinstance(error, NoAnswer):
+                raise
+            continue
+        if not await _holds(session, tombstone, wanted):
+            raise Unreadable(streams.events)
+        await session.remove_derived(ends=ends)
+        await session.remove_events(tombstone)
+        journal.remove(session.scope)
+        return len(wanted)
+    raise KeeplineError("conflict", "the session keeps changing; stop its agent, and run this again")
+
+
+async def save_whole(session: SessionInLog, wanted: list[LoggedEvent], journal: Journal) -> list[LoggedEvent]:
+    """Put `wanted` in the journal, followed by whatever else the log has of the session. Returns all of that."""
+    tombstones = await session.tombstones()
+    removed = max((one.seq for one in tombstones if one.body != b"rewritten"), default=0)
+    # Each attempt that was cut short has left the start of a copy, and perhaps newer events behind it.
+    bounds = [removed, *(one.seq for one in tombstones if one.seq > removed), sys.maxsize]
+    for after, before in pairwise(bounds):
+        logged = await session.tagged_events(after, before)
+        wanted = merged(wanted, logged) or logged
+    forgotten_at = max(map(time_forgotten, tombstones), default=0)
+    await anyio.to_thread.run_sync(journal.save, SavedSession(session.scope, wanted, forgotten_at))
+    return wanted
+
+
+async def _holds(session: SessionInLog, after: int, wanted: list[LoggedEvent]) -> bool:
+    return merged(wanted, [event async for event in session.events(after)]) is None
+
+
+async def _publish(session: SessionInLog, events: list[LoggedEvent], seq: int) -> None:
+    """Each message is conditional on the one before, so nothing can come between them or arrive twice."""
+    streams, subject = session.streams, session.scope.subject("events")
+
+    async def store(body: bytes, headers: dict[str, str], after: int | None) -> int:
+        try:
+            return await streams.publish(subject, body, {**headers, CONDITION: str(after)})
+        except KeeplineError as error:
+            if error.code == "conflict" and await session.last_seq() == after:
+                # No agent came between: the stream counts a message that it cannot show.
+                raise Unreadable(streams.events) from None
+            raise
+
+    for event in events:
+        seq = await send_event(store, event.body, event.headers, seq, streams.connection.max_payload)
+        if event.tag:
+            # One generation on, it wins over the tag that a classifier makes with today's rules.
+            tag = msgspec.structs.replace(event.tag, seq=seq, generation=event.tag.generation + 1)
+            await publish_tag(session, layout.encode(tag))
+
+
+async def publish_tag(session: SessionInLog, tag: bytes) -> None:
+    subject = session.scope.subject("tags", session.streams.shard)
+    await through_election(lambda: session.streams.publish(subject, tag, {TAG_HEADER: str(TAG_VERSION)}))

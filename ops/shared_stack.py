@@ -1,0 +1,87 @@
+"""A local stack that any number of commands share, and that ends when the last of them does.
+
+A process of its own keeps it, so it outlives the command that started it. Each user holds a shared lock on one file,
+and the keeper waits to lock that file alone. The kernel frees the locks of a process that is killed.
+"""
+
+import fcntl
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+from urllib.parse import urlsplit
+
+from keepline.bus.connection import DEFAULT_URL
+from keepline.ops.stack import Stack, claim_port, make_private
+from keepline.schemas.errors import KeeplineError
+
+_USERS, _STARTING, _KEEPER, _URL = "users.lock", "starting.lock", "keeper.lock", "url"
+
+
+@contextmanager
+def shared_stack(data: Path, environment: Mapping[str, str]) -> Iterator[str]:
+    """The URL of the stack in `data`. If none runs there, one is started with the settings in `environment`."""
+    make_private(data)
+    with _locked(data / _USERS, fcntl.LOCK_SH):
+        with _locked(data / _STARTING, fcntl.LOCK_EX):
+            if not is_kept(data):
+                _start_keeper(data, environment)
+        yield (data / _URL).read_text()
+
+
+def is_kept(data: Path) -> bool:
+    try:
+        with _locked(data / _KEEPER, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            return False
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        return False
+
+
+@contextmanager
+def _locked(path: Path, how: int) -> Iterator[IO[str]]:
+    with path.open("a") as file:
+        fcntl.flock(file, how)
+        yield file
+
+
+def _start_keeper(data: Path, environment: Mapping[str, str]) -> None:
+    # The shell leaves at once, so the keeper is no one's child to wait for. It closes its output when it has started.
+    command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", __name__, str(data.absolute())]
+    with (data / "keeper.log").open("w") as log:
+        said = subprocess.run(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        ).stdout.decode()
+    if said != "ready":
+        raise KeeplineError("unavailable", f"the local stack did not start: {said or f'see {log.name}'}")
+
+
+def _keep(data: Path) -> None:
+    os.umask(0o077)
+    try:
+        # On the usual port, other commands find it without being told.
+        port = claim_port(urlsplit(DEFAULT_URL).port or 0)
+    except KeeplineError:
+        port = 0
+    with (data / _USERS).open("a") as users, _locked(data / _KEEPER, fcntl.LOCK_EX), Stack(data, port) as stack:
+        (data / _URL).write_text(stack.url)
+        print("ready", end="", flush=True)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        # Held until the stack has stopped, so a new user waits and then starts another.
+        fcntl.flock(users, fcntl.LOCK_EX)
+
+
+if __name__ == "__main__":
+    try:
+        _keep(Path(sys.argv[1]))
+    except KeeplineError as error:
+        print(error.message, end="")

@@ -1,0 +1,170 @@
+"""Every rule and number of the eviction. `fold/evict.py` applies them, in the order in which they stand here.
+
+While the history fits the budget, the prompt is the history. When it no longer does, one eviction lays the prompt out
+afresh, well below the budget, in five sections. New steps are then appended until the budget is passed again.
+
+1. The opening: system text, tools, skills and memory. It always stays.
+2. The dialogue: each old request with its outcome, and whatever else lasts, such as a loaded skill.
+3. The work log: files changed, acts, checks, failures, look-ups and exact strings.
+4. Open files: the last known text of files, and results that cannot be had again.
+5. The newest steps, whole.
+
+Sections 2 and 3 take what they need, within their shares. Sections 4 and 5 compete for the rest by worth. A share is
+of the room, which is the budget less the opening, unless it says otherwise. `Policy` has the numbers that are settings.
+"""
+
+import math
+from typing import Literal
+
+import msgspec
+
+# ---- The step that is being answered
+
+# Its results become excerpts past this share, or past this much of what lasting items and the log leave.
+NEWEST_SHARE = 0.5
+NEWEST_BESIDE_LOG = 0.8
+# What arrives while it is open, such as shares, keeps this much of what is left beside it.
+AFTER_OPEN_STEP_SHARE = 0.5
+# Anthropic refuses a request above 32 MB, and base64 adds a third.
+MAX_MEDIA_BYTES = 20_000_000
+
+# ---- What lasts, and how it gives way
+
+# Why an entry does not age. `passing` is a request whose task has ended, or one that no person wrote. `constraint` is a
+# person's rule with the later words that bear on it. `state` is an item that the provider needs in every request.
+Keep = Literal[
+    "", "opening", "passing", "system", "skill", "snapshot", "plan", "human", "constraint", "instructions", "pinned",
+    "state",
+]  # fmt: skip
+
+# These pile up without anybody's asking, so their shares hold even while all lasting items fit.
+STRICT_SHARES: dict[Keep, float] = {"passing": 0.06, "system": 0.25, "snapshot": 0.25}
+# A passing request also leaves at this age, in assistant turns.
+PASSING_TURNS = 40
+# Once all lasting items pass `Policy.lasting_share`, each of these keeps its share. Skills and a person's words have
+# theirs in the policy.
+SHARES_WHEN_CROWDED: dict[Keep, float] = {"system": 0.1, "snapshot": 0.1, "plan": 0.15}
+# Past this share there is no space left to work in, so the groups give way in this order, oldest first, whatever their
+# own shares. The first and the latest request go last of all. A request that gives way leaves its rules behind.
+MOST_LASTING = 0.8
+GIVE_WAY_ORDER: tuple[tuple[Keep, ...], ...] = (("passing",), ("system", "skill"), ("snapshot", "plan"), ("human",))
+LAST_TO_GIVE_WAY: tuple[Keep, ...] = ("constraint", "instructions", "pinned")
+# Requests give way until this much of their share is used. Each loss changes the prompt near its start, where that
+# costs the provider's cache most, so it should not happen at every eviction.
+REQUESTS_SLACK = 0.8
+
+# ---- The dialogue
+
+# An outcome is the start of the answer that closed a request, in tokens.
+OUTCOME_TOKENS = 60
+# While there are few, they are longer by the first of these factors at which all of them fit this share. The added room
+# goes to the lead of each heading and list item, which is where an answer has its findings, and to the answer's end.
+OUTCOME_FACTORS = (6, 4, 2)
+OUTCOMES_SHARE = 0.06
+POINT_TOKENS = 20
+# A reply of at most this many tokens ("no, do c") means little without the end of the answer before it.
+SHORT_REPLY_TOKENS = 12
+ANSWER_END_TOKENS = 48
+# A reply such as "I like option 2" needs the line of the answer that it picks. This many are shown, at this length.
+MOST_CHOICES = 4
+CHOICE_TOKENS = 40
+# The answer just before the request in hand keeps this share, since that request often refers to it.
+LAST_ANSWER_SHARE = 0.04
+# A request that no person wrote, such as a subagent's report, keeps this many tokens.
+HOST_REQUEST_TOKENS = 140
+# Greetings and the like are not the task's first request.
+SUBSTANTIAL_CHARS = 20
+
+# ---- The work log
+
+ListName = Literal["files", "acts", "checks", "failures", "tasks", "shares", "subagents", "lookups", "others"]
+
+# The most that it takes of what lasting items leave. `Policy.index_share` and `index_max_tokens` bound it too.
+LOG_OF_MOVABLE = 0.3
+# With fewer tokens than this it cannot hold its heading and a line, and is left out.
+SMALLEST_LOG = 150
+# Each list's share of the log, in the order in which they get room. A list that needs more may use what the others
+# left, and exact strings get the rest.
+LIST_SHARES: dict[ListName, float] = {
+    "checks": 0.08, "files": 0.22, "acts": 0.25, "tasks": 0.06, "failures": 0.05, "shares": 0.05, "subagents": 0.04,
+    "lookups": 0.06, "others": 0.03,
+}  # fmt: skip
+SUMMARIES_SHARE = 0.4
+# Exact strings keep this share of the log however long the lists are. They ask for this share of the whole budget, and
+# of a small budget for this many tokens.
+STRINGS_LEAST_SHARE = 0.5
+STRINGS_SHARE_OF_BUDGET = 0.06
+STRINGS_TOKENS = 1400
+
+# ---- Open files and the newest steps
+
+# Whatever is protected, an eviction leaves this share of the budget free if it can, or the next would follow at once.
+LEAST_FREE = 0.1
+# The record keeps this many characters of file text for each token of the budget: about twice what a prompt can show.
+FILE_CHARS_A_TOKEN = 6
+# A result is quoted up to this share, and as an excerpt beyond it.
+LARGEST_FINDING = 0.2
+
+# What is worth most for each of its tokens gets room first. The powers and factors for file text come from a regression
+# on which lines agents edited in the fourteen turns after an eviction; docs/quality.md has the method.
+STEP_WORTH = 0.3
+FINDING_WORTH = 0.5
+REPORT_WORTH = 0.15
+# The agent's words and calls in this many turns say what it is working on.
+RECENT_TURNS = 6
+# A run that starts before this line holds a file's imports or its heading, which most edits of the file also touch.
+TOP_LINES = 15
+# Less text than this says little without its surroundings, and costs a header of its own.
+SCRAP_CHARS = 120
+# Prose is edited anywhere, and is often the plan that the agent works from.
+DOCUMENT_ENDINGS = (".md", ".mdx", ".rst", ".txt")
+# Code that the agent reads to learn from and does not edit.
+LIBRARY_FOLDERS = ("/node_modules/", "/site-packages/", "/pkg/mod/", "/vendor/", "/.cargo/", "/usr/")
+
+
+class RunFacts(msgspec.Struct, gc=False):
+    """What is known of a run of a file's lines. Ages are in assistant turns, from 1."""
+
+    age: int
+    file_age: int
+    # How many lines the read or the edit that last showed it had. A narrow look means a closer interest.
+    seen_with: int
+    # How many of its identifiers and paths the agent has used in its recent turns, and how many were in their results.
+    names_used: int
+    names_seen: int
+    is_top: bool
+    is_written: bool
+    is_file_named: bool
+    is_document: bool
+    is_library: bool
+    # How much text is known around it without a gap, its own included.
+    stretch_chars: int
+
+
+def run_worth(run: RunFacts) -> float:
+    recency = run.age**-0.3 * run.file_age**-0.08 * run.seen_with**-0.18
+    relevance = (1 + run.names_used) ** 0.6 * (1 + run.names_seen) ** 0.2
+    worth: float = recency * relevance
+    worth *= 1.35 if run.age <= RECENT_TURNS else 1
+    worth *= 2.4 if run.is_top else 1
+    worth *= 1.45 if run.is_written else 1
+    worth *= 1.3 if run.is_file_named else 1
+    worth *= 1.6 if run.is_document else 1
+    worth *= 0.25 if run.is_library else 1
+    worth *= min(max(run.stretch_chars, 1) / SCRAP_CHARS, 1)
+    return worth
+
+
+def step_worth(age: int) -> float:
+    """A whole step loses its worth fastest: its file text goes on in a denser form, and the log says what it did."""
+    return STEP_WORTH / age
+
+
+def finding_worth(age: int, *, is_report: bool, is_protected: bool) -> float:
+    """Results of `Policy.protected_tools` get room before anything else."""
+    return float(age**-0.4 * (REPORT_WORTH if is_report else FINDING_WORTH) * (1e6 if is_protected else 1))
+
+
+def tie_group(worth: float) -> int:
+    """Worths within a twentieth of each other are a tie, which an outside ranker's score may break."""
+    return round(math.log(worth) * 20)

@@ -1,0 +1,1 @@
+"""What the fold works with: the view, the policy and the frame."""

@@ -1,0 +1,77 @@
+"""Keeps citations true. One names its source by its place among all those of the request, which evictions change."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from keepline.pipeline.formats.content import read_block
+from keepline.pipeline.formats.fields import without
+from keepline.pipeline.formats.neutral import Json, Text
+
+_INDEX_KEYS = {"document": "document_index", "search_result": "search_result_index"}
+
+
+class Source(NamedTuple):
+    index_key: str
+    title: object
+    # None for a PDF, whose text keepline does not hold.
+    text: str | None
+
+
+def sources_in(message: Json) -> Iterator[Source]:
+    for block in _blocks(message):
+        if block["type"] in _INDEX_KEYS:
+            part = read_block("anthropic", block)
+            text = _squeezed(part.text) if isinstance(part, Text) else None
+            yield Source(_INDEX_KEYS[block["type"]], block.get("title"), text)
+        elif block["type"] == "tool_result":
+            yield from sources_in(block)
+        elif block["type"] == "web_fetch_tool_result" and isinstance(fetched := block.get("content"), dict):
+            document = fetched.get("content")
+            yield from [Source("document_index", document.get("title"), None)] if isinstance(document, dict) else ()
+
+
+def cites(message: Json) -> bool:
+    return any(block["type"] == "text" and block.get("citations") for block in _blocks(message))
+
+
+def renumbered(message: Json, sources: Sequence[Source], nothing_left: bool) -> Json:
+    """`sources` are those before the message. `nothing_left` says that none has ever left the prompt."""
+
+    def mended(block: Json) -> Json:
+        if block["type"] != "text" or not isinstance(block.get("citations"), list) or not block["citations"]:
+            return block
+        kept = [found for each in block["citations"] if (found := _placed(each, sources, nothing_left))]
+        return {**block, "citations": kept} if kept else without(block, ("citations",))
+
+    return {**message, "content": [*map(mended, message["content"])]} if cites(message) else message
+
+
+def _placed(citation: object, sources: Sequence[Source], nothing_left: bool) -> Json | None:
+    if not isinstance(citation, dict):
+        return None
+    key = next((key for key in _INDEX_KEYS.values() if key in citation), None)
+    if key is None:
+        return citation
+    listed = [source for source in sources if source.index_key == key]
+    title, quote = (
+        citation.get("document_title") or citation.get("title"),
+        _squeezed(str(citation.get("cited_text", ""))),
+    )
+    titled = [at for at, source in enumerate(listed) if (source.title or None) == (title or None)]
+    if nothing_left and citation[key] in titled:
+        return citation
+    # A PDF without a title cannot be told from another.
+    places = [at for at in titled if (bool(title) if (text := listed[at].text) is None else quote in text)]
+    if citation[key] in places:
+        return citation
+    return {**citation, key: places[0]} if len(places) == 1 else None
+
+
+def _blocks(holder: Json) -> list[Json]:
+    content = holder.get("content")
+    return content if isinstance(content, list) else []
+
+
+def _squeezed(text: str) -> str:
+    """A quotation joins the passages of its source with other white space than keepline does."""
+    return "".join(text.split())

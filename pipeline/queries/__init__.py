@@ -1,0 +1,1 @@
+"""One module for each verb that reads a session, apart from `assemble`."""

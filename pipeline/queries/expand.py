@@ -1,0 +1,127 @@
+"""Getting things back: bounded pages that always advance and join to the original."""
+
+import base64
+import re
+from collections.abc import Iterator
+
+from keepline.pipeline.caches import SizedCache
+from keepline.pipeline.formats.messages import read_message
+from keepline.pipeline.queries.range_outline import LONGEST_LISTED, outline_entries
+from keepline.pipeline.session.item_text import item_text, listing_line
+from keepline.pipeline.session.ledger import existing_ref
+from keepline.pipeline.session.log import Lineage, SessionLog
+from keepline.pipeline.text import tokens
+from keepline.pipeline.text.plain import reader_for, stretches
+from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.jsontext import well_formed
+from keepline.schemas.records import Item
+from keepline.schemas.refs import Ref
+from keepline.schemas.requests import ExpandRequest, Page
+
+_MAX_PAGE_CHARS = 4 * 1024 * 1024
+_MAX_PAGE_EVENTS = 5000
+_PLAIN_STRETCH_CHARS = 600
+_WORTH_CACHING = 256 * 1024
+_CURSOR = re.compile(r"([0-9]{1,15})(?:\+([0-9]{1,6}))?")
+
+
+class Expander:
+    def __init__(self, cache_bytes: int) -> None:
+        # Without it, each page of a large item would decompress, check and parse all of it.
+        self._large: SizedCache[tuple[object, ...], str | bytes] = SizedCache(cache_bytes)
+
+    def page(self, log: SessionLog, head: int, request: ExpandRequest) -> Page:
+        ref = existing_ref(str(request.ref), head, log)
+        start, within = _read_cursor(request.cursor)
+        if ref.is_range:
+            if request.raw:
+                raise bad_request("raw reads one event, not a range")
+            return _range_page(log, head, ref, start or ref.first, within, request)
+        whole = self._content(log, log.item(ref.first), ref.result, request.raw)
+        if within or start > len(whole):
+            raise bad_request(f"the cursor {quoted(request.cursor)} is not one of ref {ref}, of length {len(whole)}")
+        if isinstance(whole, bytes):
+            # A byte of base64 is about a token. Whole groups of three keep padding out of all pages but the last.
+            end = start + max(request.max_tokens // 3 * 3, 3)
+            text = base64.b64encode(whole[start:end]).decode()
+        elif request.plain:
+            text, end = _plain_page(whole, start, request.max_tokens)
+        else:
+            text = _start_of(whole[start : start + min(_MAX_PAGE_CHARS, 64 * request.max_tokens)], request.max_tokens)
+            end = start + len(text)
+        return Page(text, str(end) if end < len(whole) else None)
+
+    def _content(self, log: SessionLog, item: Item, result: int | None, raw: bool) -> str | bytes:
+        reading = item.reading
+        key = (item.sha256, raw, result, reading.kind, reading.format, bool(reading.rejected), _writes(item))
+        content = self._large.get(key)
+        if content is None:
+            payload = log.payload(item)
+            content = payload if raw else item_text(item, payload, result)
+            if item.bytes >= _WORTH_CACHING:
+                self._large.put(key, content, content.__sizeof__())
+        return content
+
+
+def _writes(item: Item) -> tuple[tuple[str, ...], ...]:
+    """An edit is shown as a change, and which calls are edits depends on the rules that tagged them."""
+    return tuple(part.labels.writes for part in item.reading.parts)
+
+
+def _plain_page(whole: str, start: int, max_tokens: int) -> tuple[str, int]:
+    """A page without escapes, and where it ends. Cursors count in the original, so both kinds of page share them."""
+    readable, shown, room, end = reader_for(whole), list[str](), max_tokens, start
+    for first, last in stretches(whole, _PLAIN_STRETCH_CHARS, start):
+        text = readable(whole[first:last])
+        room -= tokens.count(well_formed(text))
+        if room < 0 and not shown:
+            original = _start_of(whole[first:last], max_tokens)
+            return readable(original), first + len(original)
+        if room < 0 or first - start >= _MAX_PAGE_CHARS:
+            break
+        shown.append(text)
+        end = last
+    return "".join(shown), end
+
+
+def _read_cursor(cursor: str | None) -> tuple[int, int]:
+    match = _CURSOR.fullmatch(cursor or "0")
+    if not match:
+        raise bad_request(f"{quoted(cursor)} is not a cursor; pass the `next` of the page before")
+    return int(match[1]), int(match[2] or 0)
+
+
+def _start_of(text: str, max_tokens: int) -> str:
+    return tokens.head(text, max_tokens) or text[:1]
+
+
+def _listing(log: SessionLog, lineage: Lineage, ref: Ref, start: int) -> Iterator[tuple[int, str]]:
+    for item in log.items(start, ref.last):
+        if lineage.hides_any_of(item.position):
+            yield item.position, f"{item.position} (retracted)\n"
+            continue
+        # A name is one of the fields that only a message's own format carries, so most payloads need not be read.
+        may_be_named = item.reading.native_tokens and item.reading.role != "tool"
+        speaker = read_message(item.reading.format, log.payload(item)).speaker if may_be_named else ""
+        remark = "" if lineage.includes(item.position) else ", left behind by a rewind"
+        yield item.position, listing_line(item, remark, speaker)
+
+
+def _range_page(log: SessionLog, head: int, ref: Ref, start: int, within: int, request: ExpandRequest) -> Page:
+    if not ref.first <= start <= ref.last:
+        raise bad_request(f"the cursor {start} is outside the range {ref}")
+    entries = outline_entries if request.outline and ref.last - ref.first >= LONGEST_LISTED else _listing
+    room = request.max_tokens
+    shown: list[str] = []
+    for position, entry in entries(log, Lineage(log.edits(), head), ref, start):
+        entry = entry[within:]
+        room -= (cost := tokens.count(entry))
+        if room < 0 or position - start >= _MAX_PAGE_EVENTS:
+            if shown:
+                return Page("".join(shown), str(position))
+            piece = _start_of(entry, room + cost)
+            if piece != entry:
+                return Page(piece, f"{position}+{within + len(piece)}")
+        shown.append(entry)
+        within = 0
+    return Page("".join(shown), None)

@@ -1,0 +1,109 @@
+"""Sessions as an operator compares them: priced, added up and sorted. None stands for what is not known."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Literal
+
+import msgspec
+
+from keepline.pipeline.prices import Prices
+from keepline.schemas.activity import Activity
+from keepline.schemas.bodies import Parent
+from keepline.schemas.usage import Usage
+
+Order = Literal[
+    "name", "last_active", "steps", "history_tokens", "prompt_tokens", "saved", "cache_hit_rate", "recalls", "cost"
+]
+
+
+class Row(msgspec.Struct, gc=False):
+    """One session, or the sum of several."""
+
+    agent: str
+    session: str
+    # In the log, with duplicates and the parts of large events.
+    messages: int = 0
+    # In Unix milliseconds.
+    last_active: int | None = None
+    last_stored: int | None = None
+    events: int | None = None
+    steps: int | None = None
+    history_tokens: int | None = None
+    prompt_tokens: int | None = None
+    # Tokens that prompts would have had as whole histories, and did not.
+    saved_tokens: int | None = None
+    saved: float | None = None
+    cache_hit_rate: float | None = None
+    recalls: int | None = None
+    # In US dollars. It leaves out `unpriced_steps`, which have no usage or no price.
+    cost: float | None = None
+    unpriced_steps: int = 0
+    usage: Usage | None = None
+    model: str | None = None
+    budget: int | None = None
+    parent: Parent | None = None
+    # Events that wait for a tag, and that were rejected.
+    waiting: int = 0
+    rejected: int = 0
+    # For adding up.
+    sessions: int = 1
+    whole_tokens: int = 0
+
+
+def describe(row: Row, activity: Activity, prices: Prices) -> Row:
+    """Fill in a session's row."""
+    row.last_active, row.last_stored = activity.active_ms or None, activity.stored_ms or None
+    row.events, row.steps, row.recalls = activity.events, activity.steps, activity.recalls
+    row.history_tokens, row.prompt_tokens = activity.history_tokens, activity.prompt_tokens
+    row.parent, row.unpriced_steps = activity.parent, activity.steps
+    if asked := activity.asked:
+        row.model, row.budget = asked.model or asked.answered_by, asked.budget
+    if activity.whole_tokens:
+        row.whole_tokens, row.saved_tokens = activity.whole_tokens, activity.whole_tokens - activity.sent_tokens
+        row.saved = row.saved_tokens / row.whole_tokens
+    row.cost = None if activity.steps else 0.0
+    for spend in activity.spent:
+        row.usage = row.usage + spend.usage if row.usage else spend.usage
+        cost = prices.cost(prices.either(spend.answered_by, spend.model), spend.usage, spend.band)
+        if cost is not None:
+            row.cost = (row.cost or 0.0) + cost
+            row.unpriced_steps -= spend.steps
+    row.cache_hit_rate = row.usage.cache_hit_rate if row.usage else None
+    return row
+
+
+def total(rows: list[Row], agent: str = "") -> Row:
+    def known(field: str) -> list[int]:
+        return [value for value in map(attrgetter(field), rows) if value is not None]
+
+    whole = Row(agent, "", sessions=len(rows), last_active=max(known("last_active"), default=None))
+    added = ("events", "steps", "history_tokens", "saved_tokens", "recalls", "cost", "unpriced_steps", "whole_tokens")
+    for field in (*added, "waiting", "rejected"):
+        if values := known(field):
+            setattr(whole, field, sum(values))
+    if usages := [msgspec.structs.astuple(row.usage) for row in rows if row.usage]:
+        whole.usage = Usage(*map(sum, zip(*usages, strict=True)))
+        whole.cache_hit_rate = whole.usage.cache_hit_rate
+    if whole.saved_tokens is not None:
+        whole.saved = whole.saved_tokens / whole.whole_tokens
+    if whole.unpriced_steps and not whole.cost:
+        whole.cost = None
+    return whole
+
+
+def by_agent(rows: Iterable[Row]) -> list[Row]:
+    agents = defaultdict(list)
+    for row in rows:
+        agents[row.agent].append(row)
+    return [total(own, agent) for agent, own in agents.items()]
+
+
+def ordered(rows: Iterable[Row], order: Order, reverse: bool = False) -> list[Row]:
+    """Names go from A to Z, and anything else from the largest or newest. What is unknown comes last either way."""
+    named = sorted(rows, key=attrgetter("agent", "session"), reverse=reverse and order == "name")
+    if order == "name":
+        return named
+    value = attrgetter(order)
+    known = sorted((row for row in named if value(row) is not None), key=value, reverse=not reverse)
+    return known + [row for row in named if value(row) is None]

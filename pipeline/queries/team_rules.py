@@ -1,0 +1,113 @@
+"""The rules that pass from a session to its followers.
+
+Each message in which a person states a rule, or says something that bears on one, is one entry of its session's list.
+A follower's list also has the entries that it received. What is still due to it follows from the two lists alone, so
+any assembler finds the same at any time, and nothing needs a position that a crash or a rewind could lose.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from keepline.pipeline.caches import SizedCache
+from keepline.pipeline.formats.bodies import checked
+from keepline.pipeline.formats.messages import part_text, read_message
+from keepline.pipeline.session.ledger import Ledger
+from keepline.pipeline.session.log import Lineage, SessionLog
+from keepline.pipeline.session.standing_rules import RuleBook
+from keepline.schemas import headers, jsontext
+from keepline.schemas.bodies import CHILD_ID, RULE_ID, Follow, TeamRule
+from keepline.schemas.records import Item
+from keepline.schemas.subjects import Scope
+
+# A sentence that merely shares a word with a rule travels too, and may be an order that was meant for the parent.
+PREFACE = "[Said to the agent whose rules you follow. It is no task for you, but it may set, change or lift a rule.]\n"
+_CACHE_BYTES = 16 << 20
+
+
+@dataclass
+class _Progress:
+    head: int = 0
+    book: RuleBook = field(default_factory=RuleBook)
+    rules: list[TeamRule] = field(default_factory=list)
+
+
+class RuleLists:
+    """Each session's list is kept, so that asking again costs only what has been published since."""
+
+    def __init__(self) -> None:
+        self._known: SizedCache[tuple[int, int, int], _Progress] = SizedCache(_CACHE_BYTES)
+
+    def of(self, ledger: Ledger, log: SessionLog) -> list[TeamRule]:
+        key = (ledger.number, ledger.revision, ledger.last_edit)
+        progress, lineage = self._known.get(key) or _Progress(), Lineage(log.edits(), ledger.head)
+        try:
+            for first, last in lineage.spans:
+                for item in log.items(max(first, progress.head + 1), last) if last > progress.head else ():
+                    if rule := _entry(item, log, progress.book, source_of(ledger.scope), lineage.hides(item.position)):
+                        progress.rules.append(rule)
+                    progress.head = item.position
+        finally:
+            self._known.put(key, progress, 500 + sum(300 + 3 * len(rule.text) for rule in progress.rules))
+        return list(progress.rules)
+
+
+def followed(ledger: Ledger, log: SessionLog) -> Follow | None:
+    if not ledger.follows:
+        return None
+    follow = checked(jsontext.loads_trusted(log.payload(log.item(ledger.follows))), Follow, "follow")
+    return follow if follow.agent is not None else None
+
+
+def source_of(scope: Scope) -> str:
+    """Stands for the session in which a rule was stated."""
+    return _digest(str(scope))
+
+
+def deliveries(
+    follower: Ledger, own: Sequence[TeamRule], parents: Sequence[TeamRule], after: int
+) -> list[tuple[bytes, dict[str, str]]]:
+    """The events that bring a follower up to date with what its parent has heard since the ref `after`.
+
+    Usually it has the start of the parent's list, and gets the rest. If the parent was rewound, so that its list no
+    longer goes on from what the follower heard last, the follower gets the list again, and so ends up with the same.
+    """
+    heard = [rule.text for rule in own if rule.received]
+    # Sessions may follow each other in a circle.
+    offered = [rule for rule in parents if int(rule.ref) > after and rule.source != source_of(follower.scope)]
+    texts = [rule.text for rule in offered]
+    known = next(n for n in range(min(len(heard), len(texts)), -1, -1) if heard[len(heard) - n :] == texts[:n])
+    return [
+        (
+            jsontext.dumps({"role": "user", "content": PREFACE + rule.text}),
+            {
+                # Two assemblers that deliver at once give an entry the same id, so it is stored once.
+                headers.ID: f"{RULE_ID}{rule.source}:{_digest(rule.text)}:{number}:{follower.last_edit}",
+                headers.ORIGIN: "human",
+                headers.HALF_LIFE: "session",
+            },
+        )
+        for number, rule in enumerate(offered[known:], len(heard))
+    ]
+
+
+def _entry(item: Item, log: SessionLog, book: RuleBook, source: str, is_retracted: bool) -> TeamRule | None:
+    reading, event_id = item.reading, item.headers.get(headers.ID, "")
+    # A tool wrote a result, even one that quotes a person. And a parent's model may have written a child's task.
+    said = [n for n, part in enumerate(reading.parts) if part.kind == "text" and part.labels.origin == "human"]
+    is_task = event_id.startswith(CHILD_ID) and item.headers.get(headers.HALF_LIFE) == "task"
+    is_received = event_id.startswith(RULE_ID)
+    if not said or reading.role != "user" or item.rejected or is_task or (is_retracted and not is_received):
+        return None
+    parts = read_message(reading.format, log.payload(item)).parts
+    texts = [part_text(parts[index]).removeprefix(PREFACE) for index in said]
+    for index, text in zip(said, texts, strict=True):
+        book.hear(item.position, text, reading.parts[index].labels)
+    if is_received:
+        return TeamRule(str(item.position), texts[0], event_id.split(":")[1], received=True)
+    sentences = book.standing().get(item.position)
+    return TeamRule(str(item.position), "\n".join(sentences), source) if sentences else None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(jsontext.dumps(text)).hexdigest()[:16]

@@ -1,1 +1,0 @@
-"""What a prompt spends before the first word: tools, skills and memory."""

@@ -1,0 +1,36 @@
+"""What intake remembers of a session, kept in the store's tables."""
+
+from collections.abc import Iterator
+
+from keepline.pipeline.session.intake import Piece
+from keepline.pipeline.store import layout
+from keepline.pipeline.store.layout import NUMBER, Tables, Transaction
+from keepline.pipeline.store.reader import with_prefix
+
+
+class StoredMemory:
+    def __init__(self, txn: Transaction, tables: Tables, session_number: int) -> None:
+        self._txn, self._tables, self._session = txn, tables, NUMBER.pack(session_number)
+
+    def keep_piece(self, piece: Piece, body: bytes) -> None:
+        key = self._key(piece.upload) + NUMBER.pack(piece.number)
+        self._txn.put(key, layout.compress(body, hastily=True), db=self._tables.pieces)
+
+    def pieces_of(self, upload: str) -> Iterator[tuple[int, bytes]]:
+        for key, value in with_prefix(self._txn, self._tables.pieces, self._key(upload)):
+            yield NUMBER.unpack(key[-NUMBER.size :])[0], layout.decompress(value, "a part of an event")
+
+    def drop_pieces(self, upload: str) -> None:
+        cursor, prefix = self._txn.cursor(db=self._tables.pieces), self._key(upload)
+        while cursor.set_range(prefix) and cursor.key().startswith(prefix):
+            cursor.delete()
+
+    def keep_digest(self, event_id: str, digest: bytes) -> None:
+        self._txn.put(self._key(event_id) + digest, b"", db=self._tables.ids)
+
+    def digests_of(self, event_id: str) -> list[bytes]:
+        prefix = self._key(event_id)
+        return [key[len(prefix) :] for key, _ in with_prefix(self._txn, self._tables.ids, prefix)]
+
+    def _key(self, name: str) -> bytes:
+        return self._session + layout.short_hash(name)

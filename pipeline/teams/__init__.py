@@ -1,1 +1,0 @@
-"""Agents that work together: shares between sessions, and what a child session inherits."""

@@ -1,0 +1,1 @@
+"""Text as such: counting its tokens, shortening it and ranking it."""

@@ -1,0 +1,102 @@
+"""A long output without its noise: escapes, encoded data, and lines that say the same thing over and over."""
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+from keepline.pipeline.text.plain import is_escaped, reader_for
+
+# Lines are compared only in about this much at each end of a text, which bounds the work.
+_EDGE_CHARS, _EDGE_LINES = 500_000, 15_000
+_MIDDLE_CHARS = 2_000_000
+_TIMES_SHOWN = 4
+# A shorter run of repeats costs little more than the note that would replace it.
+_SHORTEST_RUN_CHARS = 300
+_SHORTEST_WORDING = 8
+_SHORTEST_ENCODED = 400
+_LINE = re.compile(r"[^\r\n]*+(?:\r++\n?|\n)|.+")
+_ESCAPED_LINE = re.compile(r"(?:[^\\\n]++|\\[^nr\n])*+(?:(?:\\r)?\\n|\\r|\\?\n)|.+")
+# What differs between two lines of one kind: numbers, paths and quoted names.
+_VARYING_WORD = re.compile(r"(?<!\S)[^\s\d/'`]*+[\d/'`]\S*+")
+_BASE64 = re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_SHORTEST_ENCODED},}}+=*")
+
+
+# Words what stands for something left out, given what it is and where it starts in the original.
+Note = Callable[[str, int], str]
+
+
+class _Piece(NamedTuple):
+    # Where the piece starts and ends in the original.
+    start: int
+    end: int
+    text: str
+
+
+class Condensed:
+    def __init__(self, original: str, note: Note) -> None:
+        middle, tail = _edge(original[:_EDGE_CHARS]), len(original) - _edge(original[-_EDGE_CHARS:])
+        if tail <= middle:
+            pieces = first = last = list(_collapsed(_lines(original, 0, len(original), note), note))
+        else:
+            first = list(_collapsed(_lines(original, 0, middle, note), note))
+            last = list(_collapsed(_lines(original, tail, len(original), note), note))
+            between = reader_for(original)(original[middle : min(tail, middle + _MIDDLE_CHARS)])
+            pieces = [*first, _Piece(middle, tail, between), *last]
+        self.text = "".join(piece.text for piece in pieces)
+        # So much of `text` is condensed at its start and at its end. What lies between is only fit for searching.
+        self.head_chars, self.tail_chars = (sum(len(piece.text) for piece in edge) for edge in (first, last))
+        self._pieces = [*pieces, _Piece(len(original), len(original), "")]
+        self._starts = [0, *accumulate(len(piece.text) for piece in pieces)]
+
+    def original_offset(self, offset: int) -> int:
+        """Where an offset of `text` is in the original. In a line that was changed it may be early, never late."""
+        number = bisect_right(self._starts, offset) - 1
+        piece = self._pieces[number]
+        return min(piece.start + offset - self._starts[number], piece.end)
+
+
+def _edge(text: str) -> int:
+    lines = max(text.count(line_break) for line_break in ("\n", "\r", "\\n", "\\r"))
+    return len(text) * _EDGE_LINES // max(lines, _EDGE_LINES)
+
+
+def _lines(original: str, start: int, end: int, note: Note) -> Iterator[_Piece]:
+    read = reader_for(original)
+    for line in (_ESCAPED_LINE if is_escaped(original) else _LINE).finditer(original, start, end):
+        text = read(line[0])
+        if len(text) >= _SHORTEST_ENCODED:
+            text = _BASE64.sub(partial(_noted_if_encoded, note, line.start()), text)
+        yield _Piece(line.start(), line.end(), text)
+
+
+def _noted_if_encoded(note: Note, line_start: int, run: re.Match[str]) -> str:
+    """Base64 mixes both cases with digits. A long number, a gene sequence or a rule of one letter does not."""
+    is_encoded = all(re.search(kind, run[0]) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
+    return note(f"{len(run[0])} characters of encoded data", line_start + run.start()) if is_encoded else run[0]
+
+
+def _collapsed(lines: Iterator[_Piece], note: Note) -> Iterator[_Piece]:
+    """A run of lines whose wording has all been shown several times becomes a note and the run's last line."""
+    seen: Counter[str] = Counter()
+
+    def is_repeat(line: _Piece) -> bool:
+        text = line.text.strip()
+        wording = _VARYING_WORD.sub("", text)
+        # In a table or a list of files, what varies is the content. Such a line repeats only if all of it does.
+        key = wording if len(wording.replace(" ", "")) >= max(_SHORTEST_WORDING, len(text) // 3) else text
+        seen[key] += 1
+        return seen[key] > _TIMES_SHOWN
+
+    for repeats, group in groupby(lines, key=is_repeat):
+        *run, last = group
+        if repeats and sum(len(line.text) for line in run) >= _SHORTEST_RUN_CHARS:
+            yield _Piece(
+                run[0].start, run[0].start, note(f"{len(run)} lines much like earlier ones", run[0].start) + "\n"
+            )
+        else:
+            yield from run
+        yield last

@@ -1,0 +1,227 @@
+"""Requests, replies and pointers of the public verbs. A reader ignores fields that it does not know."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from keepline.schemas import jsontext
+from keepline.schemas.activity import Activity, Link, Step
+from keepline.schemas.bodies import MAX_FOLLOW_DEPTH, Follow, Inherited, TeamRule
+from keepline.schemas.errors import ErrorCode, KeeplineError, bad_request
+from keepline.schemas.limits import (
+    DEFAULT_PAGE_TOKENS,
+    MAX_BUDGET,
+    MAX_PAGE_TOKENS,
+    MAX_QUERY_CHARS,
+    MAX_REQUEST_BYTES,
+    MAX_SEARCH_HITS,
+)
+from keepline.schemas.vocabulary import Format, HalfLife, Idempotency
+
+OUTLINE_PAGE_EVENTS = 2000
+MAX_STEPS_LISTED = 1000
+
+
+class Logged(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One event, without its content. `id`, `key` and `origin` are the publisher's headers."""
+
+    ref: str
+    seq: int
+    kind: str
+    id: str | None = None
+    key: str | None = None
+    origin: str | None = None
+    rewinds_to: str | None = None
+    rejected: bool = False
+
+
+Shape = TypeVar("Shape")
+
+MAX_LOAD_NAMES = 32
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    # The sequence in the caller's last ack: the reply reflects at least that much of the session.
+    after: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+
+
+class AssembleRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+    budget: Annotated[int, Meta(ge=1, le=MAX_BUDGET)]
+    format: Format = "openai-chat"
+    model: Annotated[str, Meta(max_length=256)] | None = None
+    recall: bool = True
+    at: str | int | None = None
+    since: str | None = None
+
+
+class Delta(msgspec.Struct, frozen=True):
+    """Keep the first `keep` messages of the prompt named by `since`, then add `append`. The rest is unchanged."""
+
+    keep: int
+    append: list[dict[str, Any]]
+
+
+class AssembleReply(msgspec.Struct, frozen=True, kw_only=True):
+    request: dict[str, Any] | None = None
+    delta: Delta | None = None
+    tokens: int
+    head: str
+    etag: str
+    policy: str
+    warnings: list[str]
+    # What the prompt would have had with nothing evicted.
+    history_tokens: int | None = None
+
+
+class ExpandRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+    ref: str | int
+    cursor: str | None = None
+    max_tokens: Annotated[int, Meta(ge=1, le=MAX_PAGE_TOKENS)] = DEFAULT_PAGE_TOKENS
+    raw: bool = False
+    # For a model or a person to read: without terminal escapes, and with the escapes of a result in JSON undone.
+    plain: bool = False
+    # False lists every item of a range, however long it is.
+    outline: bool = True
+
+
+class Page(msgspec.Struct, frozen=True):
+    text: str
+    next: str | None
+
+
+class SearchRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+    query: Annotated[str, Meta(min_length=1, max_length=MAX_QUERY_CHARS)]
+    limit: Annotated[int, Meta(ge=1, le=MAX_SEARCH_HITS)] = 10
+    cursor: str | None = None
+
+
+class Hit(msgspec.Struct, frozen=True):
+    ref: str
+    snippet: str
+    # Pass it to `expand` to read from the match on.
+    cursor: str | None = None
+    # Who wrote the text, or which call it belongs to.
+    source: str = ""
+    # Why the text no longer holds, if the log shows that.
+    outdated: str = ""
+    # How many of the events searched have this very text. `ref` is the newest of them.
+    copies: int = 1
+
+
+class SearchReply(msgspec.Struct, frozen=True):
+    hits: list[Hit]
+    # Set when the search stopped before the session's start: the `cursor` that goes on from there.
+    next: str | None = None
+
+
+class LoadRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+    """Finds tools and skills. They are loaded once the reply's `text` is published as the result of the call."""
+
+    names: Annotated[list[Annotated[str, Meta(max_length=MAX_QUERY_CHARS)]], Meta(max_length=MAX_LOAD_NAMES)] = []
+    query: Annotated[str, Meta(max_length=MAX_QUERY_CHARS)] = ""
+
+
+class LoadReply(msgspec.Struct, frozen=True):
+    text: str
+    # Best first, named as the prompt declares them.
+    tools: list[str]
+    skills: list[str]
+
+
+class StateRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+    # Also list one page of the session's events, from this position on.
+    events_from: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    # Also list the instructions and constraints in force at this ref, for a child session.
+    inherit_at: str | int | None = None
+    # Also fetch the parent's rules, and list this session's. It holds the `source` of each follower that is asking.
+    rules_for: Annotated[list[str], Meta(max_length=MAX_FOLLOW_DEPTH)] | None = None
+    # Also give the session's totals and shares, and list `steps` steps from this ref or step on.
+    steps_from: str | int | None = None
+    steps: Annotated[int, Meta(ge=0, le=MAX_STEPS_LISTED)] = 100
+
+
+class PendingCall(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    ref: str
+    idempotency: Idempotency | None
+
+
+class Rejection(msgspec.Struct, frozen=True):
+    ref: str
+    reason: str
+
+
+class State(msgspec.Struct, frozen=True):
+    head: str
+    seq: int
+    pending_calls: list[PendingCall]
+    rejected: list[Rejection]
+    bytes: int = 0
+    tokens: int = 0
+    events: list[Logged] = []
+    # The newest event that is no share, receipt, summary or score, and its sequence.
+    own_head: str = "0"
+    own_seq: int = 0
+    inherited: list[Inherited] = []
+    follows: Follow | None = None
+    rules: list[TeamRule] = []
+    activity: Activity | None = None
+    steps: list[Step] = []
+    links: list[Link] = []
+
+
+class Pointer(msgspec.Struct, frozen=True):
+    ref: str
+    id: str | None
+    seq: int
+    sha256: str
+    bytes: int
+    tokens: int
+    half_life: HalfLife
+    idempotency: Idempotency | None
+    reasons: list[str]
+    rejected: str | None = None
+
+
+class Problem(msgspec.Struct, frozen=True):
+    code: ErrorCode
+    message: str
+
+
+class ErrorReply(msgspec.Struct, frozen=True):
+    error: Problem
+
+
+def error_reply(error: KeeplineError) -> bytes:
+    return jsontext.dumps({"error": {"code": error.code, "message": error.message}})
+
+
+def read_request(body: bytes, shape: type[Shape]) -> Shape:
+    if len(body) > MAX_REQUEST_BYTES:
+        raise KeeplineError("too_large", f"the request is {len(body):,} bytes; the limit is {MAX_REQUEST_BYTES:,}")
+    try:
+        return msgspec.json.decode(body or b"{}", type=shape)
+    except (msgspec.MsgspecError, RecursionError, UnicodeError):
+        # The slow way names the cause, and accepts null for "not given" and lone surrogates.
+        value = jsontext.loads_trusted(jsontext.dumps_well_formed(jsontext.loads(body)))
+    if isinstance(value, dict):
+        value = {name: given for name, given in value.items() if given is not None}
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise bad_request(str(error)) from None
+
+
+# The verb that settles a conditional publish whose ack was lost.
+FOLLOWING = "following"
+
+
+class Following(msgspec.Struct, frozen=True):
+    """The session's first message after the request's `after`; `seq` is 0 if there is none."""
+
+    seq: int = 0
+    stamp: str = ""
+    # The message is a stray ack, which is no event.
+    stray: bool = False

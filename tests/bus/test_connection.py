@@ -1,0 +1,49 @@
+import asyncio
+import inspect
+
+import pytest
+from nats.aio.client import Client
+
+from keepline.bus.connection import SteadyConnection, connect
+
+OVERRIDDEN = [
+    name for name, value in vars(SteadyConnection).items() if inspect.isfunction(value) and name != "__init__"
+]
+
+
+@pytest.mark.parametrize("name", OVERRIDDEN)
+def test_nats_py_still_has_and_uses_each_private_method_that_is_overridden(name):
+    theirs, ours = getattr(Client, name), getattr(SteadyConnection, name)
+    assert list(inspect.signature(theirs).parameters) == list(inspect.signature(ours).parameters)
+    assert inspect.iscoroutinefunction(theirs) == inspect.iscoroutinefunction(ours)
+    assert f".{name}(" in inspect.getsource(Client) + inspect.getsource(inspect.getmodule(type(Client()._ps)))
+
+
+@pytest.mark.parametrize("name", ["_server_info", "_error_cb"])
+def test_nats_py_still_has_each_private_attribute_that_is_read(name):
+    assert hasattr(Client(), name)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("turns", range(4))
+async def test_closing_as_the_connection_breaks_does_not_cancel_the_caller(stack, turns):
+    connection = await connect(stack.url)
+    await connection.force_reconnect()
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    closing = asyncio.create_task(connection.close())
+    await asyncio.wait([closing])
+    assert not closing.cancelled()
+    assert connection.is_closed
+
+
+@pytest.mark.anyio
+async def test_a_caller_that_is_cancelled_while_closing_stays_cancelled(stack):
+    connection = await connect(stack.url)
+    closing = asyncio.create_task(connection.close())
+    await asyncio.sleep(0)
+    closing.cancel()
+    await asyncio.wait([closing])
+    assert closing.cancelled()
+    connection._transport.close()
+    await connection._transport.wait_closed()

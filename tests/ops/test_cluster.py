@@ -1,0 +1,52 @@
+import pytest
+
+from keepline.loadtest.chaos.cluster import NODES, Cluster
+from keepline.loadtest.chaos.deployment import Deployment
+from support.operating import connected, converse, history, keepline, operate, said, totals
+
+pytestmark = pytest.mark.slow
+
+
+def test_refs_and_prompts_survive_a_change_in_the_number_of_shards(tmp_path):
+    with Cluster(tmp_path / "data", shards=1) as cluster:
+        deployment, names = Deployment(cluster, replicas=1), [f"s{number}" for number in range(6)]
+        deployment.start(*deployment.workers())
+        with connected(cluster) as client:
+            for name in names:
+                session = client.session("coder", name)
+                converse(session, 3, name)
+                session.publish(said("once"), id="once")
+                session.publish(said("once"), id="once")
+                session.retract("2-3")
+            before = {name: history(client.session("coder", name)) for name in names}
+            prompts = {name: client.session("coder", name).assemble(4000).request for name in names}
+
+        old = set(deployment.workers())
+        cluster.stop(*NODES)
+        cluster.shards = 2
+        cluster.start(*NODES)
+        deployment.start(*(set(deployment.workers()) - old))
+        with connected(cluster) as client:
+            # An agent that comes too early finds its session empty, and what it publishes must not be lost.
+            early = next(name for name in names if client.session("coder", name).state().head == "0")
+            client.session("coder", early).publish(said("too early"))
+
+            reshard = ("reshard", "--url", cluster.url, "--work", tmp_path / "work", "--json")
+            moved = keepline(*reshard).json
+            assert moved["problems"] == []
+            assert 0 < moved["sessions"] < len(names)
+            assert keepline(*reshard).json["sessions"] == 0
+
+            for name in names:
+                session = client.session("coder", name)
+                session.publish(said("once"), id="once")
+                assert history(session)[:9] == before[name]
+                assert session.state().head == ("10" if name == early else "9")
+                assert session.assemble(4000, at="9").request == prompts[name]
+            assert client.session("coder", early).read("10") == "too early"
+
+        stores = {worker.shard: deployment.store(worker) for worker in deployment.workers("externalizer")}
+        for shard, store in stores.items():
+            assert operate(cluster, "verify", "--shard", shard, store=store).json["problems"] == []
+        assert sum(totals(store)["sessions"] for store in stores.values()) == len(names)
+        deployment.stop(*deployment.workers())

@@ -1,0 +1,48 @@
+"""What earlier versions wrote. make_fixture.py made each archive."""
+
+import base64
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from keepline.ops.stack import Stack
+from support.operating import connected, history, keepline, operate, said
+
+ARCHIVES = sorted((Path(__file__).parent / "fixtures").glob("*.tar.gz"))
+
+
+def test_the_first_version_is_among_them():
+    assert "0.1.0.tar.gz" in [archive.name for archive in ARCHIVES]
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_its_store_and_its_log_each_give_every_event_back(archive, tmp_path):
+    with tarfile.open(archive) as opened:
+        opened.extraction_filter = getattr(tarfile, "data_filter", None)
+        opened.extractall(tmp_path)
+    published = json.loads((tmp_path / "published.json").read_text())
+    assert keepline("verify", "--offline", "--store", tmp_path / "store", "--json").json["events"] == 16
+
+    def check(client):
+        for name, bodies in published.items():
+            session = client.session("keeper", name)
+            assert history(session) == [base64.b64decode(body) for body in bodies]
+            context = session.assemble(4000)
+            assert context.tokens <= 4000
+            assert "Count the herons." in str(context.request)
+            assert "ducks" not in str(context.request)
+        assert [one.ref for one in client.session("keeper", "chat").state().rejected] == ["8", "9"]
+        assert client.session("keeper", "forgotten").state().head == "0"
+        assert operate(stack, "verify").json["problems"] == []
+
+    with Stack(tmp_path) as stack, connected(stack) as client:
+        check(client)
+        assert operate(stack, "replay", "--rebuild").status == 0
+        stack.stop("assembler")
+        stack.start("assembler")
+        check(client)
+        session = client.session("keeper", "anthropic")
+        session.publish(said("And now?"))
+        assert session.state().head == "4"

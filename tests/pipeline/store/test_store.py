@@ -1,0 +1,228 @@
+import hashlib
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from keepline.pipeline.classify.event import classify
+from keepline.pipeline.in_memory import builtin_rules
+from keepline.pipeline.session.intake import Intake
+from keepline.pipeline.store import layout
+from keepline.pipeline.store.audit import Audit
+from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.writer import commit
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.records import Reading, Tag
+from keepline.schemas.stream_messages import StreamMessage
+from keepline.schemas.subjects import Scope
+
+A, B = Scope("agent", "a"), Scope("agent", "b")
+
+
+class Log:
+    """The two streams, with a classifier that is never late."""
+
+    def __init__(self):
+        self.events, self.tags, self.intakes = [], [], {}
+
+    def message(self, scope, body, **headers):
+        headers = {f"Keepline-{name.title()}": value for name, value in headers.items() if value}
+        seq = len(self.events) + 1
+        self.events.append(StreamMessage(seq, seq, scope.subject("events"), headers, body))
+        intake, events = self.intakes.setdefault(scope, (Intake(scope), []))
+        if event := intake.receive(seq, headers, body):
+            events.append(event)
+            self.tag(scope, seq, event.sha256, classify(event.headers, event.body, builtin_rules()))
+
+    def say(self, scope, text, **headers):
+        self.message(scope, said(text), **headers)
+
+    def upload(self, scope, text, id, lose_a_part=False):
+        body, name = said(text), f"u{len(self.events)}"
+        self.message(scope, body[:5], part=f"{name}/1")
+        if not lose_a_part:
+            self.message(scope, body[5:], part=f"{name}/2")
+        closing = json.dumps({"count": 2, "sha256": hashlib.sha256(body).hexdigest()}).encode()
+        for _ in range(2):
+            self.message(scope, closing, part=f"{name}/end", id=id)
+
+    def tag(self, scope, seq, sha256, reading, generation=0, version="1"):
+        body = layout.encode(Tag(seq, sha256, generation, "", reading))
+        self.tags.append(StreamMessage(len(self.tags) + 1, 0, scope.subject("tags"), {"Keepline-Tag": version}, body))
+
+    def forget(self, scope, headers=(("Keepline-Forget", "1"),)):
+        subject = f"keepline.forget.EVENTS.{layout.scope_key(scope).hex()}"
+        self.events.append(StreamMessage(len(self.events) + 1, 0, subject, dict(headers), b""))
+        self.intakes.pop(scope, None)
+
+
+def said(text):
+    return json.dumps({"role": "user", "content": text}).encode()
+
+
+def apply(files, events=(), tags=()):
+    with commit(files) as batch:
+        batch.add_events(list(events))
+        batch.add_tags(list(tags))
+
+
+def entries(files):
+    with files.read() as txn:
+        return {name: txn.stat(table)["entries"] for name, table in files.tables._asdict().items()}
+
+
+@pytest.fixture
+def files(tmp_path):
+    with StoreFiles(tmp_path / "store", write=True) as opened:
+        yield opened
+
+
+STEPS = st.tuples(
+    st.sampled_from(["say", "say", "say", "upload", "broken upload", "stray ack", "forget"]),
+    st.sampled_from([A, B]),
+    st.sampled_from("xyz"),
+    st.sampled_from(["", "1", "2"]),
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(STEPS, max_size=20), st.integers(0, 1000))
+def test_any_batching_and_any_redelivery_give_the_same_sessions(tmp_path_factory, steps, seed):
+    log, source = Log(), random.Random(seed)
+    for kind, scope, text, id in steps:
+        if kind == "say":
+            log.say(scope, text, id=id)
+        elif kind == "forget":
+            log.forget(scope)
+        elif kind == "stray ack":
+            log.message(scope, b'{"stream":"EVENTS","seq":4}')
+        else:
+            log.upload(scope, text, id, kind == "broken upload")
+
+    with StoreFiles(tmp_path_factory.mktemp("store"), write=True) as files:
+        events = tags = 0
+        while events < len(log.events) or tags < len(log.tags):
+            events, tags = events + source.randrange(5), tags + source.randrange(5)
+            apply(files, log.events[:events], log.tags[:tags])
+        store = Store(files)
+        for scope in (A, B):
+            expected = log.intakes.get(scope, (None, []))[1]
+            assert [event[:4] for event in store.events(scope)] == [event[:4] for event in expected]
+        assert list(Audit(store).problems(lambda *_: None)) == []
+        assert entries(files)["waiting"] == entries(files)["early_tags"] == 0
+
+
+def test_a_missing_tag_holds_up_its_own_session_only(files):
+    log, store = Log(), Store(files)
+    for scope in (A, A, B):
+        log.say(scope, "x")
+    apply(files, log.events, log.tags[1:])
+    assert (store.settled(A, 2)[0], store.settled(B, 3)[0]) == (False, True)
+    assert list(store.untagged(3, 10)) == [[1]]
+    apply(files, tags=[log.tags[0]._replace(seq=4)])
+    assert store.ledger(A).head == 2
+
+
+def test_a_tag_counts_only_for_its_own_bytes_and_the_first_of_a_generation_wins(files):
+    log, store = Log(), Store(files)
+    log.say(A, "x")
+    sha256 = log.intakes[A][1][0].sha256
+    log.tags.clear()
+    log.tag(A, 1, bytes(32), Reading(rejected="other bytes"))
+    log.tag(B, 1, sha256, Reading(rejected="another session"))
+    log.tag(A, 1, sha256, Reading(rejected="first"))
+    log.tag(A, 1, sha256, Reading(rejected="second"))
+    apply(files, tags=log.tags)
+    apply(files, log.events)
+    assert store.log(store.ledger(A)).item(1).rejected == "first"
+    log.tag(A, 1, sha256, Reading(rejected="relabelled"), generation=1)
+    apply(files, tags=log.tags)
+    assert store.log(store.ledger(A)).item(1).rejected == "relabelled"
+
+
+def test_a_shared_payload_goes_with_its_last_session_and_nothing_is_left(files):
+    log, empty = Log(), entries(files)
+    for scope in (A, B):
+        log.say(scope, "the same", id="1")
+        log.message(scope, b'{"ref": "1"}', kind="retract")
+        log.message(scope, b"never closed", part="u/1")
+    apply(files, log.events, log.tags)
+    assert entries(files)["payloads"] == 2
+    log.forget(A)
+    apply(files, log.events)
+    assert next(Store(files).events(B)).body == said("the same")
+    log.forget(B)
+    apply(files, log.events)
+    assert entries(files) == empty
+
+
+def test_a_message_without_the_header_is_no_tombstone(files):
+    log = Log()
+    log.say(A, "x")
+    log.forget(A, headers=())
+    apply(files, log.events, log.tags)
+    assert Store(files).ledger(A).head == 1
+
+
+@pytest.mark.parametrize("newer", ["tag", "tombstone"])
+def test_a_newer_message_is_refused_and_its_batch_undone(files, newer):
+    log = Log()
+    log.say(A, "x")
+    if newer == "tag":
+        log.tag(A, 1, bytes(32), Reading(), version="2")
+    else:
+        log.forget(A, {"Keepline-Forget": "2"})
+    with pytest.raises(KeeplineError, match=r"unsupported_version: .* format '2'.* Upgrade"):
+        apply(files, log.events, log.tags)
+    assert Store(files).progress().events.seq == 0
+
+
+@pytest.mark.parametrize("write", [True, False])
+def test_a_newer_store_is_refused(tmp_path, write):
+    with StoreFiles(tmp_path, write=True) as files, files.env.begin(write=True) as txn:
+        txn.put(layout.VERSION_KEY, layout.NUMBER.pack(2), db=files.tables.meta)
+    with pytest.raises(KeeplineError, match=r"unsupported_version: .* has format 2; this keepline reads up to 1"):
+        StoreFiles(tmp_path, write=write)
+
+
+def test_a_wrong_count_of_uses_is_found(files):
+    log = Log()
+    log.say(A, "x")
+    apply(files, log.events, log.tags)
+    with files.env.begin(write=True) as txn:
+        txn.put(hashlib.sha256(said("x")).digest(), layout.PAIR.pack(1, 2), db=files.tables.hashes)
+    assert "counts of use" in next(Audit(Store(files)).problems(lambda *_: None))
+
+
+def test_the_files_are_private_and_have_one_writer(files):
+    assert all(path.stat().st_mode & 0o077 == 0 for path in (files.path, *files.path.iterdir()))
+    with pytest.raises(KeeplineError, match="another process is writing"):
+        StoreFiles(files.path, write=True)
+
+
+PROBE = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+b'), fcntl.LOCK_EX | fcntl.LOCK_NB, 1)"
+
+
+def test_nothing_that_a_process_does_with_its_store_drops_lmdbs_lock(files):
+    """Closing any descriptor of a file ends all of a process's POSIX locks on it."""
+
+    def is_locked():
+        probe = subprocess.run([sys.executable, "-c", PROBE, files.path / "lock.mdb"], capture_output=True)
+        return b"BlockingIOError" in probe.stderr
+
+    log = Log()
+    log.say(A, "x")
+    apply(files, log.events, log.tags)
+    assert not files.was_replaced()
+    assert list(Audit(Store(files)).problems(lambda *_: None)) == []
+    for options in ({"write": False}, {"write": True}, {"write": True, "alone": False}):
+        with pytest.raises(KeeplineError):
+            StoreFiles(files.path, **options)
+    assert is_locked()
+    (files.path / "lock.mdb").open().close()
+    assert not is_locked()

@@ -1,0 +1,86 @@
+"""On a cluster, one server's word is not enough to say that the log has lost events."""
+
+from functools import partial
+
+import anyio
+import pytest
+
+from keepline.bus.requester import NoAnswer
+from keepline.loadtest.chaos.cluster import Cluster
+from keepline.loadtest.chaos.disk import damage_tail
+from keepline.schemas.subjects import Scope
+from keepline.workers.jetstream.divergence import divergence
+from keepline.workers.jetstream.streams import through_election
+from support.operating import PATIENCE, on_streams
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEEPLINE_STREAMS_REPLICAS", "3")
+    with Cluster(tmp_path) as cluster:
+        on_streams(cluster, lambda streams: streams.ensure())
+        yield cluster
+
+
+async def publish(streams, count):
+    """Returns the position of the last event."""
+    send = partial(streams.publish, Scope("coder", "s").subject("events"), b'{"role": "user", "content": "Go on."}')
+    for _ in range(count):
+        seq = await through_election(send)
+    return (await through_election(partial(streams.get, "EVENTS", seq=seq))).position
+
+
+async def hand_over(cluster, streams, is_wanted):
+    while not ((leader := await cluster.leader()) and is_wanted(leader)):
+        if leader:
+            await through_election(partial(streams.api, "STREAM.LEADER.STEPDOWN.EVENTS"))
+        await anyio.sleep(0.5)
+
+
+def test_a_damaged_leader_does_not_make_a_sound_log_count_as_lost(cluster):
+    async def check(streams):
+        with anyio.fail_after(PATIENCE):
+            await publish(streams, 100)
+            await cluster.until_whole()
+            victim = await cluster.leader()
+            await hand_over(cluster, streams, lambda leader: leader != victim)
+            cluster.supervisor.stop(victim, seconds=0)
+            damage_tail(cluster.folder(victim), "EVENTS", zeroed=True)
+            cluster.start(victim)
+            await cluster.until_whole()
+            position = await publish(streams, 20)
+            await cluster.until_whole()
+
+            await hand_over(cluster, streams, lambda leader: leader == victim)
+            if await through_election(partial(streams.get, "EVENTS", seq=position.seq)):
+                return False
+            with pytest.raises(NoAnswer, match="cannot vouch"):
+                await divergence(streams, "EVENTS", position)
+
+            await hand_over(cluster, streams, lambda leader: leader != victim)
+            assert await through_election(partial(divergence, streams, "EVENTS", position)) == ""
+            return True
+
+    if not on_streams(cluster, check):
+        pytest.skip("this nats-server mends its damaged files")
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_a_loss_is_reported_once_a_second_server_agrees(cluster, is_full):
+    async def check(streams):
+        position = await publish(streams, 3)
+        await streams.api("STREAM.MSG.DELETE.EVENTS", {"seq": position.seq})
+        if is_full:
+            await streams.update("EVENTS", max_msgs=2)
+        first = await cluster.leader()
+        with pytest.raises(NoAnswer, match="one server alone"):
+            await divergence(streams, "EVENTS", position)
+        await through_election(partial(divergence, streams, "EVENTS", position))
+        second = await cluster.leader()
+        reason = await divergence(streams, "EVENTS", position)
+        assert first != second == await cluster.leader()
+        return reason
+
+    assert "was removed, and not by `keepline forget`" in on_streams(cluster, check)

@@ -1,0 +1,48 @@
+"""Asking classifiers for tags that were lost, or never written, although their events were acknowledged."""
+
+import logging
+from collections.abc import Callable
+
+import anyio
+import msgspec
+
+from keepline.bus.requester import NoAnswer
+from keepline.pipeline.store.reader import Store
+from keepline.schemas import jsontext
+from keepline.workers.jetstream.streams import Streams
+
+_EVERY_SECONDS = 2.0
+_EVENTS_A_REQUEST = 256
+_ANSWER_SECONDS = 20
+
+log = logging.getLogger("keepline")
+
+
+class Retag(msgspec.Struct):
+    seqs: list[int]
+    # How often in a row this was asked without an answer: one of the events may be killing classifiers.
+    attempts: int = 1
+
+
+def retag_subject(streams: Streams) -> str:
+    return f"keepline.retag.{streams.events}"
+
+
+async def ask_for_missing_tags(streams: Streams, store: Store, has_read_all_tags: Callable[[], bool]) -> None:
+    """Runs until cancelled. An event counts as missed once it has waited a whole round."""
+    attempts = 1
+    while True:
+        overdue = store.progress().events.seq
+        await anyio.sleep(_EVERY_SECONDS)
+        if not has_read_all_tags():
+            continue
+        try:
+            for seqs in store.untagged(overdue, _EVENTS_A_REQUEST):
+                body = jsontext.dumps(msgspec.to_builtins(Retag(seqs, attempts)))
+                made = int(await streams.requester.ask(retag_subject(streams), body, None, _ANSWER_SECONDS))
+                attempts = 1
+                if made:
+                    log.warning("%d events had no tag; a classifier has tagged them again", made)
+        except NoAnswer as silence:
+            attempts += silence.timed_out
+            log.debug("events wait for a classifier: %s", silence)

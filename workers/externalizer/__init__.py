@@ -1,0 +1,1 @@
+"""The worker that writes the store and emits pointers."""

@@ -1,0 +1,277 @@
+"""The externalizer worker: the store's only writer.
+
+Two readers fill buffers from EVENTS and TAGS. The loop takes what both hold and commits it in one transaction, with the
+two stream positions, so that after a crash nothing is applied twice. On a turn it waits a moment for the event's tag,
+so that both share one commit. After each commit it wakes the assemblers, and then the pointers are emitted.
+"""
+
+import logging
+import math
+from collections import deque
+from contextlib import suppress
+from functools import partial
+
+import anyio
+import anyio.to_thread
+import msgspec
+import nats.errors
+
+from keepline.bus.retry import retry
+from keepline.pipeline.store.checkpoints import checkpoint_folder, remove_checkpoints
+from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.writer import Batch, commit, read_tag
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.headers import TROUBLE_HEADER
+from keepline.schemas.stream_messages import Position, StreamMessage
+from keepline.schemas.subjects import commits_subject
+from keepline.workers.classifier.retag import ask_for_missing_tags
+from keepline.workers.externalizer.mend_tags import mend_tags
+from keepline.workers.externalizer.pointers import PointerEmitter
+from keepline.workers.jetstream.divergence import check_stream, diverged, divergence
+from keepline.workers.jetstream.marks import read_mark
+from keepline.workers.jetstream.ordered import OrderedReader
+from keepline.workers.jetstream.streams import Streams
+from keepline.workers.jetstream.wakeup import Wakeup
+from keepline.workers.log_guard import LogGuard
+from keepline.workers.runtime import metrics
+from keepline.workers.runtime.health import Fault
+
+_FULL_SECONDS = 1.0
+_BATCH_MESSAGES = 1024
+_BATCH_BYTES = 8 * 1024 * 1024
+_INLINE_BYTES = 4 * 1024 * 1024
+# Events without a tag are committed after this long. On a turn the tag comes first, and both share one commit.
+_UNTAGGED_SECONDS = 0.02
+_FAR_BEHIND, _FILL_SECONDS = 256, 0.05
+_PROBES_IN_FLIGHT = 16
+_WAKE_UP_BYTES = 32 * 1024
+
+log = logging.getLogger("keepline")
+
+
+class _TagStart(msgspec.Struct, array_like=True):
+    seq: int
+
+
+_decode_tag_start = msgspec.msgpack.Decoder(_TagStart).decode
+
+
+def _event_of(tag: StreamMessage) -> int:
+    try:
+        return _decode_tag_start(tag.body).seq
+    except msgspec.MsgspecError:
+        return 0
+
+
+class Externalizer:
+    def __init__(self, streams: Streams, files: StoreFiles, *, emits: bool = True, guards: bool = True) -> None:
+        """Without `emits` it leaves pointers to the externalizer that takes the store over. `guards` is for TAGS."""
+        self.store = Store(files)
+        self.divergence = Fault("history")
+        self.writing = Fault("store")
+        self._streams = streams
+        self._files = files
+        self._emits, self._guards = emits, guards
+        self._progress = progress = self.store.progress()
+        self._changed = Wakeup()
+        self._committing = anyio.Lock(fast_acquire=True)
+        self.events = OrderedReader(streams, streams.events, progress.events, self._changed.notify, self._same_events)
+        self.tags = OrderedReader(streams, streams.tags, progress.tags, self._changed.notify, self._same_tags)
+        self.events.on_probe = self.tags.on_probe = self._note_probe
+        self._probes: deque[Position] = deque(maxlen=_PROBES_IN_FLIGHT)
+        self._probe_tag: StreamMessage | None = None
+        # The newest probe that has its tag, until it is committed.
+        self._probe_due: tuple[Position, bytes] | None = None
+        # Set and cleared only by the holder of `_committing`.
+        self._tags_start_over = False
+        # The event of the last tag that was committed ahead of it.
+        self._early_tag = 0
+        self._pointers: PointerEmitter | None = None
+        self._count = metrics.EVENTS.labels("externalizer")
+
+    async def run(self) -> None:
+        await prepare_store(self._streams, self._files)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ask_for_missing_tags, self._streams, self.store, self._has_read_all_tags)
+            for work in (self.events.run, self.tags.run, self._keep_house):
+                tasks.start_soon(work)
+            if self._guards:
+                tasks.start_soon(LogGuard(self._streams, self._streams.tags, self._mend_tags).run)
+            if self._emits:
+                self._pointers = PointerEmitter(self._streams, self.store)
+                tasks.start_soon(self._pointers.run)
+            while True:
+                await self._wait_for_work()
+                async with self._committing:
+                    await self._commit(*self._next_batch())
+                # Lets the wake-up leave, and the readers refill.
+                await anyio.sleep(0)
+
+    def obstacle(self) -> KeeplineError | None:
+        return self.divergence.error or self.writing.error
+
+    async def drain(self) -> None:
+        if self.writing.error:
+            return
+        await self._committing.acquire()
+        if self._pointers:
+            await self._pointers.finish()
+            self._apply([], [])
+
+    async def _same_events(self) -> bool:
+        position = max(self.events.position, self.store.progress().furthest, key=lambda one: one.seq)
+        if reason := await divergence(self._streams, self._streams.events, position):
+            self.divergence.report(diverged(reason))
+        else:
+            self.divergence.clear()
+        return not reason
+
+    async def _same_tags(self) -> bool:
+        """A tag names its event's hash, so tags cannot mix two histories, and may all be read again."""
+        reason = await divergence(self._streams, self._streams.tags, self.tags.position)
+        if reason:
+            log.warning("tags were lost: %s. Reading them from the start; missing ones are made again", reason)
+            async with self._committing:
+                while self.tags.buffer:
+                    self.tags.take()
+                self.tags.start_over()
+                self._tags_start_over = True
+                await self._commit([], [])
+        return not reason
+
+    async def _mend_tags(self) -> None:
+        # The store first takes every tag that can still be read.
+        seen = None
+        while seen != (seen := self.store.progress().tags):
+            await anyio.sleep(1)
+        await mend_tags(self._streams, self.store)
+
+    def _note_probe(self, message: StreamMessage) -> None:
+        """A probe and its tag come from two streams, in either order."""
+        if message.subject == self._streams.events_probe:
+            self._probes.append(message.position)
+        elif read_tag(message):
+            self._probe_tag = message
+        for probe in self._probes:
+            if self._probe_tag and _event_of(self._probe_tag) == probe.seq and probe != self._progress.probe:
+                self._probe_due = probe, self._probe_tag.body
+
+    def _has_read_all_tags(self) -> bool:
+        near_the_end = self.tags.pending is not None and self.tags.pending + len(self.tags.buffer) < _BATCH_MESSAGES
+        return near_the_end and self.events.pending is not None
+
+    async def _wait_for_work(self) -> None:
+        await self._changed.until(lambda: self.events.buffer or self._tag_is_next() or self._probe_due)
+        if self.events.buffer and not self._should_commit():
+            await self._changed.until(self._tag_is_next, _UNTAGGED_SECONDS)
+        # Far behind the log, a full batch is moments away, and costs far less than several small ones.
+        await self._changed.until(lambda: not self._is_filling(), _FILL_SECONDS)
+
+    def _should_commit(self) -> bool:
+        is_backlog = len(self.events.buffer) >= _BATCH_MESSAGES or bool(self.events.pending)
+        return self._tag_is_next() or is_backlog or self._is_tagged_already()
+
+    def _is_filling(self) -> bool:
+        readers = (self.events, self.tags)
+        return any((one.pending or 0) >= _FAR_BEHIND and len(one.buffer) < _BATCH_MESSAGES for one in readers)
+
+    def _tag_is_next(self) -> bool:
+        return bool(self.tags.buffer) and (bool(self.events.buffer) or self.events.pending == 0 or self._tag_is_due(0))
+
+    def _is_tagged_already(self) -> bool:
+        return self.events.buffer[0].seq <= self._early_tag <= self.events.buffer[-1].seq
+
+    def _tag_is_due(self, newest_event: int) -> bool:
+        return _event_of(self.tags.buffer[0]) <= max(newest_event, self._progress.events.seq)
+
+    def _next_batch(self) -> tuple[list[StreamMessage], list[StreamMessage]]:
+        """Keeps the two streams in step during a replay, so that neither piles up in the store."""
+        events: list[StreamMessage] = []
+        size = 0
+        tags_lag = len(self.tags.buffer) >= _BATCH_MESSAGES and self._tag_is_due(0)
+        while self.events.buffer and len(events) < _BATCH_MESSAGES and size < _BATCH_BYTES and not tags_lag:
+            events.append(self.events.take())
+            size += len(events[-1].body)
+        tags: list[StreamMessage] = []
+        newest = events[-1].seq if events else 0
+        while self.tags.buffer and (self.events.drained or self._tag_is_due(newest)):
+            tags.append(self.tags.take())
+        if tags:
+            self._early_tag = _event_of(tags[-1])
+        return events, tags
+
+    async def _commit(self, events: list[StreamMessage], tags: list[StreamMessage]) -> None:
+        batch = await self._write(events, tags)
+        sessions = " ".join(map(str, batch.touched)).encode()
+        # An empty wake-up means "any session". A lost one only delays requests until they look for themselves.
+        await self._tell_assemblers(sessions if len(sessions) <= _WAKE_UP_BYTES and not batch.forgotten else b"")
+        if self._pointers:
+            self._pointers.wake()
+        self._count.inc(len(batch.admitted))
+        for scope, item in batch.admitted:
+            if item.rejected:
+                metrics.REJECTED.inc()
+                log.warning("rejected ref %d of %s", item.position, scope)
+
+    async def _write(self, events: list[StreamMessage], tags: list[StreamMessage]) -> Batch:
+        """A full store is tried again until there is room. The log keeps what comes meanwhile."""
+        # A thread costs a turn more than a small commit does, and nothing else here needs the loop meanwhile.
+        is_large = sum(len(record.body) for record in events) > _INLINE_BYTES
+        while True:
+            try:
+                batch = (
+                    await anyio.to_thread.run_sync(self._apply, events, tags) if is_large else self._apply(events, tags)
+                )
+            except KeeplineError as error:
+                if error.code != "full":
+                    raise
+                self.writing.report(error)
+                await self._tell_assemblers(b"", {TROUBLE_HEADER: "the store or its disk is full"})
+                await anyio.sleep(_FULL_SECONDS)
+            else:
+                self.writing.clear()
+                return batch
+
+    def _apply(self, events: list[StreamMessage], tags: list[StreamMessage]) -> Batch:
+        probe = self._probe_due
+        with commit(self._files) as batch:
+            if probe:
+                batch.progress.probe, batch.progress.probe_tag = probe
+            if self._tags_start_over:
+                batch.progress.tags = Position()
+            batch.add_events(events)
+            batch.add_tags(tags)
+            if self._pointers:
+                batch.progress.emitted = max(batch.progress.emitted, self._pointers.emitted)
+            # Before the commit, so that no crash can leave them behind.
+            for key in batch.forgotten:
+                remove_checkpoints(checkpoint_folder(self._files.path), key)
+        self._progress, self._tags_start_over = batch.progress, False
+        if self._probe_due is probe:
+            self._probe_due = None
+        return batch
+
+    async def _tell_assemblers(self, sessions: bytes, headers: dict[str, str] | None = None) -> None:
+        with suppress(nats.errors.Error):
+            await self._streams.connection.publish(commits_subject(self._progress.store_id), sessions, headers=headers)
+
+    async def _keep_house(self) -> None:
+        while not self._files.was_replaced():
+            # The slot of a reader that was killed keeps old pages from being used again.
+            self._files.env.reader_check()
+            metrics.LAG.labels("externalizer").set((self.events.pending or 0) + len(self.events.buffer))
+            if self._pointers:
+                metrics.LAG.labels("pointers").set(max(self._progress.items - self._pointers.emitted, 0))
+            await anyio.sleep(0.25)
+        raise KeeplineError("unavailable", f"the store in {self._files.path} was deleted or replaced")
+
+
+async def prepare_store(streams: Streams, files: StoreFiles) -> None:
+    """A store that is being rebuilt does not repeat the pointers that an earlier one emitted."""
+    check_stream(streams, Store(files).progress())
+    if not Store(files).progress().events.seq:
+        await streams.ensure()
+        quiet_through = await retry(partial(read_mark, streams), math.inf)
+        with commit(files) as batch:
+            batch.progress.quiet_through, batch.progress.stream = quiet_through, streams.events

@@ -1,0 +1,1 @@
+"""The streams: creating them, reading them, and comparing them with a store."""

@@ -1,0 +1,174 @@
+"""A stream in order and without gaps, from a position that the caller keeps.
+
+The server numbers its deliveries, so a message that is lost on the way shows as a hole in those numbers. A hole in the
+stream's own sequences is normal after `forget`, so the stream is asked whether it holds anything there. After any hole
+that is not explained, the reader makes a new consumer that starts behind the last message that it received.
+"""
+
+import logging
+import secrets
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+
+from keepline.bus.requester import NoAnswer
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.stream_messages import Position, StreamMessage
+from keepline.workers.jetstream.pull import Delivery, Puller
+from keepline.workers.jetstream.streams import Streams, is_no_stream
+from keepline.workers.jetstream.wakeup import Wakeup
+
+_PULL_MESSAGES = 1024
+_BUFFER_MESSAGES = 2048
+_BUFFER_BYTES = 16 * 1024 * 1024
+_PATIENCE_SECONDS = 60
+
+log = logging.getLogger("keepline")
+
+
+class OrderedReader:
+    """Fills `buffer`. Its consumer is ephemeral and takes no acks; at any doubt it is replaced by a new one."""
+
+    def __init__(
+        self,
+        streams: Streams,
+        stream: str,
+        start: Position,
+        on_change: Callable[[], None],
+        may_read: Callable[[], Awaitable[bool]] | None = None,
+    ) -> None:
+        """`may_read` is asked for each new consumer, once that exists: the stream cannot be replaced under it."""
+        self._may_read = may_read
+        # Probes are shown to this in place of the buffer. They will be deleted, so `position` never rests on one.
+        self.on_probe: Callable[[StreamMessage], None] = lambda probe: None
+        self.buffer: deque[StreamMessage] = deque()
+        # Messages that the stream holds beyond the buffer; None until the server has said.
+        self.pending: int | None = None
+        self.stream = stream
+        self._streams = streams
+        self._start = start
+        self._last: StreamMessage | None = None
+        self._on_change = on_change
+        self._consumer = ""
+        self._seq = self._consumer_seq = 0
+        self._held_back_at: int | None = None
+        self._buffered_bytes = 0
+        self._taken = Wakeup()
+
+    @property
+    def position(self) -> Position:
+        """The last message that reached the buffer."""
+        return self._last.position if self._last else self._start
+
+    @property
+    def drained(self) -> bool:
+        return self.pending == 0 and not self.buffer
+
+    def start_over(self) -> None:
+        """Only from `may_read`."""
+        self._start, self._last = Position(), None
+
+    def take(self) -> StreamMessage:
+        record = self.buffer.popleft()
+        self._buffered_bytes -= len(record.body)
+        self._taken.notify()
+        return record
+
+    async def run(self) -> None:
+        said = ""
+        while True:
+            name = self._consumer = f"reader-{secrets.token_hex(8)}"
+            self._seq, pause = self.position.seq, 0.1
+            try:
+                pending = await self._create_consumer(name)
+                if self._may_read is None or await self._may_read():
+                    self._consumer_seq, self._held_back_at, self.pending, said = 0, None, pending, ""
+                    self._on_change()
+                    await Puller(self._streams, self.stream, name, self._receive).run(self._room, self._check_idle)
+                pause = 1
+            except NoAnswer as silence:
+                if said != str(silence):
+                    said = str(silence)
+                    log.info("reading %s again from sequence %d: %s", self.stream, self.position.seq + 1, said)
+                if is_no_stream(silence):
+                    await self._streams.ensure()
+            finally:
+                self.pending, self._consumer = None, ""
+                with suppress(KeeplineError), anyio.move_on_after(0.2, shield=True):
+                    await self._streams.manager.delete_consumer(self.stream, name)
+            await anyio.sleep(pause)
+
+    async def _create_consumer(self, name: str) -> int:
+        config = ConsumerConfig(
+            name=name,
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=self._seq + 1,
+            ack_policy=AckPolicy.NONE,
+            inactive_threshold=30,
+            mem_storage=True,
+            num_replicas=1,
+        )
+        return (await self._streams.manager.add_consumer(self.stream, config)).num_pending or 0
+
+    async def _room(self) -> int:
+        await self._taken.until(lambda: len(self.buffer) < _BUFFER_MESSAGES and self._buffered_bytes < _BUFFER_BYTES)
+        return _PULL_MESSAGES
+
+    async def _receive(self, message: Msg) -> None:
+        delivery = Delivery.of(message)
+        if delivery.consumer_seq != self._consumer_seq + 1:
+            raise NoAnswer("a message was lost on the way")
+        # If the count of pending messages fell by just this one, the gap was there when the last was delivered.
+        if delivery.seq != self._seq + 1 and delivery.pending + 1 != self.pending:
+            await self._check_gap(delivery.seq)
+        self._consumer_seq, self.pending = delivery.consumer_seq, delivery.pending
+        self._seq, record = delivery.seq, delivery.record(message)
+        if record.subject in self._streams.probe_subjects:
+            self.on_probe(record)
+        else:
+            self._last = record
+            self.buffer.append(record)
+            self._buffered_bytes += len(message.data)
+        self._on_change()
+
+    async def _check_gap(self, before: int) -> None:
+        """On nats-server 2.9.10, purging one subject moves consumers past the messages of the others."""
+        consumer = self._consumer
+        passed = await self._streams.get(self.stream, seq=self._seq + 1, next_by_subj=">")
+        if consumer != self._consumer or (passed and self._seq < passed.seq < before):
+            raise NoAnswer("the consumer skipped messages")
+
+    async def _check_idle(self, info: dict[str, Any]) -> None:
+        if info["delivered"]["consumer_seq"] != self._consumer_seq:
+            raise NoAnswer("the last message was lost on the way")
+        if info["delivered"]["stream_seq"] > self._seq:
+            await self._check_gap(info["delivered"]["stream_seq"] + 1)
+        if info["delivered"]["consumer_seq"] != self._consumer_seq:
+            return
+        # Once may be a message that came just after the pull had ended.
+        if info["num_pending"] and self._held_back_at == self._consumer_seq:
+            raise NoAnswer("the consumer holds messages back")
+        self._held_back_at = self._consumer_seq if info["num_pending"] else None
+        self.pending = info["num_pending"]
+        self._on_change()
+
+
+async def each_message(streams: Streams, stream: str, end: int, visit: Callable[[StreamMessage], None]) -> None:
+    """Show `visit` the stream's messages up to the sequence `end`."""
+    changed = Wakeup()
+    reader = OrderedReader(streams, stream, Position(), changed.notify)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(reader.run)
+        seq = 0
+        while seq < end and not reader.drained:
+            if not reader.buffer:
+                if not await changed.until(lambda: reader.buffer or reader.drained, _PATIENCE_SECONDS):
+                    raise KeeplineError("unavailable", f"{stream} sent nothing for {_PATIENCE_SECONDS} s")
+            elif (seq := (record := reader.take()).seq) <= end:
+                visit(record)
+        tasks.cancel_scope.cancel()

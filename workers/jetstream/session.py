@@ -1,0 +1,163 @@
+"""One session's messages in the streams: reading them, and removing them."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Literal
+
+import anyio
+import nats.errors
+from nats.aio.msg import Msg
+
+from keepline.pipeline.session.intake import Intake, LoggedEvent
+from keepline.pipeline.store.layout import scope_key
+from keepline.pipeline.store.writer import read_tag, read_tombstone
+from keepline.pipeline.transcripts.export import export_header, export_line
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.headers import CONDITION
+from keepline.schemas.records import TOMBSTONE_HEADER, TOMBSTONE_VERSION, Tag
+from keepline.schemas.stream_messages import StreamMessage
+from keepline.schemas.subjects import Scope, unescape
+from keepline.workers.jetstream.removal import is_recent, remove
+from keepline.workers.jetstream.streams import ELECTION_SECONDS, POINTERS, Streams, through_election
+from keepline.workers.jetstream.wakeup import Wakeup
+
+Reason = Literal["forgotten", "rewritten", "moved"]
+
+_MOST_ATTEMPTS = 1000
+
+
+class SessionInLog:
+    def __init__(self, streams: Streams, scope: Scope) -> None:
+        self.streams = streams
+        self.scope = scope
+        self._events = (streams.events, scope.subject("events", streams.shard))
+        self._tags = (streams.tags, scope.subject("tags", streams.shard))
+        self._pointers = (POINTERS, scope.subject("pointers"))
+        self._tombstones = (streams.events, streams.forget_prefix + scope_key(scope).hex())
+
+    async def last_seq(self) -> int:
+        return await through_election(lambda: self.streams.last_seq(*self._events))
+
+    async def last_message(self) -> StreamMessage | None:
+        stream, subject = self._events
+        return await through_election(lambda: self.streams.get(stream, last_by_subj=subject))
+
+    async def has_traces(self) -> bool:
+        return bool(await self.last_seq() or await through_election(lambda: self.streams.last_seq(*self._tags)))
+
+    def messages(self, after: int = 0) -> AsyncIterator[StreamMessage]:
+        return self.read(*self._events, after)
+
+    def tag_messages(self, after: int = 0) -> AsyncIterator[StreamMessage]:
+        return self.read(*self._tags, after)
+
+    async def tombstones(self) -> list[StreamMessage]:
+        return [record async for record in self.read(*self._tombstones, 0) if read_tombstone(record)]
+
+    async def forgotten_at(self) -> int:
+        """The server's time at which the session was last forgotten; 0 if never."""
+        return max(map(time_forgotten, await self.tombstones()), default=0)
+
+    async def start(self) -> int:
+        """The sequence of the last tombstone. What lies before it no longer counts, even if it is not removed yet."""
+        return max((record.seq for record in await self.tombstones()), default=0)
+
+    async def events(self, after: int, before: float = math.inf) -> AsyncIterator[LoggedEvent]:
+        intake = Intake(self.scope)
+        async for record in self.messages(after):
+            if record.seq >= before:
+                return
+            if event := intake.receive(record.seq, record.headers, record.body):
+                yield event._replace(time_ms=record.time_ns // 1_000_000)
+
+    async def export_lines(self, after: int) -> AsyncIterator[bytes]:
+        yield export_header(*map(unescape, self.scope))
+        ref = 0
+        async for event in self.events(after):
+            ref += 1
+            yield export_line(str(ref), event.headers, event.body, event.time_ms)
+
+    async def tagged_events(self, after: int, before: float = math.inf) -> list[LoggedEvent]:
+        events = [event async for event in self.events(after, before)]
+        tags: dict[tuple[int, bytes], Tag] = {}
+        async for record in self.tag_messages():
+            if tag := read_tag(record):
+                held = tags.setdefault((tag.seq, tag.sha256), tag)
+                if tag.generation > held.generation:
+                    tags[tag.seq, tag.sha256] = tag
+        return [event._replace(tag=tags.get((event.seq, event.sha256))) for event in events]
+
+    async def publish_tombstone(self, reason: Reason, if_last: int | None = None) -> int:
+        """Publish the tombstone at which every store drops the session. Returns its sequence.
+
+        Raises `conflict` if `if_last` is given and is no longer the sequence of the session's last message.
+        """
+
+        async def publish(condition: dict[str, str]) -> int:
+            headers = {TOMBSTONE_HEADER: str(TOMBSTONE_VERSION), **condition}
+            return await through_election(lambda: self.streams.publish(self._tombstones[1], reason.encode(), headers))
+
+        if if_last is None:
+            return await publish({})
+        if is_recent(self.streams):
+            return await publish({CONDITION: str(if_last), f"{CONDITION}-Subject": self._events[1]})
+        # An older server cannot check another subject, only that the whole stream has not grown since we looked.
+        for _ in range(_MOST_ATTEMPTS):
+            end = await through_election(lambda: self.streams.end(self.streams.events))
+            if await self.last_seq() != if_last:
+                raise KeeplineError("conflict", "the session has moved on")
+            try:
+                return await publish({"Nats-Expected-Last-Sequence": str(end)})
+            except KeeplineError as error:
+                if error.code != "conflict":
+                    raise
+        raise KeeplineError("overloaded", "the log is too busy to forget by age; nats-server 2.11 has no such limit")
+
+    async def remove_events(self, before: int, *, erase: bool = False) -> None:
+        """`erase` has the server overwrite the bytes."""
+        await remove(self.streams, *self._events, before, erase)
+
+    async def remove_derived(
+        self, *, pointers: bool = True, erase: bool = False, ends: dict[str, int] | None = None
+    ) -> None:
+        """Tags and pointers, all or up to each stream's sequence in `ends`. A later event's tag is made again."""
+
+        async def remove_all(stream: str, subject: str) -> None:
+            if last := await through_election(partial(self.streams.last_seq, stream, subject)):
+                await remove(self.streams, stream, subject, (ends[stream] if ends else last) + 1, erase)
+
+        await asyncio.gather(remove_all(*self._tags), *([remove_all(*self._pointers)] if pointers else []))
+
+    async def read(self, stream: str, subject: str, after: int) -> AsyncIterator[StreamMessage]:
+        """Each message comes from the stream's leader, so none that was acknowledged is missed."""
+        while record := await through_election(partial(self.streams.get, stream, seq=after + 1, next_by_subj=subject)):
+            after = record.seq
+            yield record
+
+
+def time_forgotten(tombstone: StreamMessage) -> int:
+    """0 for a tombstone with another reason. One that `restore` carried into an emptied log names its first time."""
+    reason, _, first_time = tombstone.body.partition(b" ")
+    return int(first_time or tombstone.time_ns) if reason == b"forgotten" else 0
+
+
+async def shard_of(streams: Streams, scope: Scope) -> int | None:
+    """Where the server's mapping sends a session. It is asked with a `state` request that names no reply subject."""
+    connection, subject, arrivals = streams.connection, scope.subject("state"), Wakeup()
+    mapped: list[str] = []
+
+    async def note(message: Msg) -> None:
+        mapped.append(message.subject.removeprefix(subject))
+        arrivals.notify()
+
+    async with AsyncExitStack() as subscriptions:
+        with suppress(nats.errors.Error), anyio.move_on_after(ELECTION_SECONDS):
+            for ending in ("", ".*"):
+                subscriptions.push_async_callback((await connection.subscribe(subject + ending, cb=note)).unsubscribe)
+            await connection.publish(subject)
+            await arrivals.until(lambda: mapped)
+            return int(mapped[0][1:]) if mapped[0] else None
+    raise KeeplineError("unavailable", f"the server does not say which shard {scope} belongs to")

@@ -1,0 +1,1 @@
+"""What every worker process has: an event loop, logs, metrics and health."""

@@ -1,0 +1,1 @@
+"""The optional worker that asks a model for summaries."""
