@@ -57,6 +57,14 @@ class SteadyConnection(Connection):
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
 
+    async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
+        # nats-py writes a ping ahead of the commands that it still holds, so `flush` could return before the server
+        # had them.
+        if self.is_connected and self._transport and self._pending:
+            self._transport.writelines(self._pending)
+            self._pending, self._pending_data_size = [], 0
+        await super()._send_ping(future)
+
     async def _process_err(self, err_msg: str) -> None:
         if denial := _DENIAL.search(err_msg):
             for watcher in list(self.watchers):

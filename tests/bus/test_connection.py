@@ -19,7 +19,7 @@ def test_nats_py_still_has_and_uses_each_private_method_that_is_overridden(name)
     assert f".{name}(" in inspect.getsource(Client) + inspect.getsource(inspect.getmodule(type(Client()._ps)))
 
 
-@pytest.mark.parametrize("name", ["_server_info", "_error_cb"])
+@pytest.mark.parametrize("name", ["_server_info", "_error_cb", "_pending", "_pending_data_size", "_transport"])
 def test_nats_py_still_has_each_private_attribute_that_is_read(name):
     assert hasattr(Client(), name)
 
@@ -47,3 +47,17 @@ async def test_a_caller_that_is_cancelled_while_closing_stays_cancelled(stack):
     assert closing.cancelled()
     connection._transport.close()
     await connection._transport.wait_closed()
+
+
+@pytest.mark.anyio
+async def test_a_flush_returns_only_when_the_server_has_all_that_came_before_it(stack):
+    connection = await connect(stack.url)
+    try:
+        echoes = await connection.subscribe(connection.new_inbox())
+        # The echoes are too large to arrive in the same read as a pong that has overtaken them.
+        for _ in range(4):
+            await connection.publish(echoes.subject, b"x" * 900_000)
+        await connection.flush()
+        assert echoes.pending_msgs == 4
+    finally:
+        await connection.close()
