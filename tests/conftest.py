@@ -5,8 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from keepline.client import Client
+from keepline.loadtest.chaos.cluster import Cluster
 from keepline.ops.stack import Stack
-from support.operating import connected
+from support.operating import connected, on_streams
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -36,6 +37,15 @@ def stack(tmp_path_factory):
 def own_stack(tmp_path):
     """For a test that stops or kills something."""
     with Stack(tmp_path / "data") as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """Three servers that have keepline's streams, and no workers."""
+    monkeypatch.setenv("KEEPLINE_STREAMS_REPLICAS", "3")
+    with Cluster(tmp_path) as running:
+        on_streams(running, lambda streams: streams.ensure())
         yield running
 
 

@@ -6,22 +6,14 @@ import anyio
 import pytest
 
 from keepline.bus.requester import NoAnswer
-from keepline.loadtest.chaos.cluster import Cluster
 from keepline.loadtest.chaos.disk import damage_tail
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.divergence import divergence
 from keepline.workers.jetstream.streams import through_election
+from support.clusters import hand_over
 from support.operating import PATIENCE, on_streams
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def cluster(tmp_path, monkeypatch):
-    monkeypatch.setenv("KEEPLINE_STREAMS_REPLICAS", "3")
-    with Cluster(tmp_path) as cluster:
-        on_streams(cluster, lambda streams: streams.ensure())
-        yield cluster
 
 
 async def publish(streams, count):
@@ -30,13 +22,6 @@ async def publish(streams, count):
     for _ in range(count):
         seq = await through_election(send)
     return (await through_election(partial(streams.get, "EVENTS", seq=seq))).position
-
-
-async def hand_over(cluster, streams, is_wanted):
-    while not ((leader := await cluster.leader()) and is_wanted(leader)):
-        if leader:
-            await through_election(partial(streams.api, "STREAM.LEADER.STEPDOWN.EVENTS"))
-        await anyio.sleep(0.5)
 
 
 def test_a_damaged_leader_does_not_make_a_sound_log_count_as_lost(cluster):

@@ -31,12 +31,12 @@ async def divergence(streams: Streams, stream: str, position: Position) -> str:
     is asked to give up the lead, and `NoAnswer` tells the caller to ask again.
     """
     reason = await _difference(streams, stream, position)
-    if not reason or not (leader := await _leader(streams, stream)):
+    if not reason or not (leader := await streams.leader(stream)):
         return reason
     await _let_leader_catch_up(streams, stream)
     if not (reason := await _difference(streams, stream, position)):
         return ""
-    if leader == await _leader(streams, stream):
+    if leader == await streams.leader(stream):
         deniers = _deniers.setdefault((stream, position), set())
         deniers.add(leader)
         if len(deniers) > 1:
@@ -44,21 +44,6 @@ async def divergence(streams: Streams, stream: str, position: Position) -> str:
         log.warning("%s says that %s; asking another server. If it disagrees, %s is damaged", leader, reason, leader)
         await streams.api(f"STREAM.LEADER.STEPDOWN.{stream}")
     raise NoAnswer(f"one server alone cannot vouch for {stream}")
-
-
-async def _leader(streams: Streams, stream: str) -> str:
-    """Empty if the stream is gone, or has no other server to ask."""
-    try:
-        info = await streams.manager.stream_info(stream)
-    except JetStreamRefusal as refusal:
-        if refusal.err_code != NO_STREAM:
-            raise
-        return ""
-    if (info.config.num_replicas or 1) == 1:
-        return ""
-    if not info.cluster or not info.cluster.leader:
-        raise NoAnswer(f"{stream} has no leader")
-    return info.cluster.leader
 
 
 async def _let_leader_catch_up(streams: Streams, stream: str) -> None:

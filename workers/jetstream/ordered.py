@@ -3,6 +3,10 @@
 The server numbers its deliveries, so a message that is lost on the way shows as a hole in those numbers. A hole in the
 stream's own sequences is normal after `forget`, so the stream is asked whether it holds anything there. After any hole
 that is not explained, the reader makes a new consumer that starts behind the last message that it received.
+
+In a cluster, a server with damaged files can lack messages that the others have, and skips them as if they had been
+deleted. So two servers must agree on a hole: the one that delivers, and the stream's leader. Each new consumer is
+placed on a server at random, which is how the reader gets away from a damaged one, or from the leader.
 """
 
 import logging
@@ -27,6 +31,7 @@ _PULL_MESSAGES = 1024
 _BUFFER_MESSAGES = 2048
 _BUFFER_BYTES = 16 * 1024 * 1024
 _PATIENCE_SECONDS = 60
+_REPLACE_SERVER = "If it does so again, it is damaged: stop it, delete its data folder and start it"
 
 log = logging.getLogger("keepline")
 
@@ -55,6 +60,8 @@ class OrderedReader:
         self._last: StreamMessage | None = None
         self._on_change = on_change
         self._consumer = ""
+        # The server that the consumer is on; empty outside a cluster.
+        self._server = ""
         self._seq = self._consumer_seq = 0
         self._held_back_at: int | None = None
         self._buffered_bytes = 0
@@ -113,7 +120,9 @@ class OrderedReader:
             mem_storage=True,
             num_replicas=1,
         )
-        return (await self._streams.manager.add_consumer(self.stream, config)).num_pending or 0
+        info = await self._streams.manager.add_consumer(self.stream, config)
+        self._server = (info.cluster and info.cluster.leader) or ""
+        return info.num_pending or 0
 
     async def _room(self) -> int:
         await self._taken.until(lambda: len(self.buffer) < _BUFFER_MESSAGES and self._buffered_bytes < _BUFFER_BYTES)
@@ -124,7 +133,8 @@ class OrderedReader:
         if delivery.consumer_seq != self._consumer_seq + 1:
             raise NoAnswer("a message was lost on the way")
         # If the count of pending messages fell by just this one, the gap was there when the last was delivered.
-        if delivery.seq != self._seq + 1 and delivery.pending + 1 != self.pending:
+        # That settles it for a lone server, but one of several may be the only one with this gap.
+        if delivery.seq != self._seq + 1 and (self._server or delivery.pending + 1 != self.pending):
             await self._check_gap(delivery.seq)
         self._consumer_seq, self.pending = delivery.consumer_seq, delivery.pending
         self._seq, record = delivery.seq, delivery.record(message)
@@ -138,9 +148,15 @@ class OrderedReader:
 
     async def _check_gap(self, before: int) -> None:
         """On nats-server 2.9.10, purging one subject moves consumers past the messages of the others."""
-        consumer = self._consumer
+        consumer, server = self._consumer, self._server
         passed = await self._streams.get(self.stream, seq=self._seq + 1, next_by_subj=">")
-        if consumer != self._consumer or (passed and self._seq < passed.seq < before):
+        if server and server == await self._streams.leader(self.stream):
+            raise NoAnswer("one server alone cannot vouch for a gap")
+        if consumer != self._consumer:
+            raise NoAnswer("the consumer was replaced")
+        if passed and self._seq < passed.seq < before:
+            if server:
+                log.warning("%s skipped message %d of %s. %s", server, passed.seq, self.stream, _REPLACE_SERVER)
             raise NoAnswer("the consumer skipped messages")
 
     async def _check_idle(self, info: dict[str, Any]) -> None:

@@ -150,6 +150,20 @@ class Streams:
         """The last sequence that a stream has given out."""
         return (await self.manager.stream_info(stream)).state.last_seq
 
+    async def leader(self, stream: str) -> str:
+        """The server that answers for a replicated stream. Empty if the stream is gone, or is on one server only."""
+        try:
+            info = await self.manager.stream_info(stream)
+        except JetStreamRefusal as refusal:
+            if refusal.err_code != NO_STREAM:
+                raise
+            return ""
+        if (info.config.num_replicas or 1) == 1:
+            return ""
+        if not info.cluster or not info.cluster.leader:
+            raise NoAnswer(f"{stream} has no leader")
+        return info.cluster.leader
+
     async def last_seq(self, stream: str, subject: str) -> int:
         """The sequence of the last message on a subject, from the stream's leader; 0 if there is none."""
         request = jsontext.dumps({"last_by_subj": subject})
