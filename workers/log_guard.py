@@ -20,7 +20,7 @@ from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import may_answer
 from keepline.workers.jetstream.probe import CLOSED, PROBE_BODY, Unreadable, write_probe
-from keepline.workers.jetstream.streams import Streams, is_no_stream
+from keepline.workers.jetstream.streams import REPLACE_SERVER, Streams, is_no_stream
 from keepline.workers.runtime.health import Fault
 
 # A guard says here that the server needs a restart, which `keepline up` then gives it.
@@ -133,7 +133,7 @@ class LogGuard:
                 raise
             # The other replicas have the same messages in sound files.
             await streams.api(f"STREAM.LEADER.STEPDOWN.{self._stream}")
-            advice = f"{leader} was asked to give up the lead; stop it, delete its data folder and start it again"
+            advice = f"{leader} was asked to give up the lead; {REPLACE_SERVER}"
             raise KeeplineError(damage.code, f"{damage.message}. {advice}") from None
         self._proven_for = server
         return True

@@ -1,19 +1,24 @@
-"""A reader gets every message of a replicated stream, even if one server has lost some from the middle or the start."""
+"""A reader gets a replicated stream as it was acknowledged, even if one server's copy of it is wrong."""
 
+from contextlib import closing
 from functools import partial
 
 import anyio
 import pytest
 
+from keepline.bus.connection import connect
+from keepline.loadtest.chaos.cluster import Cluster
 from keepline.loadtest.chaos.disk import damage_tail
+from keepline.loadtest.chaos.network import Network
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.ordered import each_message
-from keepline.workers.jetstream.streams import through_election
+from keepline.workers.jetstream.streams import Streams, through_election
 from support.clusters import hand_over
 from support.operating import PATIENCE, on_streams
 
 pytestmark = pytest.mark.slow
 
+SUBJECT = Scope("coder", "s").subject("events")
 # A server starts a new file every 8 MB, so this many make two.
 EVENTS, BODY = 24, b"x" * 500_000
 # Each reader's consumer is placed on one of the three servers at random.
@@ -29,9 +34,12 @@ def lose_the_first_file(folder):
         path.unlink()
 
 
+async def send(streams, body):
+    return await through_election(partial(streams.publish, SUBJECT, body, None, 1))
+
+
 async def publish(streams):
-    send = partial(streams.publish, Scope("coder", "s").subject("events"), BODY)
-    return [await through_election(send) for _ in range(EVENTS)]
+    return [await send(streams, BODY) for _ in range(EVENTS)]
 
 
 async def read_all(streams, end):
@@ -63,3 +71,39 @@ def test_no_reader_skips_what_one_server_has_lost(cluster, damage):
                     assert await read_all(streams, stored[-1]) == stored
 
     on_streams(cluster, check)
+
+
+def test_no_reader_takes_what_a_leader_wrote_while_it_was_cut_off(tmp_path, monkeypatch, caplog):
+    """nats-server 2.9.10 keeps those messages, at sequences where the other servers have acknowledged ones."""
+
+    async def check(streams):
+        with anyio.fail_after(4 * PATIENCE):
+            await streams.ensure()
+            acked = {await send(streams, b"before"): b"before"}
+            await cluster.until_whole()
+            victim = await cluster.leader()
+            alone = await connect(cluster.urls[victim])
+            others = await connect(",".join(url for name, url in cluster.urls.items() if name != victim))
+            network.cut_off(victim)
+            for _ in range(5):
+                await alone.publish(SUBJECT, b"never acknowledged")
+                await anyio.sleep(0.05)
+            for body in (b"%d" % number for number in range(20)):
+                acked[await send(Streams(others, streams.settings), body)] = body
+            network.heal()
+            await alone.close()
+            await others.close()
+            await cluster.until_whole()
+            acked[await send(streams, b"after")] = b"after"
+            await cluster.until_whole()
+
+            for _ in range(READERS):
+                found = []
+                await each_message(streams, "EVENTS", max(acked), found.append)
+                assert acked.items() <= {(message.seq, message.body) for message in found}
+            blamed = {record.args[0] for record in caplog.records if "has a wrong message" in record.msg}
+            assert blamed <= {victim}
+
+    monkeypatch.setenv("KEEPLINE_STREAMS_REPLICAS", "3")
+    with closing(Network()) as network, Cluster(tmp_path, network=network) as cluster:
+        on_streams(cluster, check)

@@ -7,31 +7,30 @@ that is not explained, the reader makes a new consumer that starts behind the la
 In a cluster, a server with damaged files can lack messages that the others have, and skips them as if they had been
 deleted. So two servers must agree on a hole: the one that delivers, and the stream's leader. Each new consumer is
 placed on a server at random, which is how the reader gets away from a damaged one, or from the leader.
+On older servers a witness also confirms each message.
 """
 
 import logging
-import secrets
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import anyio
 from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
 from keepline.bus.requester import NoAnswer
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.stream_messages import Position, StreamMessage
-from keepline.workers.jetstream.pull import Delivery, Puller
-from keepline.workers.jetstream.streams import Streams, is_no_stream
+from keepline.workers.jetstream.pull import Delivery, Puller, TemporaryConsumer, temporary_consumer
+from keepline.workers.jetstream.streams import REPLACE_SERVER, Streams, is_no_stream
 from keepline.workers.jetstream.wakeup import Wakeup
+from keepline.workers.jetstream.witness import Witness
 
 _PULL_MESSAGES = 1024
 _BUFFER_MESSAGES = 2048
 _BUFFER_BYTES = 16 * 1024 * 1024
 _PATIENCE_SECONDS = 60
-_REPLACE_SERVER = "If it does so again, it is damaged: stop it, delete its data folder and start it"
+_IF_AGAIN = f"If it does so again, it is damaged: {REPLACE_SERVER}"
 
 log = logging.getLogger("keepline")
 
@@ -62,6 +61,8 @@ class OrderedReader:
         self._consumer = ""
         # The server that the consumer is on; empty outside a cluster.
         self._server = ""
+        self._witness = Witness(streams, stream)
+        self._said = ""
         self._seq = self._consumer_seq = 0
         self._held_back_at: int | None = None
         self._buffered_bytes = 0
@@ -87,58 +88,51 @@ class OrderedReader:
         return record
 
     async def run(self) -> None:
-        said = ""
         while True:
-            name = self._consumer = f"reader-{secrets.token_hex(8)}"
             self._seq, pause = self.position.seq, 0.1
             try:
-                pending = await self._create_consumer(name)
-                if self._may_read is None or await self._may_read():
-                    self._consumer_seq, self._held_back_at, self.pending, said = 0, None, pending, ""
-                    self._on_change()
-                    await Puller(self._streams, self.stream, name, self._receive).run(self._room, self._check_idle)
+                async with temporary_consumer(self._streams, self.stream, self._seq) as consumer:
+                    if self._may_read is None or await self._may_read():
+                        async with self._witness.beside(consumer):
+                            await self._read(consumer)
                 pause = 1
-            except NoAnswer as silence:
-                if said != str(silence):
-                    said = str(silence)
+            except* NoAnswer as group:
+                silence = cast(NoAnswer, group.exceptions[0])
+                if self._said != (said := str(silence)):
+                    self._said = said
                     log.info("reading %s again from sequence %d: %s", self.stream, self.position.seq + 1, said)
                 if is_no_stream(silence):
                     await self._streams.ensure()
-            finally:
-                self.pending, self._consumer = None, ""
-                with suppress(KeeplineError), anyio.move_on_after(0.2, shield=True):
-                    await self._streams.manager.delete_consumer(self.stream, name)
             await anyio.sleep(pause)
 
-    async def _create_consumer(self, name: str) -> int:
-        config = ConsumerConfig(
-            name=name,
-            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
-            opt_start_seq=self._seq + 1,
-            ack_policy=AckPolicy.NONE,
-            inactive_threshold=30,
-            mem_storage=True,
-            num_replicas=1,
-        )
-        info = await self._streams.manager.add_consumer(self.stream, config)
-        self._server = (info.cluster and info.cluster.leader) or ""
-        return info.num_pending or 0
+    async def _read(self, consumer: TemporaryConsumer) -> None:
+        self._consumer, self._server, self.pending = consumer.name, consumer.server, consumer.pending
+        self._consumer_seq, self._held_back_at, self._said = 0, None, ""
+        self._on_change()
+        try:
+            await Puller(self._streams, self.stream, consumer.name, self._receive).run(self._room, self._check_idle)
+        finally:
+            self.pending, self._consumer = None, ""
 
     async def _room(self) -> int:
         await self._taken.until(lambda: len(self.buffer) < _BUFFER_MESSAGES and self._buffered_bytes < _BUFFER_BYTES)
         return _PULL_MESSAGES
 
     async def _receive(self, message: Msg) -> None:
-        delivery = Delivery.of(message)
+        delivery, consumer = Delivery.of(message), self._consumer
         if delivery.consumer_seq != self._consumer_seq + 1:
             raise NoAnswer("a message was lost on the way")
         # If the count of pending messages fell by just this one, the gap was there when the last was delivered.
         # That settles it for a lone server, but one of several may be the only one with this gap.
         if delivery.seq != self._seq + 1 and (self._server or delivery.pending + 1 != self.pending):
             await self._check_gap(delivery.seq)
+        if not (is_probe := message.subject in self._streams.probe_subjects):
+            await self._witness.confirm(delivery)
+        if consumer != self._consumer:
+            raise NoAnswer("the consumer was replaced")
         self._consumer_seq, self.pending = delivery.consumer_seq, delivery.pending
         self._seq, record = delivery.seq, delivery.record(message)
-        if record.subject in self._streams.probe_subjects:
+        if is_probe:
             self.on_probe(record)
         else:
             self._last = record
@@ -148,15 +142,13 @@ class OrderedReader:
 
     async def _check_gap(self, before: int) -> None:
         """On nats-server 2.9.10, purging one subject moves consumers past the messages of the others."""
-        consumer, server = self._consumer, self._server
+        server = self._server
         passed = await self._streams.get(self.stream, seq=self._seq + 1, next_by_subj=">")
         if server and server == await self._streams.leader(self.stream):
             raise NoAnswer("one server alone cannot vouch for a gap")
-        if consumer != self._consumer:
-            raise NoAnswer("the consumer was replaced")
         if passed and self._seq < passed.seq < before:
             if server:
-                log.warning("%s skipped message %d of %s. %s", server, passed.seq, self.stream, _REPLACE_SERVER)
+                log.warning("%s skipped message %d of %s. %s", server, passed.seq, self.stream, _IF_AGAIN)
             raise NoAnswer("the consumer skipped messages")
 
     async def _check_idle(self, info: dict[str, Any]) -> None:

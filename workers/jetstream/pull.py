@@ -5,17 +5,19 @@ nats-py's `fetch` loop, its ordered consumer and FastStream's pull subscriber ea
 
 import secrets
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 import anyio
 import nats.errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
 from keepline.bus.requester import NoAnswer
 from keepline.schemas import jsontext
+from keepline.schemas.errors import KeeplineError
 from keepline.schemas.headers import own_headers
 from keepline.schemas.stream_messages import StreamMessage
 from keepline.workers.jetstream.streams import Streams
@@ -45,6 +47,39 @@ class Delivery(NamedTuple):
 
     def record(self, message: Msg) -> StreamMessage:
         return StreamMessage(self.seq, self.time_ns, message.subject, own_headers(message.headers), message.data)
+
+
+class TemporaryConsumer(NamedTuple):
+    name: str
+    # It starts behind this sequence, with this many messages to deliver.
+    after: int
+    pending: int
+    # A cluster places it on one of the stream's servers at random. Empty outside a cluster.
+    server: str
+
+
+@asynccontextmanager
+async def temporary_consumer(
+    streams: Streams, stream: str, after: int, *, headers_only: bool = False
+) -> AsyncIterator[TemporaryConsumer]:
+    """It takes no acks, and is deleted afterwards."""
+    name = f"reader-{secrets.token_hex(8)}"
+    config = ConsumerConfig(
+        name=name,
+        deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+        opt_start_seq=after + 1,
+        ack_policy=AckPolicy.NONE,
+        headers_only=headers_only,
+        inactive_threshold=30,
+        mem_storage=True,
+        num_replicas=1,
+    )
+    try:
+        info = await streams.manager.add_consumer(stream, config)
+        yield TemporaryConsumer(name, after, info.num_pending or 0, (info.cluster and info.cluster.leader) or "")
+    finally:
+        with suppress(KeeplineError), anyio.move_on_after(0.2, shield=True):
+            await streams.manager.delete_consumer(stream, name)
 
 
 class Puller:
