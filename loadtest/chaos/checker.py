@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
 
@@ -12,16 +12,21 @@ import msgspec
 import nats.errors
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerConfig, RawStreamMsg
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, RawStreamMsg
 from nats.js.errors import NotFoundError
 
 from keepline.loadtest.chaos.agents import Agent
+from keepline.loadtest.chaos.cluster import NODES
 from keepline.pipeline.store.reader import Store
 from keepline.schemas.subjects import Scope
 
 # Of each session, on each replica.
 _REFS_ASKED_FOR = 250
 _AT_ONCE = 500
+_MOST_CONSUMERS = 50
+
+# An agent, and a sequence in the stream that holds its session.
+Place = tuple[str, int]
 
 
 class Harm(msgspec.Struct):
@@ -57,49 +62,80 @@ class Log:
     """What the EVENTS streams hold at the sequences that were acknowledged."""
 
     def __init__(self, connection: Connection, streams: Sequence[str]) -> None:
+        self._connection = connection
         self._jetstream = connection.jetstream()
         self._streams = streams
-        self._digests: dict[tuple[str, int], bytes] = {}
+        self._digests: dict[Place, bytes] = {}
 
-    async def read_in_bulk(self) -> None:
-        """This only saves time. What a consumer does not deliver is asked of the stream's leader later."""
-        config = ConsumerConfig(ack_policy=AckPolicy.NONE, inactive_threshold=60, mem_storage=True, num_replicas=1)
+    async def read(self, acked: Mapping[Place, bytes]) -> int:
+        """Read one server's copy, which may be damaged. Where it is not as acknowledged, most of the servers decide.
+
+        Returns the number of such places.
+        """
         for stream in self._streams:
-            with suppress(nats.errors.Error, TimeoutError):
-                reader = await self._jetstream.pull_subscribe("", stream=stream, config=config.evolve())
-                # Workers go on writing probes, so the consumer may never fall silent.
-                seq, end = 0, (await self._jetstream.stream_info(stream)).state.last_seq
-                while seq < end and (messages := await reader.fetch(_AT_ONCE)):
-                    for message in messages:
-                        self._note(message.metadata.sequence.stream, message)
-                    # A damaged server may deliver the same messages again and again.
-                    if seq >= (seq := messages[-1].metadata.sequence.stream):
-                        break
+            await self._read_in_bulk(stream)
+        doubtful = [place for place, digest in acked.items() if self._digests.get(place) != digest]
+        for place in doubtful:
+            self._digests.pop(place, None)
+        for stream in self._streams if doubtful else ():
+            votes = await self._ask_every_server(stream, {seq for _, seq in doubtful})
+            self._digests.update(entry for entry, count in votes.items() if count > len(NODES) / 2)
+        return len(doubtful)
 
-    async def of(self, agent: Agent) -> list[bytes]:
+    def of(self, agent: Agent) -> list[bytes]:
         """In the order of the log."""
-        found = []
-        for seq in sorted(seq for _, seq in agent.acked):
-            for stream in self._streams:
-                if (agent.name, seq) not in self._digests and (message := await self._message(stream, seq)):
-                    self._note(seq, message)
-            if digest := self._digests.get((agent.name, seq)):
-                found.append(digest)
-        return found
+        found = (self._digests.get((agent.name, seq)) for seq in sorted(seq for _, seq in agent.acked))
+        return [digest for digest in found if digest]
 
-    def _note(self, seq: int, message: Msg | RawStreamMsg) -> None:
-        _, verb, agent, *_ = (message.subject or "").split(".")
-        body = message.data or b""
-        if verb == "events":
-            is_closer = (message.headers or {}).get("Keepline-Part", "").endswith("/end")
-            digest = bytes.fromhex(json.loads(body)["sha256"]) if is_closer else hashlib.sha256(body).digest()
-            self._digests[agent, seq] = digest
+    async def _read_in_bulk(self, stream: str) -> None:
+        """A damaged server may stop delivering, or repeat itself. A new consumer may be placed on another."""
+        config = ConsumerConfig(ack_policy=AckPolicy.NONE, inactive_threshold=60, mem_storage=True, num_replicas=1)
+        config.deliver_policy, seq = DeliverPolicy.BY_START_SEQUENCE, 0
+        for _ in range(_MOST_CONSUMERS):
+            with suppress(nats.errors.Error, TimeoutError):
+                # Workers go on writing probes, so the consumer may never fall silent.
+                end = (await self._jetstream.stream_info(stream)).state.last_seq
+                rest = config.evolve(opt_start_seq=seq + 1)
+                reader = await self._jetstream.pull_subscribe("", stream=stream, config=rest)
+                while seq < end and (messages := await reader.fetch(_AT_ONCE)):
+                    if (last := messages[-1].metadata.sequence.stream) <= seq:
+                        break
+                    for message in messages:
+                        self._digests.update(_entries(message.metadata.sequence.stream, message))
+                    seq = last
+                if seq >= end:
+                    return
 
-    async def _message(self, stream: str, seq: int) -> RawStreamMsg | None:
-        while True:
-            try:
-                return await self._jetstream.get_msg(stream, seq)
-            except NotFoundError:
-                return None
-            except nats.errors.Error:
-                await asyncio.sleep(0.25)
+    async def _ask_every_server(self, stream: str, seqs: set[int]) -> Counter[tuple[Place, bytes]]:
+        """Only a stream's leader answers for single messages, so each server is given the lead in turn."""
+        votes, asked = Counter[tuple[Place, bytes]](), set[str]()
+        while len(asked) < len(NODES):
+            with suppress(nats.errors.Error):
+                if (leader := await self._leader(stream)) and leader not in asked:
+                    copy = [entry for seq in seqs for entry in await self._entries_at(stream, seq)]
+                    if leader == await self._leader(stream):
+                        votes.update(copy)
+                        asked.add(leader)
+                await self._connection.request(f"$JS.API.STREAM.LEADER.STEPDOWN.{stream}", timeout=3)
+            await asyncio.sleep(1)
+        return votes
+
+    async def _leader(self, stream: str) -> str | None:
+        cluster = (await self._jetstream.stream_info(stream)).cluster
+        return cluster.leader if cluster else None
+
+    async def _entries_at(self, stream: str, seq: int) -> list[tuple[Place, bytes]]:
+        try:
+            return _entries(seq, await self._jetstream.get_msg(stream, seq))
+        except NotFoundError:
+            return []
+
+
+def _entries(seq: int, message: Msg | RawStreamMsg) -> list[tuple[Place, bytes]]:
+    """The place and hash of the event that a message is or closes; nothing for a probe."""
+    _, verb, agent, *_ = (message.subject or "").split(".")
+    if verb != "events":
+        return []
+    body = message.data or b""
+    is_closer = (message.headers or {}).get("Keepline-Part", "").endswith("/end")
+    return [((agent, seq), bytes.fromhex(json.loads(body)["sha256"]) if is_closer else hashlib.sha256(body).digest())]

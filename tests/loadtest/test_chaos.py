@@ -2,15 +2,20 @@
 
 import socket
 from contextlib import closing
+from functools import partial
+from hashlib import sha256
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
 from keepline.loadtest.chaos import faults, status_check
-from keepline.loadtest.chaos.checker import Harm
+from keepline.loadtest.chaos.checker import Harm, Log
+from keepline.loadtest.chaos.cluster import NODES
 from keepline.loadtest.chaos.network import Network
 from keepline.schemas.errors import KeeplineError
-from support.operating import keepline
+from keepline.workers.jetstream.streams import through_election
+from support.operating import PATIENCE, keepline, on_streams
 
 
 @pytest.mark.slow
@@ -43,6 +48,34 @@ def test_the_checker_sees_each_kind_of_harm(found, expected):
     harm.add("abc", found)
     assert harm == expected
     assert bool(harm) == (found != "abc")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("damaged", "is_kept"), [(1, True), (2, False)])
+def test_the_log_counts_as_holding_what_most_servers_hold(cluster, damaged, is_kept):
+    async def check(streams):
+        # A server starts a new file every 8 MB.
+        bodies, subject = [b"%500000d" % number for number in range(20)], "keepline.events.coder.s"
+        seqs = [await through_election(partial(streams.publish, subject, body)) for body in bodies]
+        agent = SimpleNamespace(name="coder", acked=[(sha256(body).digest(), seqs.pop(0)) for body in bodies])
+        await cluster.until_whole()
+        cluster.stop(*NODES)
+        for node in NODES[:damaged]:
+            for path in cluster.folder(node).glob("jetstream/*/streams/EVENTS/msgs/1.*"):
+                path.unlink()
+        cluster.start(*NODES)
+        await cluster.until_whole()
+        acked = {("coder", seq): digest for digest, seq in agent.acked}
+        # Each reading starts on a server chosen at random.
+        while not await (log := Log(streams.connection, ["EVENTS"])).read(acked):
+            pass
+        return log.of(agent) == list(acked.values())
+
+    async def bounded(streams):
+        with anyio.fail_after(4 * PATIENCE):
+            return await check(streams)
+
+    assert on_streams(cluster, bounded) == is_kept
 
 
 @pytest.mark.anyio
