@@ -177,12 +177,14 @@ async def send_event(
     framing = _FRAMING_BYTES + sum(len(name) + len(value.encode()) + 4 for name, value in headers.items())
     if len(body) + framing <= max_payload:
         return await store(body, headers, if_seq)
-    upload, sequences = secrets.token_hex(12), []
+    # Cut and hashed a piece at a time, so that the caller's other sessions get their turns in between.
+    upload, sequences, digest = secrets.token_hex(12), [], hashlib.sha256()
     for number, piece in enumerate(pieces.split(body, max_payload), 1):
+        digest.update(piece)
         sequences.append(await store(piece, {header_names.PART: str(pieces.PieceName(upload, number))}, if_seq))
         # Each piece moves the session on, so each is the next one's condition.
         if_seq = None if if_seq is None else sequences[-1]
-    closing = pieces.Closing(len(sequences), hashlib.sha256(body).hexdigest(), sequences[0])
+    closing = pieces.Closing(len(sequences), digest.hexdigest(), sequences[0])
     closer = {**headers, header_names.PART: str(pieces.PieceName(upload, None))}
     return await store(jsontext.dumps(closing), closer, if_seq)
 

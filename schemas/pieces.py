@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -41,9 +41,9 @@ def read_piece_name(value: str) -> PieceName:
     return PieceName(match[1], None if match[2] == "end" else int(match[2]))
 
 
-def split(body: bytes, max_payload: int) -> list[bytes]:
+def split(body: bytes, max_payload: int) -> Iterator[bytes]:
     size = min(PIECE_BYTES, max_payload // 2)
-    return [body[start : start + size] for start in range(0, len(body), size)]
+    return (body[start : start + size] for start in range(0, len(body), size))
 
 
 def check_event_size(size: int) -> None:

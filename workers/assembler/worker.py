@@ -179,7 +179,7 @@ class Assembler:
             if len(body) <= connection.max_payload:
                 await connection.publish(subject, body)
                 return
-            parts = pieces.split(body, connection.max_payload)
+            parts = list(pieces.split(body, connection.max_payload))
             for number, part in enumerate(parts, 1):
                 await connection.publish(subject, part, headers={headers.PART: f"{number}/{len(parts)}"})
                 await connection.flush()
