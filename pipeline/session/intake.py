@@ -74,6 +74,13 @@ def _is_ack(body: bytes) -> bool:
     return "stream" in fields and "seq" in fields and fields.keys() <= _ACK_FIELDS
 
 
+class Packed(NamedTuple):
+    """An event's bytes as a store keeps them."""
+
+    size: int
+    compressed: bytes
+
+
 class LoggedEvent(NamedTuple):
     """What takes a ref."""
 
@@ -87,6 +94,8 @@ class LoggedEvent(NamedTuple):
     refused: str = ""
     # When the log stored it; 0 where that is not known.
     time_ms: int = 0
+    # In place of the body, if the memory had it ready.
+    packed: Packed | None = None
 
 
 class Upload:
@@ -114,6 +123,9 @@ class Memory(Protocol):
 
     def pieces_of(self, upload: str) -> Iterable[tuple[int, bytes]]: ...
 
+    def packed(self, closer: Closer) -> Packed | None:
+        """The event, if the memory has checked it against its hash already, so that its pieces need no joining."""
+
     def drop_pieces(self, upload: str) -> None: ...
 
     def keep_digest(self, event_id: str, digest: bytes) -> None: ...
@@ -131,6 +143,9 @@ class _PlainMemory:
 
     def pieces_of(self, upload: str) -> Iterable[tuple[int, bytes]]:
         return sorted(self._uploads.get(upload, {}).items())
+
+    def packed(self, closer: Closer) -> None:
+        return None
 
     def drop_pieces(self, upload: str) -> None:
         del self._uploads[upload]
@@ -161,9 +176,9 @@ class Intake:
         return None
 
     def _close(self, closer: Closer, seq: int, headers: dict[str, str], body: bytes) -> LoggedEvent | None:
-        sha256 = bytes.fromhex(closer.closing.sha256)
+        sha256, packed = bytes.fromhex(closer.closing.sha256), self._memory.packed(closer)
         try:
-            whole = Upload(self._memory.pieces_of(closer.upload)).joined(closer.closing)
+            whole = b"" if packed else Upload(self._memory.pieces_of(closer.upload)).joined(closer.closing)
         except KeeplineError as error:
             if error.code == "corrupt":
                 raise
@@ -175,7 +190,8 @@ class Intake:
             return LoggedEvent(seq, hashlib.sha256(body).digest(), headers, body, unusable=reason)
         self._memory.drop_pieces(closer.upload)
         own = {name: value for name, value in headers.items() if name != header_names.PART}
-        return self._unless_repeated(seq, sha256, own, whole)
+        event = self._unless_repeated(seq, sha256, own, whole)
+        return event and event._replace(packed=packed)
 
     def _unless_repeated(self, seq: int, sha256: bytes, headers: dict[str, str], body: bytes) -> LoggedEvent | None:
         refused = ""

@@ -2,19 +2,27 @@
 
 from collections.abc import Iterator
 
-from keepline.pipeline.session.intake import Piece
+from keepline.pipeline.session.intake import Closer, Packed, Piece
 from keepline.pipeline.store import layout
 from keepline.pipeline.store.layout import NUMBER, Tables, Transaction
+from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import with_prefix
 
 
 class StoredMemory:
-    def __init__(self, txn: Transaction, tables: Tables, session_number: int) -> None:
+    def __init__(self, txn: Transaction, tables: Tables, session_number: int, packer: Packer) -> None:
         self._txn, self._tables, self._session = txn, tables, NUMBER.pack(session_number)
+        self._packer = packer
 
     def keep_piece(self, piece: Piece, body: bytes) -> None:
-        key = self._key(piece.upload) + NUMBER.pack(piece.number)
-        self._txn.put(key, layout.compress(body, hastily=True), db=self._tables.pieces)
+        key = self._key(piece.upload)
+        if piece.number == 1 and not any(with_prefix(self._txn, self._tables.pieces, key)):
+            self._packer.begin(key)
+        self._packer.add(key, piece.number, body)
+        self._txn.put(key + NUMBER.pack(piece.number), layout.compress_piece(body), db=self._tables.pieces)
+
+    def packed(self, closer: Closer) -> Packed | None:
+        return self._packer.finish(self._key(closer.upload), closer.closing)
 
     def pieces_of(self, upload: str) -> Iterator[tuple[int, bytes]]:
         for key, value in with_prefix(self._txn, self._tables.pieces, self._key(upload)):

@@ -61,7 +61,7 @@ class Progress(msgspec.Struct):
     quiet_through: int = 0
     # Sessions removed so far. Assemblers drop what they hold of them when it changes.
     forgotten: int = 0
-    # The newest message that a replay of single sessions read, which may lie beyond `events`.
+    # The newest message that overtook others, or that a replay of single sessions read. It may lie beyond `events`.
     ahead: Position = Position()
     # The EVENTS stream that it copies.
     stream: str = ""
@@ -114,7 +114,8 @@ decode_tag = _decoder(Tag, "a tag")
 _decode_item = _decoder(Item, "an item record")
 
 SCOPE_KEY_BYTES = 16
-_HUGE_BYTES = 4 * 1024 * 1024
+# Every session waits while the writer compresses, so what is huge gets less care. It then takes twice the room.
+HUGE_BYTES, HASTY_LEVEL = 4 * 1024 * 1024, -20
 
 
 def short_hash(text: str) -> bytes:
@@ -130,16 +131,21 @@ def scope_key(scope: Scope) -> bytes:
 class _Codecs(threading.local):
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
-        self.compress_hastily = zstandard.ZstdCompressor(level=-20, write_checksum=True).compress
+        self.compress_hastily = zstandard.ZstdCompressor(level=HASTY_LEVEL, write_checksum=True).compress
+        self.compress_barely = zstandard.ZstdCompressor(level=-5000, write_checksum=True).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
 _codecs = _Codecs()
 
 
-def compress(data: bytes, hastily: bool = False) -> bytes:
-    """Every session waits while the writer compresses, so what is huge gets less care. It then takes twice the room."""
-    return _codecs.compress_hastily(data) if hastily or len(data) > _HUGE_BYTES else _codecs.compress(data)
+def compress(data: bytes) -> bytes:
+    return _codecs.compress_hastily(data) if len(data) > HUGE_BYTES else _codecs.compress(data)
+
+
+def compress_piece(data: bytes) -> bytes:
+    """Little more than a copy with a checksum, since a piece is kept only until its event is whole."""
+    return _codecs.compress_barely(data)
 
 
 def decompress(data: bytes | None, what: str) -> bytes:

@@ -14,6 +14,7 @@ from keepline.pipeline.store import layout, removal
 from keepline.pipeline.store.files import DAMAGE, StoreFiles
 from keepline.pipeline.store.intake_memory import StoredMemory
 from keepline.pipeline.store.layout import NUMBER, PAIR, Transaction, Waiting
+from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import StoredLog, read_ledger, read_progress, with_prefix
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.records import TAG_HEADER, TAG_VERSION, TOMBSTONE_HEADER, TOMBSTONE_VERSION, Item, Reading, Tag
@@ -24,10 +25,11 @@ _HASH_PREFIX = 16
 
 
 @contextmanager
-def commit(files: StoreFiles) -> Iterator["Batch"]:
+def commit(files: StoreFiles, packer: Packer | None = None) -> Iterator["Batch"]:
+    """A writer that brings the same `packer` to each commit spreads the work on a huge event over them."""
     try:
         with files.write() as txn:
-            batch = Batch(txn, files.tables)
+            batch = Batch(txn, files.tables, packer or Packer())
             yield batch
             batch.finish()
     except lmdb.MapFullError:
@@ -42,7 +44,7 @@ def commit(files: StoreFiles) -> Iterator["Batch"]:
 
 
 class Batch:
-    def __init__(self, txn: Transaction, tables: layout.Tables) -> None:
+    def __init__(self, txn: Transaction, tables: layout.Tables, packer: Packer) -> None:
         self.progress = read_progress(txn, tables)
         self.touched: dict[Scope, Ledger] = {}
         self.admitted: list[tuple[Scope, Item]] = []
@@ -50,6 +52,7 @@ class Batch:
         self.forgotten: list[bytes] = []
         self._txn = txn
         self._tables = tables
+        self._packer = packer
         self._relabelled: set[Scope] = set()
         # This batch's events, by session number and sequence. Most are admitted before they need a place in `waiting`.
         self._arrived: defaultdict[int, dict[int, Waiting]] = defaultdict(dict)
@@ -65,6 +68,13 @@ class Batch:
                 self._forget(key)
         if fresh:
             self.progress.events = fresh[-1].position
+
+    def add_ahead(self, records: list[StreamMessage]) -> None:
+        """Events beyond the store's position. Each must be the next one of its session."""
+        for record in records:
+            self._add_event(record)
+        if records and records[-1].seq > self.progress.ahead.seq:
+            self.progress.ahead = records[-1].position
 
     def add_tags(self, records: list[StreamMessage]) -> None:
         fresh = [record for record in records if record.seq > self.progress.tags.seq]
@@ -85,8 +95,7 @@ class Batch:
             return False
         # Items keep their numbers, so that their pointers are not emitted again.
         self._renewed, unreadable = removal.remove_session(self._txn, self._tables, key) if old else ({}, [])
-        for record in events:
-            self._add_event(record)
+        self.add_ahead(events)
         for record in tags:
             if tag := read_tag(record):
                 self._tag_stored_event(self.touched[scope], tag)
@@ -96,8 +105,6 @@ class Batch:
             return False
         for position in unreadable:
             removal.release_payload(self._txn, self._tables, self._log(ledger).item(position).sha256)
-        if events[-1].seq > self.progress.ahead.seq:
-            self.progress.ahead = events[-1].position
         return True
 
     def finish(self) -> None:
@@ -110,6 +117,7 @@ class Batch:
         passed = self._txn.cursor(db=self._tables.early_tags)
         while passed.first() and NUMBER.unpack_from(passed.key())[0] <= self.progress.events.seq:
             passed.delete()
+        self._packer.drop_abandoned()
         self._txn.put(layout.PROGRESS_KEY, layout.encode(self.progress), db=self._tables.meta)
 
     def _write_session(self, ledger: Ledger) -> None:
@@ -140,10 +148,10 @@ class Batch:
             self.progress.sessions += 1
             ledger = self.touched[scope] = Ledger(self.progress.sessions, *scope)
         if record.seq <= ledger.seq:
-            # A replay of this session alone has been here already.
+            # It has overtaken, or a replay of this session alone has been here already.
             return
         ledger.seq = record.seq
-        memory = StoredMemory(self._txn, self._tables, ledger.number)
+        memory = StoredMemory(self._txn, self._tables, ledger.number, self._packer)
         if event := intake.Intake(scope, memory).receive(record.seq, record.headers, record.body):
             self._hold(ledger, event, record.time_ns // 1_000_000)
 
@@ -154,32 +162,35 @@ class Batch:
         else:
             early = self._txn.pop(_early_key(seq, ledger.scope, sha256), db=self._tables.early_tags)
             tag = layout.decode_tag(early) if early else None
-        payload_id = self._put_payload(sha256, event.body)
-        waiting = Waiting(seq, sha256, len(event.body), payload_id, event.headers, event.refused, tag, time_ms)
+        size = event.packed.size if event.packed else len(event.body)
+        waiting = Waiting(seq, sha256, size, self._put_payload(event), event.headers, event.refused, tag, time_ms)
         self._arrived[ledger.number][seq] = waiting
         ledger.waiting += 1
 
-    def _put_payload(self, sha256: bytes, body: bytes) -> int:
-        known = self._txn.get(sha256, db=self._tables.hashes)
+    def _put_payload(self, event: intake.LoggedEvent) -> int:
+        known = self._txn.get(event.sha256, db=self._tables.hashes)
         if known:
             payload_id, users = PAIR.unpack(known)
             if self._renewed is not None:
-                self._txn.put(NUMBER.pack(payload_id), layout.compress(body), db=self._tables.payloads)
+                self._txn.put(NUMBER.pack(payload_id), _compressed(event), db=self._tables.payloads)
         else:
             self.progress.payloads += 1
             payload_id, users = self.progress.payloads, 0
-            self._txn.put(NUMBER.pack(payload_id), layout.compress(body), db=self._tables.payloads, append=True)
-        self._txn.put(sha256, PAIR.pack(payload_id, users + 1), db=self._tables.hashes)
+            self._txn.put(NUMBER.pack(payload_id), _compressed(event), db=self._tables.payloads, append=True)
+        self._txn.put(event.sha256, PAIR.pack(payload_id, users + 1), db=self._tables.hashes)
         return int(payload_id)
 
     def _add_tag(self, scope: Scope, tag: Tag) -> None:
-        if tag.seq > self.progress.events.seq:
+        if tag.seq > self.progress.events.seq and not self._has_ahead(scope, tag.seq):
             key = _early_key(tag.seq, scope, tag.sha256)
             held = self._txn.get(key, db=self._tables.early_tags)
             if held is None or tag.generation > layout.decode_tag(held).generation:
                 self._txn.put(key, layout.encode(tag), db=self._tables.early_tags)
         elif ledger := self._find(scope):
             self._tag_stored_event(ledger, tag)
+
+    def _has_ahead(self, scope: Scope, seq: int) -> bool:
+        return seq <= self.progress.ahead.seq and (ledger := self._find(scope)) is not None and seq <= ledger.seq
 
     def _tag_stored_event(self, ledger: Ledger, tag: Tag) -> None:
         key = PAIR.pack(ledger.number, tag.seq)
@@ -296,6 +307,10 @@ def read_tombstone(record: StreamMessage) -> bytes | None:
         return bytes.fromhex(record.subject.rpartition(".")[2])[: layout.SCOPE_KEY_BYTES]
     except ValueError:
         return None
+
+
+def _compressed(event: intake.LoggedEvent) -> bytes:
+    return event.packed.compressed if event.packed else layout.compress(event.body)
 
 
 def _early_key(seq: int, scope: Scope, sha256: bytes) -> bytes:

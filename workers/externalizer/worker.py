@@ -3,6 +3,7 @@
 Two readers fill buffers from EVENTS and TAGS. The loop takes what both hold and commits it in one transaction, with the
 two stream positions, so that after a crash nothing is applied twice. On a turn it waits a moment for the event's tag,
 so that both share one commit. After each commit it wakes the assemblers, and then the pointers are emitted.
+A huge event is stored a little at a time, and other sessions' events overtake it.
 """
 
 import logging
@@ -10,6 +11,8 @@ import math
 from collections import deque
 from contextlib import suppress
 from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
 import anyio
 import anyio.to_thread
@@ -19,6 +22,8 @@ import nats.errors
 from keepline.bus.retry import retry
 from keepline.pipeline.store.checkpoints import checkpoint_folder, remove_checkpoints
 from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.overtaking import BULK_BYTES, bulk, overtakers
+from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.writer import Batch, commit, read_tag
 from keepline.schemas.errors import KeeplineError
@@ -50,6 +55,17 @@ _WAKE_UP_BYTES = 32 * 1024
 log = logging.getLogger("keepline")
 
 
+class _Work(NamedTuple):
+    """What one commit stores."""
+
+    events: list[StreamMessage]
+    ahead: list[StreamMessage]
+    tags: list[StreamMessage]
+
+
+_NOTHING = _Work([], [], [])
+
+
 class _TagStart(msgspec.Struct, array_like=True):
     seq: int
 
@@ -72,6 +88,7 @@ class Externalizer:
         self.writing = Fault("store")
         self._streams = streams
         self._files = files
+        self._packer = Packer()
         self._emits, self._guards = emits, guards
         self._progress = progress = self.store.progress()
         self._changed = Wakeup()
@@ -87,6 +104,8 @@ class Externalizer:
         self._tags_start_over = False
         # The event of the last tag that was committed ahead of it.
         self._early_tag = 0
+        # The sequences of the events in the buffer that are stored already.
+        self._overtaken: set[int] = set()
         self._pointers: PointerEmitter | None = None
         self._count = metrics.EVENTS.labels("externalizer")
 
@@ -104,7 +123,7 @@ class Externalizer:
             while True:
                 await self._wait_for_work()
                 async with self._committing:
-                    await self._commit(*self._next_batch())
+                    await self._commit(self._next_batch())
                 # Lets the wake-up leave, and the readers refill.
                 await anyio.sleep(0)
 
@@ -117,7 +136,7 @@ class Externalizer:
         await self._committing.acquire()
         if self._pointers:
             await self._pointers.finish()
-            self._apply([], [])
+            self._apply(_NOTHING)
 
     async def _same_events(self) -> bool:
         position = max(self.events.position, self.store.progress().furthest, key=lambda one: one.seq)
@@ -137,7 +156,7 @@ class Externalizer:
                     self.tags.take()
                 self.tags.start_over()
                 self._tags_start_over = True
-                await self._commit([], [])
+                await self._commit(_NOTHING)
         return not reason
 
     async def _mend_tags(self) -> None:
@@ -170,6 +189,7 @@ class Externalizer:
 
     def _should_commit(self) -> bool:
         is_backlog = len(self.events.buffer) >= _BATCH_MESSAGES or bool(self.events.pending)
+        is_backlog = is_backlog or bool(self._overtaken) or bool(bulk(self.events.buffer[0]))
         return self._tag_is_next() or is_backlog or self._is_tagged_already()
 
     def _is_filling(self) -> bool:
@@ -185,24 +205,35 @@ class Externalizer:
     def _tag_is_due(self, newest_event: int) -> bool:
         return _event_of(self.tags.buffer[0]) <= max(newest_event, self._progress.events.seq)
 
-    def _next_batch(self) -> tuple[list[StreamMessage], list[StreamMessage]]:
+    def _next_batch(self) -> _Work:
         """Keeps the two streams in step during a replay, so that neither piles up in the store."""
-        events: list[StreamMessage] = []
-        size = 0
         tags_lag = len(self.tags.buffer) >= _BATCH_MESSAGES and self._tag_is_due(0)
-        while self.events.buffer and len(events) < _BATCH_MESSAGES and size < _BATCH_BYTES and not tags_lag:
-            events.append(self.events.take())
-            size += len(events[-1].body)
+        events, ahead = ([], []) if tags_lag else self._next_events()
         tags: list[StreamMessage] = []
-        newest = events[-1].seq if events else 0
+        newest = max(self._overtaken, default=events[-1].seq if events else 0)
         while self.tags.buffer and (self.events.drained or self._tag_is_due(newest)):
             tags.append(self.tags.take())
         if tags:
             self._early_tag = _event_of(tags[-1])
-        return events, tags
+        return _Work(events, ahead, tags)
 
-    async def _commit(self, events: list[StreamMessage], tags: list[StreamMessage]) -> None:
-        batch = await self._write(events, tags)
+    def _next_events(self) -> tuple[list[StreamMessage], list[StreamMessage]]:
+        """Those whose turn it is and, if huge ones have filled the batch, those that may overtake."""
+        events: list[StreamMessage] = []
+        size = huge = 0
+        while self.events.buffer and len(events) < _BATCH_MESSAGES and size < _BATCH_BYTES and huge < BULK_BYTES:
+            events.append(event := self.events.take())
+            self._overtaken.discard(event.seq)
+            size, huge = size + len(event.body), huge + bulk(event)
+        if huge < BULK_BYTES:
+            return events, []
+        new = (event for event in overtakers(self.events.buffer) if event.seq not in self._overtaken)
+        ahead = list(islice(new, _BATCH_MESSAGES))
+        self._overtaken.update(event.seq for event in ahead)
+        return events, ahead
+
+    async def _commit(self, work: _Work) -> None:
+        batch = await self._write(work)
         sessions = " ".join(map(str, batch.touched)).encode()
         # An empty wake-up means "any session". A lost one only delays requests until they look for themselves.
         await self._tell_assemblers(sessions if len(sessions) <= _WAKE_UP_BYTES and not batch.forgotten else b"")
@@ -214,15 +245,13 @@ class Externalizer:
                 metrics.REJECTED.inc()
                 log.warning("rejected ref %d of %s", item.position, scope)
 
-    async def _write(self, events: list[StreamMessage], tags: list[StreamMessage]) -> Batch:
+    async def _write(self, work: _Work) -> Batch:
         """A full store is tried again until there is room. The log keeps what comes meanwhile."""
-        # A thread costs a turn more than a small commit does, and nothing else here needs the loop meanwhile.
-        is_large = sum(len(record.body) for record in events) > _INLINE_BYTES
+        # A thread costs a turn more than a small commit does. Beside a huge event it lets the readers go on.
+        is_large = any(map(bulk, work.events)) or sum(len(record.body) for record in work.events) > _INLINE_BYTES
         while True:
             try:
-                batch = (
-                    await anyio.to_thread.run_sync(self._apply, events, tags) if is_large else self._apply(events, tags)
-                )
+                batch = await anyio.to_thread.run_sync(self._apply, work) if is_large else self._apply(work)
             except KeeplineError as error:
                 if error.code != "full":
                     raise
@@ -233,15 +262,16 @@ class Externalizer:
                 self.writing.clear()
                 return batch
 
-    def _apply(self, events: list[StreamMessage], tags: list[StreamMessage]) -> Batch:
+    def _apply(self, work: _Work) -> Batch:
         probe = self._probe_due
-        with commit(self._files) as batch:
+        with commit(self._files, self._packer) as batch:
             if probe:
                 batch.progress.probe, batch.progress.probe_tag = probe
             if self._tags_start_over:
                 batch.progress.tags = Position()
-            batch.add_events(events)
-            batch.add_tags(tags)
+            batch.add_events(work.events)
+            batch.add_ahead(work.ahead)
+            batch.add_tags(work.tags)
             if self._pointers:
                 batch.progress.emitted = max(batch.progress.emitted, self._pointers.emitted)
             # Before the commit, so that no crash can leave them behind.

@@ -20,6 +20,7 @@ from nats.aio.msg import Msg
 
 from keepline.bus.requester import NoAnswer
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.limits import MAX_EVENT_BYTES
 from keepline.schemas.stream_messages import Position, StreamMessage
 from keepline.workers.jetstream.pull import Delivery, Puller, TemporaryConsumer, temporary_consumer
 from keepline.workers.jetstream.streams import REPLACE_SERVER, Streams, is_no_stream
@@ -28,7 +29,8 @@ from keepline.workers.jetstream.witness import Witness
 
 _PULL_MESSAGES = 1024
 _BUFFER_MESSAGES = 2048
-_BUFFER_BYTES = 16 * 1024 * 1024
+# Only a message that has been read can overtake the huge events before it.
+_BUFFER_BYTES = 2 * MAX_EVENT_BYTES
 _PATIENCE_SECONDS = 60
 _IF_AGAIN = f"If it does so again, it is damaged: {REPLACE_SERVER}"
 

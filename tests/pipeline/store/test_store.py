@@ -1,5 +1,4 @@
 import hashlib
-import json
 import random
 import subprocess
 import sys
@@ -8,72 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepline.pipeline.classify.event import classify
-from keepline.pipeline.in_memory import builtin_rules
-from keepline.pipeline.session.intake import Intake
 from keepline.pipeline.store import layout
 from keepline.pipeline.store.audit import Audit
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
-from keepline.pipeline.store.writer import commit
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.records import Reading, Tag
-from keepline.schemas.stream_messages import StreamMessage
-from keepline.schemas.subjects import Scope
-
-A, B = Scope("agent", "a"), Scope("agent", "b")
-
-
-class Log:
-    """The two streams, with a classifier that is never late."""
-
-    def __init__(self):
-        self.events, self.tags, self.intakes = [], [], {}
-
-    def message(self, scope, body, **headers):
-        headers = {f"Keepline-{name.title()}": value for name, value in headers.items() if value}
-        seq = len(self.events) + 1
-        self.events.append(StreamMessage(seq, seq, scope.subject("events"), headers, body))
-        intake, events = self.intakes.setdefault(scope, (Intake(scope), []))
-        if event := intake.receive(seq, headers, body):
-            events.append(event)
-            self.tag(scope, seq, event.sha256, classify(event.headers, event.body, builtin_rules()))
-
-    def say(self, scope, text, **headers):
-        self.message(scope, said(text), **headers)
-
-    def upload(self, scope, text, id, lose_a_part=False):
-        body, name = said(text), f"u{len(self.events)}"
-        self.message(scope, body[:5], part=f"{name}/1")
-        if not lose_a_part:
-            self.message(scope, body[5:], part=f"{name}/2")
-        closing = json.dumps({"count": 2, "sha256": hashlib.sha256(body).hexdigest()}).encode()
-        for _ in range(2):
-            self.message(scope, closing, part=f"{name}/end", id=id)
-
-    def tag(self, scope, seq, sha256, reading, generation=0, version="1"):
-        body = layout.encode(Tag(seq, sha256, generation, "", reading))
-        self.tags.append(StreamMessage(len(self.tags) + 1, 0, scope.subject("tags"), {"Keepline-Tag": version}, body))
-
-    def forget(self, scope, headers=(("Keepline-Forget", "1"),)):
-        subject = f"keepline.forget.EVENTS.{layout.scope_key(scope).hex()}"
-        self.events.append(StreamMessage(len(self.events) + 1, 0, subject, dict(headers), b""))
-        self.intakes.pop(scope, None)
-
-
-def said(text):
-    return json.dumps({"role": "user", "content": text}).encode()
-
-
-def apply(files, events=(), tags=()):
-    with commit(files) as batch:
-        batch.add_events(list(events))
-        batch.add_tags(list(tags))
-
-
-def entries(files):
-    with files.read() as txn:
-        return {name: txn.stat(table)["entries"] for name, table in files.tables._asdict().items()}
+from keepline.schemas.records import Reading
+from support.stream_logs import A, B, Log, apply, entries, said
 
 
 @pytest.fixture

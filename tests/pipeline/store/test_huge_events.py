@@ -1,0 +1,114 @@
+"""A huge event is packed as its pieces arrive, and other sessions' events overtake it. The store ends up the same."""
+
+import hashlib
+import json
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from keepline.pipeline.session.intake import Upload
+from keepline.pipeline.store.audit import Audit
+from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.overtaking import overtakers
+from keepline.pipeline.store.packing import Packer
+from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.writer import commit
+from keepline.schemas.pieces import split
+from keepline.schemas.stream_messages import StreamMessage
+from support.stream_logs import A, B, Log, entries
+
+BODY = random.Random(1).randbytes(2_500_000).hex().encode()
+PIECES = list(enumerate(split(BODY, 1 << 20), 1))
+
+
+def stored_from(tmp_path, pieces, restart_at=None):
+    """The event, after a commit for each message."""
+    closing = json.dumps({"count": len(PIECES), "sha256": hashlib.sha256(BODY).hexdigest()}).encode()
+    packer = Packer()
+    with StoreFiles(tmp_path, write=True) as files:
+        for seq, (number, body) in enumerate([*pieces, ("end", closing)], 1):
+            packer = Packer() if seq == restart_at else packer
+            with commit(files, packer) as batch:
+                batch.add_events([StreamMessage(seq, seq, A.subject("events"), {"Keepline-Part": f"u/{number}"}, body)])
+        (event,) = Store(files).events(A)
+        return event, Store(files).ledger(A)
+
+
+def test_pieces_that_come_in_order_are_never_joined(tmp_path, monkeypatch):
+    monkeypatch.delattr(Upload, "joined")
+    assert stored_from(tmp_path, PIECES)[0].body == BODY
+
+
+@pytest.mark.parametrize(
+    ("pieces", "restart_at"),
+    [
+        (PIECES, 5),
+        (PIECES[::-1], None),
+        (PIECES[:3] + PIECES[2:], None),
+        (PIECES[:3] + PIECES, None),
+        ([(1, b"wrong"), *PIECES[1:], PIECES[0]], None),
+        ([*PIECES, (len(PIECES) + 1, b"more")], None),
+    ],
+    ids=["a restart", "reversed", "one twice", "begun again", "one mended", "one too many"],
+)
+def test_other_pieces_are_joined_from_the_store(tmp_path, pieces, restart_at):
+    assert stored_from(tmp_path, pieces, restart_at)[0].body == BODY
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [PIECES[:-1], [*PIECES[:-1], (len(PIECES), b"wrong")], [*PIECES, (2, b"wrong")]],
+    ids=["one missing", "one wrong", "one replaced"],
+)
+def test_pieces_that_do_not_make_the_event_are_rejected(tmp_path, pieces):
+    event, ledger = stored_from(tmp_path, pieces)
+    assert (ledger.rejected, event.body[:9]) == ([1], b'{"count":')
+
+
+def test_only_other_sessions_overtake_and_none_passes_a_tombstone():
+    log = Log()
+    log.say(A, "before")
+    log.upload(A, "huge", "id")
+    log.say(A, "after")
+    log.say(B, "meanwhile")
+    log.forget(B)
+    log.say(B, "anew")
+    assert [json.loads(one.body)["content"] for one in overtakers(log.events)] == ["before", "meanwhile"]
+
+
+STEPS = st.tuples(
+    st.sampled_from(["say", "say", "upload", "broken upload", "forget"]),
+    st.sampled_from([A, B]),
+    st.sampled_from("xyz"),
+    st.sampled_from(["", "1", "2"]),
+)
+
+
+@settings(max_examples=80)
+@given(st.lists(STEPS, max_size=20), st.integers(0, 1000))
+def test_any_overtaking_gives_the_same_sessions(tmp_path_factory, steps, seed):
+    log, source = Log(), random.Random(seed)
+    for kind, scope, text, id in steps:
+        if kind == "say":
+            log.say(scope, text, id=id)
+        elif kind == "forget":
+            log.forget(scope)
+        else:
+            log.upload(scope, text, id, kind == "broken upload")
+
+    with StoreFiles(tmp_path_factory.mktemp("store"), write=True) as files:
+        events = tags = 0
+        while events < len(log.events) or tags < len(log.tags):
+            events, tags = events + source.randrange(3), tags + source.randrange(5)
+            with commit(files) as batch:
+                batch.add_events(log.events[:events])
+                batch.add_ahead(list(overtakers(log.events[events:]))[: source.randrange(6)])
+                batch.add_tags(log.tags[:tags])
+        store = Store(files)
+        for scope in (A, B):
+            expected = log.intakes.get(scope, (None, []))[1]
+            assert [event[:4] for event in store.events(scope)] == [event[:4] for event in expected]
+        assert list(Audit(store).problems(lambda *_: None)) == []
+        assert entries(files)["waiting"] == entries(files)["early_tags"] == 0
