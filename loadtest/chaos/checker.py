@@ -23,7 +23,8 @@ from keepline.schemas.subjects import Scope
 # Of each session, on each replica.
 _REFS_ASKED_FOR = 250
 _AT_ONCE = 500
-_MOST_CONSUMERS = 50
+_MOST_CONSUMERS = 100
+_STRETCH = 5000
 
 # An agent, and a sequence in the stream that holds its session.
 Place = tuple[str, int]
@@ -67,44 +68,46 @@ class Log:
         self._streams = streams
         self._digests: dict[Place, bytes] = {}
 
-    async def read(self, acked: Mapping[Place, bytes]) -> int:
-        """Read one server's copy, which may be damaged. Where it is not as acknowledged, most of the servers decide.
-
-        Returns the number of such places.
-        """
+    async def read(self, acked: Mapping[Place, bytes]) -> None:
+        """One server's copy may be damaged, so a stream holds what most of its servers hold."""
         for stream in self._streams:
-            await self._read_in_bulk(stream)
-        doubtful = [place for place, digest in acked.items() if self._digests.get(place) != digest]
-        for place in doubtful:
-            self._digests.pop(place, None)
+            votes = Counter[tuple[Place, bytes]]()
+            for server in NODES:
+                votes.update(list((await self._copy_on(server, stream)).items()))
+            self._digests.update(_majority(votes))
+        doubtful = {seq for (agent, seq), digest in acked.items() if self._digests.get((agent, seq)) != digest}
         for stream in self._streams if doubtful else ():
-            votes = await self._ask_every_server(stream, {seq for _, seq in doubtful})
-            self._digests.update(entry for entry, count in votes.items() if count > len(NODES) / 2)
-        return len(doubtful)
+            self._digests.update(_majority(await self._ask_every_server(stream, doubtful)))
 
     def of(self, agent: Agent) -> list[bytes]:
         """In the order of the log."""
         found = (self._digests.get((agent.name, seq)) for seq in sorted(seq for _, seq in agent.acked))
         return [digest for digest in found if digest]
 
-    async def _read_in_bulk(self, stream: str) -> None:
-        """A damaged server may stop delivering, or repeat itself. A new consumer may be placed on another."""
+    async def _copy_on(self, server: str, stream: str) -> dict[Place, bytes]:
+        """This only saves time. Where a damaged server stops delivering, or repeats itself, a stretch is left out."""
         config = ConsumerConfig(ack_policy=AckPolicy.NONE, inactive_threshold=60, mem_storage=True, num_replicas=1)
         config.deliver_policy, seq = DeliverPolicy.BY_START_SEQUENCE, 0
+        copy: dict[Place, bytes] = {}
         for _ in range(_MOST_CONSUMERS):
             with suppress(nats.errors.Error, TimeoutError):
                 # Workers go on writing probes, so the consumer may never fall silent.
-                end = (await self._jetstream.stream_info(stream)).state.last_seq
+                if seq >= (end := (await self._jetstream.stream_info(stream)).state.last_seq):
+                    break
                 rest = config.evolve(opt_start_seq=seq + 1)
                 reader = await self._jetstream.pull_subscribe("", stream=stream, config=rest)
-                while seq < end and (messages := await reader.fetch(_AT_ONCE)):
-                    if (last := messages[-1].metadata.sequence.stream) <= seq:
-                        break
-                    for message in messages:
-                        self._digests.update(_entries(message.metadata.sequence.stream, message))
-                    seq = last
-                if seq >= end:
-                    return
+                # A consumer is placed on a server at random.
+                if not (placed := (await reader.consumer_info()).cluster) or placed.leader != server:
+                    continue
+                with suppress(TimeoutError):
+                    while seq < end and (messages := await reader.fetch(_AT_ONCE)):
+                        if (last := messages[-1].metadata.sequence.stream) <= seq:
+                            break
+                        for message in messages:
+                            copy.update(_entries(message.metadata.sequence.stream, message))
+                        seq = last
+                seq += _STRETCH
+        return copy
 
     async def _ask_every_server(self, stream: str, seqs: set[int]) -> Counter[tuple[Place, bytes]]:
         """Only a stream's leader answers for single messages, so each server is given the lead in turn."""
@@ -129,6 +132,10 @@ class Log:
             return _entries(seq, await self._jetstream.get_msg(stream, seq))
         except NotFoundError:
             return []
+
+
+def _majority(votes: Counter[tuple[Place, bytes]]) -> dict[Place, bytes]:
+    return dict(entry for entry, count in votes.items() if count > len(NODES) / 2)
 
 
 def _entries(seq: int, message: Msg | RawStreamMsg) -> list[tuple[Place, bytes]]:

@@ -169,8 +169,7 @@ async def _check_log(deployment: Deployment, agents: list[Agent], outcome: Outco
     connection = await connect(deployment.cluster.url, seconds=60)
     log = checker.Log(connection, [stream_name("EVENTS", shard) for shard in deployment.shards])
     try:
-        if doubtful := await log.read({(agent.name, seq): digest for agent in agents for digest, seq in agent.acked}):
-            tell(f"one server's copy differed from {doubtful:,} acks; all three were asked about those")
+        await log.read({(agent.name, seq): digest for agent in agents for digest, seq in agent.acked})
     finally:
         await connection.close()
     outcome.harm["log"] = _harm(agents, [log.of(agent) for agent in agents])

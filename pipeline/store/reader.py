@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from keepline.pipeline.session.intake import LoggedEvent
@@ -164,7 +164,8 @@ class Store:
         with self.files.read() as txn:
             progress = read_progress(txn, self._tables)
             held = (PAIR.unpack(key)[1] - 1 for key in txn.cursor(db=self._tables.waiting).iternext(values=False))
-            return min(held, default=progress.events.seq), progress.items
+            # An event that has overtaken others waits beyond the position.
+            return min(chain(held, [progress.events.seq])), progress.items
 
     def items_after(self, number: int, limit: int) -> list[tuple[int, Scope, Item]]:
         """Items of all sessions in the order of their commits, each with its number."""

@@ -181,16 +181,14 @@ class Batch:
         return int(payload_id)
 
     def _add_tag(self, scope: Scope, tag: Tag) -> None:
-        if tag.seq > self.progress.events.seq and not self._has_ahead(scope, tag.seq):
+        if tag.seq > self.progress.events.seq:
             key = _early_key(tag.seq, scope, tag.sha256)
             held = self._txn.get(key, db=self._tables.early_tags)
             if held is None or tag.generation > layout.decode_tag(held).generation:
                 self._txn.put(key, layout.encode(tag), db=self._tables.early_tags)
-        elif ledger := self._find(scope):
+        # An event that is stored ahead needs both: a tombstone before it would have it stored once more.
+        if tag.seq <= self.progress.furthest.seq and (ledger := self._find(scope)):
             self._tag_stored_event(ledger, tag)
-
-    def _has_ahead(self, scope: Scope, seq: int) -> bool:
-        return seq <= self.progress.ahead.seq and (ledger := self._find(scope)) is not None and seq <= ledger.seq
 
     def _tag_stored_event(self, ledger: Ledger, tag: Tag) -> None:
         key = PAIR.pack(ledger.number, tag.seq)

@@ -66,16 +66,12 @@ def test_the_log_counts_as_holding_what_most_servers_hold(cluster, damaged, is_k
         cluster.start(*NODES)
         await cluster.until_whole()
         acked = {("coder", seq): digest for digest, seq in agent.acked}
-        # Each reading starts on a server chosen at random.
-        while not await (log := Log(streams.connection, ["EVENTS"])).read(acked):
-            pass
+        log = Log(streams.connection, ["EVENTS"])
+        with anyio.fail_after(4 * PATIENCE):
+            await log.read(acked)
         return log.of(agent) == list(acked.values())
 
-    async def bounded(streams):
-        with anyio.fail_after(4 * PATIENCE):
-            return await check(streams)
-
-    assert on_streams(cluster, bounded) == is_kept
+    assert on_streams(cluster, check) == is_kept
 
 
 @pytest.mark.anyio

@@ -2,16 +2,19 @@
 
 from contextlib import closing
 from functools import partial
+from unittest.mock import AsyncMock
 
 import anyio
 import pytest
 
 from keepline.bus.connection import connect
+from keepline.bus.requester import NoAnswer
 from keepline.loadtest.chaos.cluster import Cluster
 from keepline.loadtest.chaos.disk import damage_tail
 from keepline.loadtest.chaos.network import Network
+from keepline.schemas.stream_messages import Position
 from keepline.schemas.subjects import Scope
-from keepline.workers.jetstream.ordered import each_message
+from keepline.workers.jetstream.ordered import OrderedReader, each_message
 from keepline.workers.jetstream.streams import Streams, through_election
 from support.clusters import hand_over
 from support.operating import PATIENCE, on_streams
@@ -73,7 +76,19 @@ def test_no_reader_skips_what_one_server_has_lost(cluster, damage):
     on_streams(cluster, check)
 
 
-def test_no_reader_takes_what_a_leader_wrote_while_it_was_cut_off(tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize("leaders", [("damaged", "sound"), ("sound", "damaged")])
+def test_a_gap_does_not_count_if_the_lead_moved_while_it_was_checked(stack, leaders):
+    async def check(streams):
+        reader = OrderedReader(streams, "EVENTS", Position(), lambda: None)
+        reader._server, streams.leader = "damaged", AsyncMock(side_effect=leaders)
+        with pytest.raises(NoAnswer, match="cannot vouch"):
+            await reader._check_gap(5)
+
+    on_streams(stack, check)
+
+
+@pytest.mark.parametrize("subject", [SUBJECT, "keepline.forget.EVENTS.probe"], ids=["events", "probes"])
+def test_no_reader_takes_what_a_leader_wrote_while_it_was_cut_off(tmp_path, monkeypatch, caplog, subject):
     """nats-server 2.9.10 keeps those messages, at sequences where the other servers have acknowledged ones."""
 
     async def check(streams):
@@ -86,7 +101,7 @@ def test_no_reader_takes_what_a_leader_wrote_while_it_was_cut_off(tmp_path, monk
             others = await connect(",".join(url for name, url in cluster.urls.items() if name != victim))
             network.cut_off(victim)
             for _ in range(5):
-                await alone.publish(SUBJECT, b"never acknowledged")
+                await alone.publish(subject, b"never acknowledged")
                 await anyio.sleep(0.05)
             for body in (b"%d" % number for number in range(20)):
                 acked[await send(Streams(others, streams.settings), body)] = body

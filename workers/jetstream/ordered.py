@@ -128,8 +128,8 @@ class OrderedReader:
         # That settles it for a lone server, but one of several may be the only one with this gap.
         if delivery.seq != self._seq + 1 and (self._server or delivery.pending + 1 != self.pending):
             await self._check_gap(delivery.seq)
-        if not (is_probe := message.subject in self._streams.probe_subjects):
-            await self._witness.confirm(delivery)
+        is_probe = message.subject in self._streams.probe_subjects
+        await self._witness.confirm(delivery, is_probe)
         if consumer != self._consumer:
             raise NoAnswer("the consumer was replaced")
         self._consumer_seq, self.pending = delivery.consumer_seq, delivery.pending
@@ -144,9 +144,10 @@ class OrderedReader:
 
     async def _check_gap(self, before: int) -> None:
         """On nats-server 2.9.10, purging one subject moves consumers past the messages of the others."""
-        server = self._server
+        server, leader = self._server, self._server and await self._streams.leader(self.stream)
         passed = await self._streams.get(self.stream, seq=self._seq + 1, next_by_subj=">")
-        if server and server == await self._streams.leader(self.stream):
+        # The answer does not say who gave it, so the leader must be the same before and after.
+        if leader and (leader == server or leader != await self._streams.leader(self.stream)):
             raise NoAnswer("one server alone cannot vouch for a gap")
         if passed and self._seq < passed.seq < before:
             if server:

@@ -146,6 +146,9 @@ class Puller:
                 await self._done.wait()
             if connection.stats["reconnects"] != self._reconnects:
                 raise NoAnswer("the connection was lost")
+        # A slow receiver is still at work on this request's messages, and more would only pile up behind them.
+        while not self._done.is_set() and self._subscription and self._subscription.pending_msgs:
+            await anyio.sleep(_GRACE_SECONDS)
         if self._failure:
             raise self._failure
         self._unanswered = 0 if self._done.is_set() or self.received != before else self._unanswered + 1

@@ -22,6 +22,7 @@ from keepline.workers.jetstream.wakeup import Wakeup
 _TRUSTED_FROM = (2, 11)
 _PULL_MESSAGES = 2048
 _WAIT_SECONDS = 2
+_PLACEMENTS = 8
 
 log = logging.getLogger("keepline")
 
@@ -34,7 +35,8 @@ class Witness:
         self._stream = stream
         # The two servers that are being compared; empty while one is enough.
         self._pair: set[str] = set()
-        self._seen: deque[Delivery] = deque()
+        # What the second has delivered, and whether each is a probe.
+        self._seen: deque[tuple[Delivery, bool]] = deque()
         self._changed = Wakeup()
         # The last sequence at which two servers had different messages, and those two.
         self._dispute: tuple[int, set[str]] = (0, set())
@@ -47,7 +49,7 @@ class Witness:
         if not is_suspect or not await self._streams.leader(self._stream):
             yield
             return
-        while True:
+        for _ in range(_PLACEMENTS):
             async with temporary_consumer(self._streams, self._stream, first.after, headers_only=True) as second:
                 if second.server == first.server:
                     continue
@@ -58,15 +60,22 @@ class Witness:
                     yield
                     tasks.cancel_scope.cancel()
                 return
+        raise NoAnswer("no second server takes a consumer")
 
-    async def confirm(self, delivery: Delivery) -> None:
-        """To be shown each message but the probes, which may be deleted before both servers have delivered them."""
+    async def confirm(self, delivery: Delivery, is_probe: bool) -> None:
+        """To be shown each message of the first server. A probe may be deleted before both have delivered it."""
         if not self._pair:
             return
-        if not self._seen and not await self._changed.until(lambda: self._seen, _WAIT_SECONDS):
-            raise NoAnswer("the second server holds messages back")
-        other = self._seen.popleft()
-        self._changed.notify()
+        while True:
+            if not await self._changed.until(lambda: self._seen, _WAIT_SECONDS):
+                raise NoAnswer("the second server holds messages back")
+            other, other_is_probe = self._seen[0]
+            if is_probe and other.seq > delivery.seq:
+                return
+            self._seen.popleft()
+            self._changed.notify()
+            if not other_is_probe or other.seq >= delivery.seq:
+                break
         if other.seq != delivery.seq:
             raise NoAnswer("one of two servers skipped a message")
         if other.time_ns != delivery.time_ns:
@@ -77,9 +86,8 @@ class Witness:
                 log.warning("%s has a wrong message %d in %s: %s", outvoted, delivery.seq, self._stream, REPLACE_SERVER)
 
     async def _receive(self, message: Msg) -> None:
-        if message.subject not in self._streams.probe_subjects:
-            self._seen.append(Delivery.of(message))
-            self._changed.notify()
+        self._seen.append((Delivery.of(message), message.subject in self._streams.probe_subjects))
+        self._changed.notify()
 
     async def _room(self) -> int:
         await self._changed.until(lambda: len(self._seen) < _PULL_MESSAGES)

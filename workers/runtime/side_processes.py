@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar
 
 import anyio
@@ -13,18 +12,6 @@ import anyio.to_process
 Value = TypeVar("Value")
 
 _IDLE_SECONDS = 60
-# Where cores are short, turns go first, and long work still gets about a tenth of a core.
-_NICENESS = 10
-
-
-@cache
-def _give_way() -> None:
-    os.nice(_NICENESS)
-
-
-def _nicely(function: Callable[..., Value], *arguments: Any) -> Value:
-    _give_way()
-    return function(*arguments)
 
 
 class SideProcesses:
@@ -40,9 +27,7 @@ class SideProcesses:
         self._calls += 1
         self._started = max(self._started, min(self._calls, int(self._limiter.total_tokens)))
         try:
-            return await anyio.to_process.run_sync(
-                _nicely, function, *arguments, cancellable=True, limiter=self._limiter
-            )
+            return await anyio.to_process.run_sync(function, *arguments, cancellable=True, limiter=self._limiter)
         finally:
             self._calls, self._last_used = self._calls - 1, time.monotonic()
 

@@ -17,7 +17,7 @@ from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.writer import commit
 from keepline.schemas.pieces import split
 from keepline.schemas.stream_messages import StreamMessage
-from support.stream_logs import A, B, Log, entries
+from support.stream_logs import A, B, Log, apply, entries
 
 BODY = random.Random(1).randbytes(2_500_000).hex().encode()
 PIECES = list(enumerate(split(BODY, 1 << 20), 1))
@@ -76,6 +76,29 @@ def test_only_other_sessions_overtake_and_none_passes_a_tombstone():
     log.forget(B)
     log.say(B, "anew")
     assert [json.loads(one.body)["content"] for one in overtakers(log.events)] == ["before", "meanwhile"]
+
+
+def test_an_event_that_is_stored_ahead_does_not_make_earlier_ones_count_as_stored(tmp_path):
+    log = Log()
+    log.upload(A, "huge", "id")
+    log.say(B, "meanwhile")
+    with StoreFiles(tmp_path, write=True) as files:
+        with commit(files) as batch:
+            batch.add_events(log.events[:1])
+            batch.add_ahead(log.events[-1:])
+        assert Store(files).complete_through() == (1, 0)
+
+
+def test_a_tag_outlives_a_tombstone_that_its_event_was_stored_ahead_of(tmp_path):
+    log = Log()
+    log.forget(A)
+    log.say(A, "anew")
+    with StoreFiles(tmp_path, write=True) as files:
+        with commit(files) as batch:
+            batch.add_ahead(log.events[1:])
+            batch.add_tags(log.tags)
+        apply(files, log.events)
+        assert Store(files).ledger(A).head == 1
 
 
 STEPS = st.tuples(
