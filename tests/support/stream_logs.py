@@ -3,16 +3,27 @@
 import hashlib
 import json
 
+from hypothesis import strategies as st
+
 from keepline.pipeline.classify.event import classify
 from keepline.pipeline.in_memory import builtin_rules
 from keepline.pipeline.session.intake import Intake
 from keepline.pipeline.store import layout
+from keepline.pipeline.store.audit import Audit
+from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.writer import commit
 from keepline.schemas.records import Tag
 from keepline.schemas.stream_messages import StreamMessage
 from keepline.schemas.subjects import Scope
 
 A, B = Scope("agent", "a"), Scope("agent", "b")
+
+STEPS = st.tuples(
+    st.sampled_from(["say", "say", "say", "upload", "broken upload", "stray ack", "forget"]),
+    st.sampled_from([A, B]),
+    st.sampled_from("xyz"),
+    st.sampled_from(["", "1", "2"]),
+)
 
 
 class Log:
@@ -52,6 +63,20 @@ class Log:
         self.intakes.pop(scope, None)
 
 
+def log_of(steps):
+    log = Log()
+    for kind, scope, text, id in steps:
+        if kind == "say":
+            log.say(scope, text, id=id)
+        elif kind == "forget":
+            log.forget(scope)
+        elif kind == "stray ack":
+            log.message(scope, b'{"stream":"EVENTS","seq":4}')
+        else:
+            log.upload(scope, text, id, kind == "broken upload")
+    return log
+
+
 def said(text):
     return json.dumps({"role": "user", "content": text}).encode()
 
@@ -65,3 +90,13 @@ def apply(files, events=(), tags=()):
 def entries(files):
     with files.read() as txn:
         return {name: txn.stat(table)["entries"] for name, table in files.tables._asdict().items()}
+
+
+def assert_holds(files, log):
+    """The store has just the sessions of the log, is sound, and waits for nothing."""
+    store = Store(files)
+    for scope in (A, B):
+        expected = log.intakes.get(scope, (None, []))[1]
+        assert [event[:4] for event in store.events(scope)] == [event[:4] for event in expected]
+    assert list(Audit(store).problems(lambda *_: None)) == []
+    assert entries(files)["waiting"] == entries(files)["early_tags"] == 0

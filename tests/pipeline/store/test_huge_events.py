@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keepline.pipeline.session.intake import Upload
-from keepline.pipeline.store.audit import Audit
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.overtaking import overtakers
 from keepline.pipeline.store.packing import Packer
@@ -17,7 +16,7 @@ from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.writer import commit
 from keepline.schemas.pieces import split
 from keepline.schemas.stream_messages import StreamMessage
-from support.stream_logs import A, B, Log, apply, entries
+from support.stream_logs import STEPS, A, B, Log, apply, assert_holds, log_of
 
 BODY = random.Random(1).randbytes(2_500_000).hex().encode()
 PIECES = list(enumerate(split(BODY, 1 << 20), 1))
@@ -101,26 +100,10 @@ def test_a_tag_outlives_a_tombstone_that_its_event_was_stored_ahead_of(tmp_path)
         assert Store(files).ledger(A).head == 1
 
 
-STEPS = st.tuples(
-    st.sampled_from(["say", "say", "upload", "broken upload", "forget"]),
-    st.sampled_from([A, B]),
-    st.sampled_from("xyz"),
-    st.sampled_from(["", "1", "2"]),
-)
-
-
 @settings(max_examples=80)
 @given(st.lists(STEPS, max_size=20), st.integers(0, 1000))
 def test_any_overtaking_gives_the_same_sessions(tmp_path_factory, steps, seed):
-    log, source = Log(), random.Random(seed)
-    for kind, scope, text, id in steps:
-        if kind == "say":
-            log.say(scope, text, id=id)
-        elif kind == "forget":
-            log.forget(scope)
-        else:
-            log.upload(scope, text, id, kind == "broken upload")
-
+    log, source = log_of(steps), random.Random(seed)
     with StoreFiles(tmp_path_factory.mktemp("store"), write=True) as files:
         events = tags = 0
         while events < len(log.events) or tags < len(log.tags):
@@ -129,9 +112,4 @@ def test_any_overtaking_gives_the_same_sessions(tmp_path_factory, steps, seed):
                 batch.add_events(log.events[:events])
                 batch.add_ahead(list(overtakers(log.events[events:]))[: source.randrange(6)])
                 batch.add_tags(log.tags[:tags])
-        store = Store(files)
-        for scope in (A, B):
-            expected = log.intakes.get(scope, (None, []))[1]
-            assert [event[:4] for event in store.events(scope)] == [event[:4] for event in expected]
-        assert list(Audit(store).problems(lambda *_: None)) == []
-        assert entries(files)["waiting"] == entries(files)["early_tags"] == 0
+        assert_holds(files, log)

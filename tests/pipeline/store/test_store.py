@@ -13,7 +13,7 @@ from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import Reading
-from support.stream_logs import A, B, Log, apply, entries, said
+from support.stream_logs import STEPS, A, B, Log, apply, assert_holds, entries, log_of, said
 
 
 @pytest.fixture
@@ -22,39 +22,16 @@ def files(tmp_path):
         yield opened
 
 
-STEPS = st.tuples(
-    st.sampled_from(["say", "say", "say", "upload", "broken upload", "stray ack", "forget"]),
-    st.sampled_from([A, B]),
-    st.sampled_from("xyz"),
-    st.sampled_from(["", "1", "2"]),
-)
-
-
 @settings(max_examples=60)
 @given(st.lists(STEPS, max_size=20), st.integers(0, 1000))
 def test_any_batching_and_any_redelivery_give_the_same_sessions(tmp_path_factory, steps, seed):
-    log, source = Log(), random.Random(seed)
-    for kind, scope, text, id in steps:
-        if kind == "say":
-            log.say(scope, text, id=id)
-        elif kind == "forget":
-            log.forget(scope)
-        elif kind == "stray ack":
-            log.message(scope, b'{"stream":"EVENTS","seq":4}')
-        else:
-            log.upload(scope, text, id, kind == "broken upload")
-
+    log, source = log_of(steps), random.Random(seed)
     with StoreFiles(tmp_path_factory.mktemp("store"), write=True) as files:
         events = tags = 0
         while events < len(log.events) or tags < len(log.tags):
             events, tags = events + source.randrange(5), tags + source.randrange(5)
             apply(files, log.events[:events], log.tags[:tags])
-        store = Store(files)
-        for scope in (A, B):
-            expected = log.intakes.get(scope, (None, []))[1]
-            assert [event[:4] for event in store.events(scope)] == [event[:4] for event in expected]
-        assert list(Audit(store).problems(lambda *_: None)) == []
-        assert entries(files)["waiting"] == entries(files)["early_tags"] == 0
+        assert_holds(files, log)
 
 
 def test_a_missing_tag_holds_up_its_own_session_only(files):
