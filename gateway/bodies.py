@@ -25,7 +25,9 @@ async def read_within(chunks: AsyncIterator[bytes], limit: int) -> bytes:
 
 def parse(body: bytes, encoding: str, limit: int) -> Json:
     try:
-        value = jsontext.loads_trusted(_decompressed(body, encoding.strip().lower(), limit))
+        text = _decompressed(body, encoding.strip().lower(), limit)
+        jsontext.check_values(text, "the body")
+        value = jsontext.loads_trusted(text)
     except (zlib.error, zstandard.ZstdError) as error:
         raise bad_request(f"the body is not valid {encoding}: {error}") from None
     except (ValueError, RecursionError) as error:

@@ -6,12 +6,14 @@ from typing import Any
 
 import msgspec
 
-from keepline.schemas.errors import bad_request
-from keepline.schemas.limits import MAX_JSON_DEPTH
+from keepline.schemas.errors import KeeplineError, bad_request
+from keepline.schemas.limits import MAX_JSON_DEPTH, MAX_JSON_VALUES
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# The closing quote is optional, or each escaped quote of an unfinished string would start another search to the end.
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 def loads(data: bytes | str) -> Any:
@@ -32,6 +34,29 @@ def loads_trusted(data: bytes | str) -> Any:
         return _decode(data)
     except (msgspec.MsgspecError, UnicodeError):
         return json.loads(data)
+
+
+def has_too_many_values(data: bytes | str) -> bool:
+    """Tells without parsing. Each value but the outermost follows a comma or an opening bracket."""
+    if len(data) <= MAX_JSON_VALUES:
+        return False
+    text = data if isinstance(data, bytes) else data.encode(errors="surrogatepass")
+    if _separators(text) < MAX_JSON_VALUES:
+        return False
+    # In UTF-16 or -32, which have NUL bytes at the start, a byte that looks like a quote may be part of any character.
+    if b"\0" in text[:4]:
+        return True
+    bare, strings = _STRING.subn(b"", text, count=2 * MAX_JSON_VALUES)
+    return strings == 2 * MAX_JSON_VALUES or _separators(bare) >= MAX_JSON_VALUES
+
+
+def check_values(data: bytes | str, what: str) -> None:
+    if has_too_many_values(data):
+        raise KeeplineError("too_large", f"{what} has more than the limit of {MAX_JSON_VALUES:,} JSON values")
+
+
+def _separators(text: bytes) -> int:
+    return text.count(b",") + text.count(b"[") + text.count(b"{")
 
 
 def dumps(value: object) -> bytes:

@@ -2,6 +2,9 @@
 
 MAX_EVENT_BYTES = 64 * 1024 * 1024
 MAX_JSON_DEPTH = 128
+# A parsed value takes about 80 bytes of memory, however few it has in the text.
+MAX_JSON_VALUES = 2_000_000
+MAX_HISTORY_MESSAGES = 100_000
 MAX_MESSAGE_PARTS = 2048
 MAX_LIST_ENTRIES = 20_000
 MAX_NAME_BYTES = 512

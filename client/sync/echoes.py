@@ -168,7 +168,8 @@ def _calls(message: dict[str, Any]) -> Iterator[Call]:
 
 def _call(shape: str, call_id: Any, name: Any, arguments: Any) -> Call:
     try:
-        value = jsontext.loads_trusted(arguments) if isinstance(arguments, str) else arguments
+        is_text = isinstance(arguments, str) and not jsontext.has_too_many_values(arguments)
+        value = jsontext.loads_trusted(arguments) if is_text else arguments
     except (ValueError, RecursionError):
         value = arguments
     return Call(str(call_id), short_hash([shape, call_id, name, value or {}]), str(name) in RECALL_TOOLS)

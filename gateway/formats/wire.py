@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 
 from keepline.gateway.sse import ServerEvent
 from keepline.gateway.tools import HostTools
-from keepline.schemas.errors import bad_request
+from keepline.schemas.errors import KeeplineError, bad_request
+from keepline.schemas.limits import MAX_HISTORY_MESSAGES
 from keepline.schemas.vocabulary import Format
 
 Json = dict[str, Any]
@@ -117,6 +118,8 @@ class Wire(ABC):
 
 
 def objects(value: Any, name: str) -> list[Json]:
+    if isinstance(value, list) and len(value) > MAX_HISTORY_MESSAGES:
+        raise KeeplineError("too_large", f"`{name}` has {len(value):,} entries; the limit is {MAX_HISTORY_MESSAGES:,}")
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
         raise bad_request(f"`{name}` must be a list of objects")
     return value

@@ -37,6 +37,7 @@ def _read(envelope: Envelope, body: bytes, rules: Rules) -> Reading:
     kind = envelope.kind
     if len(body) > MAX_EVENT_BYTES:
         raise KeeplineError("too_large", f"the event is {len(body)} bytes; the limit is {MAX_EVENT_BYTES}")
+    jsontext.check_values(body, "the event")
     if kind != "task" and (not body or body.isspace()):
         raise bad_request(f"the body of this {kind} event is empty")
     if kind == "message":

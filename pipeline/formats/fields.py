@@ -111,6 +111,7 @@ def arguments_object(arguments: str) -> Json:
     if not arguments:
         return {}
     try:
+        jsontext.check_values(arguments, "a call")
         value = _decode_strictly(arguments)
         if arguments.count("{") + arguments.count("[") > MAX_JSON_DEPTH:
             jsontext.loads(arguments)  # Refuses what is nested too deeply.

@@ -8,6 +8,7 @@ import pytest
 import zstandard
 
 from keepline.gateway.app import Gateway
+from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.settings import GatewaySettings, Settings
 from support.gateway import AnthropicHost, ChatHost, ResponsesHost
@@ -127,6 +128,27 @@ def test_a_bad_request_is_refused_with_its_cause(start, content, headers, status
     at = start(max_body_mb=1)
     answer = at.http.post(CHAT, content=content, headers=headers)
     assert (answer.status_code, cause in answer.text, len(at.sent)) == (status, True, status == 200)
+
+
+@pytest.mark.parametrize(
+    ("start_of_body", "repeated", "times", "end", "cause"),
+    [
+        (b'{"messages": [', b"{},", 40_000_000, b"{}]}", "2,000,000 JSON values"),
+        (b'{"messages": [], "other": [', b'"",', 5_000_000, b'""]}', "2,000,000 JSON values"),
+        (b'{"messages": [', b'{"role": "user", "content": "a"},', 100_000, b"{}]}", "the limit is 100,000"),
+    ],
+    ids=["objects", "strings", "messages"],
+)
+def test_a_small_body_that_would_fill_the_memory_is_refused_unparsed(start, start_of_body, repeated, times, end, cause):
+    at, body = start(), gzip.compress(start_of_body + repeated * times + end, 1)
+    answer = at.http.post(CHAT, content=body, headers={"Content-Encoding": "gzip"})
+    assert (answer.status_code, cause in answer.text, at.provider.seen) == (413, True, [])
+
+
+def test_commas_and_brackets_in_a_text_are_no_values():
+    table = json.dumps({"content": '1,"2",[3],{4}\\\n' * 1_000_000})
+    assert not jsontext.has_too_many_values(table)
+    assert jsontext.has_too_many_values(f"[{table}{',0' * 2_000_000}]")
 
 
 def test_past_the_limit_of_open_requests_one_is_refused_at_once(start):
