@@ -6,19 +6,24 @@ import re
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 from weakref import WeakSet
 
 import anyio
 import nats.errors
 from nats.aio.client import Client as Connection
 
+from keepline.bus import local_token
 from keepline.bus.access import Access, servers_of, without_secrets
 from keepline.schemas.errors import KeeplineError
 
 DEFAULT_URL = "nats://127.0.0.1:4222"
 CONNECT_SECONDS = 5.0
 
+# The options of nats-py that name who connects.
+_SIGN_INS = frozenset({"user", "token", "user_credentials", "user_jwt_cb", "nkeys_seed", "nkeys_seed_str"})
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"', re.IGNORECASE)
 _OPTIONS = {
     "max_reconnect_attempts": -1,
@@ -114,6 +119,9 @@ async def connect(
             await callers_note(error)
 
     options = {**_OPTIONS, **(access or Access()).nats_options(), **options}
+    if not _SIGN_INS & options.keys() and (port := _local_port(servers)):
+        # It is read at each reconnection, since a stack makes a new one at each start.
+        options["token"] = partial(local_token.read_token, port)
     try:
         with anyio.fail_after(seconds):
             await connection.connect(servers, error_cb=note, **options)
@@ -134,6 +142,13 @@ async def connect(
 def server_info(connection: Connection) -> dict[str, Any]:
     """What the server said of itself when the connection was made."""
     return connection._server_info
+
+
+def _local_port(servers: list[str]) -> int | None:
+    """The port, if `servers` could name a stack on this machine and holds no credentials of its own."""
+    first = urlsplit(servers[0] if "://" in servers[0] else f"nats://{servers[0]}")
+    is_local = len(servers) == 1 and first.hostname in local_token.LOOPBACK_HOSTS and not first.username
+    return (first.port or urlsplit(DEFAULT_URL).port) if is_local else None
 
 
 def _mended(raw: bytes) -> bytes:
@@ -164,5 +179,7 @@ def _advice(error: Exception) -> str:
     if isinstance(error, ssl.SSLError) and re.search("CERTIFICATE|UNKNOWN_CA", str(error.reason)):
         return "; the server wants a client certificate that it trusts: check tls_cert and tls_key"
     if re.search("authorization|authentication (expired|revoked)", str(error), re.IGNORECASE):
-        return "; check the user and password, the token or the credentials file"
+        return (
+            "; check the user and password, the token or the credentials file. `keepline up` lets in only its own user"
+        )
     return ""

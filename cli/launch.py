@@ -15,17 +15,19 @@ import anyio
 import typer
 from msgspec.structs import replace
 
+from keepline.bus import local_token
+from keepline.bus.access import Access
 from keepline.bus.connection import DEFAULT_URL
 from keepline.cli import options, output
 from keepline.cli.gateway import Budget, Upstream, accepts
-from keepline.gateway.launch import Launch, origin_of, own_upstreams, pointed_at
 from keepline.ops.shared_stack import is_kept, shared_stack
 from keepline.ops.stack import make_private
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.workers.runtime.loop import run_loop
-from keepline.workers.settings import GatewaySettings, load_settings
+from keepline.workers.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from keepline.gateway.launch import Launch
     from keepline.gateway.tally import Tally
 
 commands = typer.Typer()
@@ -44,13 +46,16 @@ def run(
     config: options.Config = None,
 ) -> None:
     """Run codex, opencode, pi, hermes, claude or another command through keepline."""
+    from keepline.gateway.launch import Launcher
     from keepline.gateway.server import serve
     from keepline.gateway.tally import Tally
 
     settings = load_settings(config, url=url, gateway_budget=budget, gateway_upstream=upstream)
     if not shutil.which(command[0]):
         raise KeeplineError("not_found", f"there is no command {quoted(command[0])}")
-    own = {} if settings.gateway.upstream else own_upstreams(os.environ)
+    launcher = Launcher(command, os.environ, has_upstream=bool(settings.gateway.upstream))
+    for doubt in launcher.doubts:
+        output.note(f"keepline: {doubt}")
     folder = data or Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "keepline"
     make_private(folder)
     # The terminal is the command's.
@@ -60,26 +65,28 @@ def run(
 
     async def run_command(gateway: str) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            statuses.append(await _run(pointed_at(gateway, command, os.environ, own, Path(scratch))))
+            statuses.append(await _run(launcher.pointed_at(gateway, Path(scratch))))
 
     # A stack that another `keepline run` started must be joined, or it would end with that command.
-    usual = urlsplit(DEFAULT_URL)
-    one_runs = not data and not is_kept(folder) and accepts(usual.hostname or "", usual.port or 0)
+    one_runs = not data and not is_kept(folder) and _is_ours_on_the_usual_port(settings)
     is_named = url is not None or settings.url != DEFAULT_URL
     environment = {**os.environ, **({"KEEPLINE_CONFIG": str(config.absolute())} if config else {})}
     with nullcontext(settings.url) if is_named or one_runs else shared_stack(folder, environment) as stack_url:
-        ours = replace(settings, url=stack_url, gateway=_for_one_command(settings.gateway, command[0], own))
-        run_loop(lambda: serve(ours, run_command, tally))
+        agent = settings.gateway.agent or Path(command[0]).stem
+        gateway = replace(settings.gateway, listen="127.0.0.1:0", keys=(), agent=agent)
+        run_loop(lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, tally, launcher.routes))
     output.note(_summary(tally))
     raise typer.Exit(statuses[0])
 
 
-def _for_one_command(settings: GatewaySettings, program: str, own: dict[str, str]) -> GatewaySettings:
-    upstreams = {f"{provider}_upstream": origin_of(url) for provider, url in own.items()}
-    return replace(settings, listen="127.0.0.1:0", keys=(), agent=settings.agent or Path(program).stem, **upstreams)
+def _is_ours_on_the_usual_port(settings: Settings) -> bool:
+    """Any user can listen there. A server counts if this user started it, or has been given a way to sign in."""
+    usual = urlsplit(DEFAULT_URL)
+    host, port = usual.hostname or "", usual.port or 0
+    return local_token.is_served(port) or (settings.nats != Access() and accepts(host, port))
 
 
-async def _run(launch: Launch) -> int:
+async def _run(launch: "Launch") -> int:
     """The exit status, as a shell gives it."""
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         process = await anyio.open_process(launch.command, env=launch.environment, stdin=None, stdout=None, stderr=None)

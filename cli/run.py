@@ -25,6 +25,7 @@ def up(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port on loopback; 0 picks a free one.")] = 4222,
     workers: Annotated[int, typer.Option(min=1, max=64, help="The number of classifiers, and of assemblers.")] = 1,
     gateway: Annotated[str | None, typer.Option(help="Also run a gateway, on this HOST:PORT.")] = None,
+    is_open: Annotated[bool, typer.Option("--open", help="Make no token: let in every user of this machine.")] = False,
     config: options.Config = None,
 ) -> None:
     """Run nats-server on loopback and all workers, until interrupted."""
@@ -37,7 +38,9 @@ def up(
     environment = {"KEEPLINE_CONFIG": str(config.absolute())} if config else {}
     try:
         with (
-            Stack(data, port, environment=environment, log_to_files=False, copies=workers) as stack,
+            Stack(
+                data, port, environment=environment, log_to_files=False, copies=workers, private=not is_open
+            ) as stack,
             gateway_beside(stack, settings, environment) as gateway_url,
         ):
             output.say(f"ready {stack.url}")

@@ -7,12 +7,18 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from starlette.datastructures import Headers
+
 from keepline.gateway.errors import Refusal
 from keepline.gateway.hosts import name_in
+from keepline.gateway.upstream import Route
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.subjects import escape
 from keepline.workers.settings import GatewaySettings
 
+# `keepline run` puts this, a key and a colon before the user's own project, for a host that can send no other header.
+KEY_IN_PROJECT = "keepline:"
+_PROJECT = "openai-project"
 _KEY = re.compile(r"[A-Za-z0-9_-]{16,256}")
 _KEY_IN_PATH = re.compile(r"/key/([^/]*)(.*)", re.DOTALL)
 
@@ -22,11 +28,16 @@ class Admitted(NamedTuple):
     path: str
     # Empty if neither a key nor a header names it.
     agent: str
+    # Also without the gateway's key.
+    headers: Headers
+    route: Route | None = None
 
 
 class Guard:
-    def __init__(self, settings: GatewaySettings) -> None:
+    def __init__(self, settings: GatewaySettings, routes: Mapping[str, Route]) -> None:
+        """`routes` are the keys of `keepline run`, which are bound to no agent."""
         # By hash, so that the time of a look-up says nothing about a key.
+        self._routes = {_hash(key): route for key, route in routes.items()}
         self._agents: dict[bytes, str] = {}
         for number, entry in enumerate(settings.keys, 1):
             agent, _, key = entry.rpartition(":")
@@ -40,20 +51,28 @@ class Guard:
         if not self._agents and not is_loopback(host):
             raise bad_request(f"a gateway on {host} can be reached from other machines, so it needs gateway.keys")
 
-    def admit(self, path: str, headers: Mapping[str, str]) -> Admitted:
+    def admit(self, path: str, headers: Headers) -> Admitted:
         key, asked = headers.get("keepline-key", ""), name_in(headers, "keepline-agent")
+        if (project := headers.get(_PROJECT, "")).startswith(KEY_IN_PROJECT):
+            key, _, project = project.removeprefix(KEY_IN_PROJECT).partition(":")
+            headers = headers.mutablecopy()
+            del headers[_PROJECT]
+            if project:
+                headers[_PROJECT] = project
         if in_path := _KEY_IN_PATH.fullmatch(path):
             key, path = in_path[1], in_path[2] or "/"
         if not path.startswith("/") or {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
             raise bad_request("the path must begin with / and have no . or .. in it")
-        if not self._agents:
+        if route := self._routes.get(_hash(key)):
+            return Admitted(path, asked, headers, route)
+        if not self._agents and not self._routes:
             _refuse_web_pages(headers)
-            return Admitted(path, asked)
+            return Admitted(path, asked, headers)
         if (agent := self._agents.get(_hash(key))) is None:
             raise Refusal(401, "send a key of this gateway in Keepline-Key, or begin the path with /key/KEY")
         if asked not in ("", agent):
             raise Refusal(403, f"this key is not for the agent {quoted(asked)}")
-        return Admitted(path, agent)
+        return Admitted(path, agent, headers)
 
 
 def is_loopback(host: str | None) -> bool:

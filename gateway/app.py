@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -26,7 +27,7 @@ from keepline.gateway.prompts import Prompts, budget_for
 from keepline.gateway.sessions import Sessions
 from keepline.gateway.tally import Tally
 from keepline.gateway.unreadable import Unreadable
-from keepline.gateway.upstream import Target, Upstreams
+from keepline.gateway.upstream import Route, Target, Upstreams
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.workers.runtime import metrics as shared_metrics
@@ -66,10 +67,12 @@ class _Visit:
 
 
 class Gateway:
-    def __init__(self, settings: Settings, tally: Tally | None = None) -> None:
+    def __init__(
+        self, settings: Settings, tally: Tally | None = None, routes: Mapping[str, Route] | None = None
+    ) -> None:
         self._all_settings, self._settings = settings, settings.gateway
-        self._guard = Guard(settings.gateway)
-        self._upstreams = Upstreams(settings.gateway)
+        self._guard = Guard(settings.gateway, routes or {})
+        self._upstreams = Upstreams(settings.gateway, (routes or {}).values())
         self._tally = tally
         self._sessions: Sessions | None = None
         self._open = 0
@@ -117,8 +120,8 @@ class Gateway:
             metrics.REQUESTS.labels(visit.kind if visit else "refused", host.status or "left").inc()
 
     async def _admit(self, request: Request, host: Downstream) -> _Visit:
-        headers, limit = request.headers, self._settings.max_body_bytes
-        path, agent = self._guard.admit(request.scope["raw_path"].decode("latin-1"), headers)
+        limit = self._settings.max_body_bytes
+        path, agent, headers, route = self._guard.admit(request.scope["raw_path"].decode("latin-1"), request.headers)
         if headers.get("upgrade", "").lower() == "websocket":
             # On this status, and on no other, Codex turns to HTTP at once.
             raise Refusal(426, "the gateway serves no WebSocket; use HTTP")
@@ -126,7 +129,7 @@ class Gateway:
             raise KeeplineError("overloaded", f"{self._settings.max_requests} requests are open (gateway.max_requests)")
         if int(headers.get("content-length", 0)) > limit:
             raise bodies.too_large("the body", limit)
-        target = self._upstreams.target(request.method, path, request.scope["query_string"], headers)
+        target = self._upstreams.target(request.method, path, request.scope["query_string"], headers, route)
         return _Visit(request, host, agent, target, await bodies.read_within(request.stream(), limit))
 
     async def _serve(self, visit: _Visit) -> None:

@@ -1,16 +1,30 @@
-"""Pointing one process at the gateway through its arguments and environment. None of the user's files is edited."""
+"""Pointing one process at the gateway through its arguments and environment. None of the user's files is edited.
+
+keepline cannot know which base URL a program obeys. So each base URL that it replaces gets a key of its own, and a
+request goes on to the URL that its key stands for: the one that the program would have used without keepline.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
+import secrets
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-# For each provider: the variables that hold its base URL, and the path that they have by default.
+from keepline.gateway.access import KEY_IN_PROJECT
+from keepline.gateway.upstream import Route
+from keepline.schemas.errors import bad_request
+
+# For each provider: the variable of its own SDK, an older one, and the path of its default base URL.
 _VARIABLES = {
-    "openai": (("OPENAI_BASE_URL", "OPENAI_API_BASE"), "/v1"),
-    "anthropic": (("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), ""),
+    "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE", "/v1"),
+    "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", ""),
 }
+# These are built on LiteLLM, which reads the older variable where the other is not set.
+_READ_BOTH = ("mini", "aider")
+_KNOWN = ("codex", "pi", "opencode", "hermes", "claude", *_READ_BOTH)
 _PI_EXTENSION = """export default function (pi) {{
   pi.registerProvider("openai", {{ baseUrl: {openai} }});
   pi.registerProvider("anthropic", {{ baseUrl: {anthropic} }});
@@ -23,40 +37,103 @@ class Launch(NamedTuple):
     environment: dict[str, str]
 
 
-def own_upstreams(environment: Mapping[str, str]) -> dict[str, str]:
-    """The base URLs that the user has set, by provider. The user's keys are for those, and not for the defaults."""
-    found = {
-        provider: next(filter(None, map(environment.get, names)), "") for provider, (names, _) in _VARIABLES.items()
-    }
-    return {provider: url for provider, url in found.items() if url}
+class _Redirect(NamedTuple):
+    key: str
+    # Of the base URL that it replaces. The route has the rest of that.
+    path: str
+
+    def url(self, gateway: str) -> str:
+        return f"{gateway}/key/{self.key}{self.path}"
 
 
-def origin_of(url: str) -> str:
-    return urlsplit(url)._replace(path="").geturl()
+class Launcher:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], has_upstream: bool) -> None:
+        """With `has_upstream` the user has said where every request goes, so no base URL of theirs is read."""
+        self._command, self._environment = command, environment
+        self._host = Path(command[0]).stem
+        # By their keys.
+        self.routes: dict[str, Route] = {}
+        # What the user should know before the command starts.
+        self.doubts: list[str] = []
+        self._variables: dict[str, _Redirect] = {}
+        for provider in _VARIABLES:
+            self._redirect_variables(provider, {} if has_upstream else environment)
+        # Codex and pi obey none of the variables. The programs that they start may.
+        configured = {} if has_upstream else _configured_urls(self._host, command, environment)
+        providers = {"codex": ["openai"], "pi": [*_VARIABLES]}.get(self._host, [])
+        self._settings = {provider: self._redirect(provider, configured.get(provider)) for provider in providers}
+
+    def pointed_at(self, gateway: str, scratch: Path) -> Launch:
+        """`scratch` is a folder that only this user can read."""
+        program, *arguments = self._command
+        environment = self._environment
+        added = {name: redirect.url(gateway) for name, redirect in self._variables.items()}
+        # A proxy could not reach this machine's loopback.
+        exempt = ",".join(filter(None, [environment.get("no_proxy") or environment.get("NO_PROXY"), "127.0.0.1"]))
+        added |= {"NO_PROXY": exempt, "no_proxy": exempt}
+        if self._host == "opencode" and not added["ANTHROPIC_BASE_URL"].endswith("/v1"):
+            added["ANTHROPIC_BASE_URL"] += "/v1"
+        elif self._host == "codex":
+            # Any user can read a command line, so the key goes in a header that Codex fills from the environment.
+            key, path = self._settings["openai"]
+            arguments = ["-c", f"openai_base_url={json.dumps(gateway + path)}", *arguments]
+            added["OPENAI_PROJECT"] = f"{KEY_IN_PROJECT}{key}:{environment.get('OPENAI_PROJECT', '')}"
+        elif self._host == "claude":
+            added["CLAUDE_CODE_GATEWAY_HINT_HEADERS"] = "1"
+        elif self._host == "pi":
+            extension = scratch / "keepline.js"
+            urls = {provider: json.dumps(redirect.url(gateway)) for provider, redirect in self._settings.items()}
+            extension.write_text(_PI_EXTENSION.format_map(urls))
+            arguments = ["--extension", str(extension), *arguments]
+        return Launch([program, *arguments], {**environment, **added})
+
+    def _redirect_variables(self, provider: str, given: Mapping[str, str]) -> None:
+        current, older, _ = _VARIABLES[provider]
+        url, older_url = given.get(current), given.get(older)
+        if older_url and not url:
+            if self._host in _READ_BOTH:
+                url = older_url
+            elif self._host not in _KNOWN:
+                self.doubts.append(
+                    f"{older} is set and {current} is not, so a program that reads {current} first goes to the "
+                    "default upstream. Pass --upstream if that is wrong"
+                )
+        self._variables[current] = self._redirect(provider, url)
+        # If only the current one is set, the older stays unset: programs differ in what they then fall back on.
+        if older_url or not url:
+            self._variables[older] = self._redirect(provider, older_url)
+
+    def _redirect(self, provider: str, url: str | None) -> _Redirect:
+        key, parts = secrets.token_hex(16), urlsplit(url or _VARIABLES[provider][2])
+        self.routes[key] = Route(provider, parts._replace(path="").geturl() or (url or ""))
+        return _Redirect(key, parts.path.rstrip("/"))
 
 
-def pointed_at(
-    gateway: str, command: Sequence[str], environment: Mapping[str, str], own: Mapping[str, str], scratch: Path
-) -> Launch:
-    """The gateway's upstreams are the origins of `own`, so their paths go in the process's base URLs."""
-    program, *arguments = command
-    host = Path(program).stem
-    paths = {
-        name: urlsplit(own[name]).path.rstrip("/") if name in own else path for name, (_, path) in _VARIABLES.items()
-    }
-    bases = {provider: gateway + path for provider, path in paths.items()}
-    if host == "opencode" and not bases["anthropic"].endswith("/v1"):
-        bases["anthropic"] += "/v1"
-    added = {name: bases[provider] for provider, (names, _) in _VARIABLES.items() for name in names}
-    # A proxy could not reach this machine's loopback.
-    exempt = ",".join(filter(None, [environment.get("no_proxy") or environment.get("NO_PROXY"), "127.0.0.1"]))
-    added |= {"NO_PROXY": exempt, "no_proxy": exempt}
+def _configured_urls(host: str, command: Sequence[str], environment: Mapping[str, str]) -> dict[str, str | None]:
+    """The base URLs that a host's own settings give its built-in providers, and that keepline's would override."""
+    home = Path(environment.get("HOME") or Path.home())
     if host == "codex":
-        arguments = ["-c", f"openai_base_url={json.dumps(bases['openai'])}", *arguments]
-    elif host == "claude":
-        added["CLAUDE_CODE_GATEWAY_HINT_HEADERS"] = "1"
-    elif host == "pi":
-        extension = scratch / "keepline.js"
-        extension.write_text(_PI_EXTENSION.format_map({name: json.dumps(url) for name, url in bases.items()}))
-        arguments = ["--extension", str(extension), *arguments]
-    return Launch([program, *arguments], {**environment, **added})
+        folder = Path(environment.get("CODEX_HOME") or home / ".codex")
+        profiles = [name for flag, name in pairwise(command) if flag in ("-p", "--profile")]
+        profiles += [word.partition("=")[2] for word in command if word.startswith("--profile=")]
+        files = [*(folder / f"{name}.config.toml" for name in profiles), folder / "config.toml"]
+        return {
+            "openai": next(filter(None, (_setting(file, tomllib.loads, "openai_base_url") for file in files)), None)
+        }
+    if host == "pi":
+        file = Path(environment.get("PI_CODING_AGENT_DIR") or home / ".pi/agent") / "models.json"
+        return {provider: _setting(file, json.loads, "providers", provider, "baseUrl") for provider in _VARIABLES}
+    return {}
+
+
+def _setting(file: Path, parse: Callable[[str], Any], *names: str) -> str | None:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        value = parse(text) if names[-1] in text else None
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise bad_request(f"cannot tell from {file} where your key goes ({error}); pass --upstream") from None
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if isinstance(value, str) else None

@@ -1,7 +1,7 @@
 """Running the gateway on a socket."""
 
 import logging
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from contextlib import contextmanager
 
 import anyio
@@ -11,6 +11,7 @@ from keepline.gateway.app import Gateway
 from keepline.gateway.directory import LIST_SESSION
 from keepline.gateway.errors import UNREACHABLE
 from keepline.gateway.tally import Tally
+from keepline.gateway.upstream import Route
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.runtime import health
 from keepline.workers.runtime.sockets import listening, url_of
@@ -31,9 +32,14 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve(settings: Settings, until: Callable[[str], Awaitable[object]], tally: Tally | None = None) -> None:
+async def serve(
+    settings: Settings,
+    until: Callable[[str], Awaitable[object]],
+    tally: Tally | None = None,
+    routes: Mapping[str, Route] | None = None,
+) -> None:
     """Serve while `until(url)` runs. Requests that are open when it returns get `drain_seconds` to finish."""
-    gateway = Gateway(settings, tally)
+    gateway = Gateway(settings, tally, routes)
     config = uvicorn.Config(
         gateway,
         http="h11",

@@ -9,6 +9,7 @@ import anyio
 import httpx
 from starlette.datastructures import Headers
 
+from keepline.gateway.credentials import check_is_for
 from keepline.gateway.errors import Refusal
 from keepline.schemas.errors import bad_request
 from keepline.workers.settings import GatewaySettings
@@ -22,6 +23,14 @@ _OF_ONE_HOP = frozenset(
 )
 _OF_THE_OLD_BODY = (b"content-encoding", b"accept-encoding")
 _CONNECT_SECONDS = 10.0
+
+
+class Route(NamedTuple):
+    """Where the requests under one key of `keepline run` would have gone without it."""
+
+    provider: str
+    # The origin of a base URL that the user has set. Empty for the provider's own.
+    origin: str
 
 
 class Target(NamedTuple):
@@ -38,11 +47,16 @@ class Target(NamedTuple):
 
 
 class Upstreams:
-    def __init__(self, settings: GatewaySettings) -> None:
-        self._bases = {
-            provider: _checked(settings.upstream or getattr(settings, f"{provider}_upstream"))
-            for provider in ("openai", "anthropic", "chatgpt")
-        }
+    def __init__(self, settings: GatewaySettings, routes: Iterable[Route] = ()) -> None:
+        self._bases: dict[str, httpx.URL] = {}
+        # Those that nobody has named. keepline only takes it that a request is meant for them.
+        self._defaults: set[str] = set()
+        for provider in ("openai", "anthropic", "chatgpt"):
+            url = settings.upstream or getattr(settings, f"{provider}_upstream")
+            self._bases[provider] = _checked(url)
+            if not settings.upstream and url == getattr(GatewaySettings(), f"{provider}_upstream"):
+                self._defaults.add(provider)
+        self._origins = {route.origin: _checked(route.origin) for route in routes if route.origin}
         self._has_one = bool(settings.upstream)
         self._client = httpx.AsyncClient(
             timeout=httpx.Timeout(settings.upstream_seconds, connect=_CONNECT_SECONDS),
@@ -51,10 +65,17 @@ class Upstreams:
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         )
 
-    def target(self, method: str, path: str, query: bytes, headers: Headers) -> Target:
-        """The request picks among the configured upstreams, by its credential's kind. It can name no other."""
+    def target(self, method: str, path: str, query: bytes, headers: Headers, route: Route | None = None) -> Target:
+        """The request picks among the configured upstreams, by its key or its credential. It can name no other."""
         provider = _provider_of(path, headers)
-        base = self._bases[provider]
+        if route and not (provider == "chatgpt" and route == Route("openai", "")):
+            provider = route.provider
+        if route and route.origin:
+            base = self._origins[route.origin]
+        else:
+            base = self._bases[provider]
+            if provider in self._defaults:
+                check_is_for(provider, method, headers, query)
         prefix = base.raw_path.rstrip(b"/")
         # ChatGPT's paths have no version, and an upstream is often given with its own.
         if path.startswith("/v1/") and (prefix.endswith(b"/v1") or (provider == "chatgpt" and not self._has_one)):

@@ -72,7 +72,8 @@ def _keep(data: Path) -> None:
         port = claim_port(urlsplit(DEFAULT_URL).port or 0)
     except KeeplineError:
         port = 0
-    with (data / _USERS).open("a") as users, _locked(data / _KEEPER, fcntl.LOCK_EX), Stack(data, port) as stack:
+    stack = Stack(data, port, private=True)
+    with (data / _USERS).open("a") as users, _locked(data / _KEEPER, fcntl.LOCK_EX), stack:
         (data / _URL).write_text(stack.url)
         print("ready", end="", flush=True)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -4,6 +4,7 @@ import errno
 import json
 import logging
 import os
+import secrets
 import shutil
 import socket
 import sys
@@ -17,6 +18,8 @@ from typing import NoReturn, Self
 import anyio
 import nats.errors
 
+from keepline.bus import local_token
+from keepline.bus.access import Access
 from keepline.bus.connection import connect
 from keepline.bus.retry import retry
 from keepline.bus.transport import Transport
@@ -93,13 +96,19 @@ class Stack:
         environment: Mapping[str, str] | None = None,
         log_to_files: bool = True,
         copies: int = 1,
+        private: bool = False,
     ) -> None:
-        """`copies` is the number of classifiers, and of assemblers."""
+        """`copies` is the number of classifiers, and of assemblers.
+
+        A `private` stack makes a token and demands it, unless the settings give another way to sign in.
+        """
         self._copies = copies
         self._binary = find_nats_server()
         self._environment = {**os.environ, **(environment or {})}
         self._settings = load_settings(environment=self._environment)
         _refuse_unsuited(self._settings)
+        access = self._settings.nats
+        self._token = secrets.token_hex(24) if private and not (access.user or access.token) else ""
         self._log_to_files = log_to_files
         self._refuses_events = False
         self.data = data.absolute()
@@ -114,6 +123,7 @@ class Stack:
             lock = self._lock_data()
             undo.callback(os.close, lock)
             claim_port(self.port)
+            undo.enter_context(local_token.keeping(self.port, self._token))
             for name in ("nats", "logs"):
                 make_private(self.data / name)
             self.supervisor = Supervisor(lock)
@@ -170,6 +180,10 @@ class Stack:
             if time.monotonic() > deadline:
                 raise KeeplineError("unavailable", f"not serving after {_START_SECONDS} s: {cause}")
 
+    @property
+    def _access(self) -> Access:
+        return Access(token=self._token) if self._token else self._settings.nats
+
     def _damage_of_store(self) -> KeeplineError | None:
         try:
             StoreFiles(self.store, write=False, max_bytes=self._settings.store.max_bytes).close()
@@ -208,7 +222,7 @@ class Stack:
             self.stop(SERVER)
 
     async def _close_if_damaged(self, url: str) -> None:
-        attempt = partial(connect, url, self._settings.nats, 1, reconnect_time_wait=0.05)
+        attempt = partial(connect, url, self._access, 1, reconnect_time_wait=0.05)
         try:
             connection = await retry(attempt, _START_SECONDS, lambda _: not self.supervisor.has_died(SERVER))
         except KeeplineError as error:
@@ -254,7 +268,7 @@ class Stack:
                 time.sleep(0.1)
 
     def _server_command(self, port: int) -> list[str]:
-        folder, access = self.data / "nats", self._settings.nats
+        folder, access = self.data / "nats", self._access
         self._refuses_events = self._is_short_of_room()
         # Left alone, 2.9.10 limits itself to 75% of what is free at each start, and counts the log against that.
         lines = [f"jetstream {{ max_file_store: {1 if self._refuses_events else shutil.disk_usage(folder).total} }}"]

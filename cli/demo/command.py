@@ -53,7 +53,7 @@ def demo(
         output.say(f"Playing the main thread of {file}, read as {transcript.source}.")
         for note in transcript.notes:
             output.note(f"note: {note}")
-    with tempfile.TemporaryDirectory(prefix="keepline-demo-") as folder, Stack(Path(folder)) as stack:
+    with tempfile.TemporaryDirectory(prefix="keepline-demo-") as folder, Stack(Path(folder), private=True) as stack:
         settings = load_settings(url=stack.url)
         with_transport(settings, lambda transport: _tell(transport, events, budget))
         if report:

@@ -4,6 +4,7 @@
 
 import { createHash, randomUUID } from "node:crypto";
 import { readdir, readFile } from "node:fs/promises";
+import { homedir } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { jetstream } from "@nats-io/jetstream";
 import { connect, createInbox, headers } from "@nats-io/transport-node";
@@ -23,7 +24,12 @@ if (!question || !/^[\w-]+$/.test(session)) {
   process.exit(2);
 }
 const inboxPrefix = `_INBOX.${AGENT}`;
-const nats = await connect({ servers: process.env.KEEPLINE_URL ?? "nats://127.0.0.1:4222", inboxPrefix });
+const server = new URL(process.env.KEEPLINE_URL ?? "nats://127.0.0.1:4222");
+// `keepline up` keeps its token where only its own user can read it. It is for no other machine.
+const tokenFile = `${homedir()}/.local/state/keepline/${server.port}.token`;
+const localToken = server.hostname === "127.0.0.1" && (await readFile(tokenFile, "utf8").catch(() => ""));
+const token = process.env.KEEPLINE_NATS_TOKEN || localToken || undefined;
+const nats = await connect({ servers: server.host, token, inboxPrefix });
 const subject = (verb) => `keepline.${verb}.${AGENT}.${session}`;
 
 async function store(bytes, fields) {

@@ -10,7 +10,6 @@ import sys
 import httpx
 import pytest
 
-from keepline.gateway.launch import origin_of, own_upstreams, pointed_at
 from keepline.ops.shared_stack import is_kept
 from support.command import KEEPLINE, keepline
 from support.gateway import ChatHost
@@ -65,19 +64,6 @@ def test_two_commands_share_a_stack_that_ends_with_the_last(tmp_path):
 def test_a_command_that_does_not_exist_starts_nothing(tmp_path):
     done = keepline("run", "--data", tmp_path / "data", "--", "no-such-agent", status=1)
     assert (b"there is no command 'no-such-agent'" in done.stderr, list(tmp_path.iterdir())) == (True, [])
-
-
-def test_claude_is_pointed_at_the_gateway_with_its_own_base_urls_path(tmp_path):
-    environment = {"ANTHROPIC_BASE_URL": "https://example.test/claude/", "NO_PROXY": "internal"}
-    own = own_upstreams(environment)
-    launch = pointed_at("http://127.0.0.1:9", ["/bin/claude", "-p"], environment, own, tmp_path)
-    assert ({name: origin_of(url) for name, url in own.items()}, launch.command) == (
-        {"anthropic": "https://example.test"},
-        ["/bin/claude", "-p"],
-    )
-    wanted = {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9/claude", "OPENAI_BASE_URL": "http://127.0.0.1:9/v1"}
-    wanted |= {"CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1", "NO_PROXY": "internal,127.0.0.1"}
-    assert wanted.items() <= launch.environment.items()
 
 
 def test_up_runs_a_gateway_when_asked(tmp_path):

@@ -4,7 +4,7 @@ import signal
 import socket
 import stat
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -28,8 +28,8 @@ def children(parent):
 
 
 @contextmanager
-def up(data, ready=True, **variables):
-    command = [*KEEPLINE, "up", "--data", str(data), "--port", "0"]
+def up(data, ready=True, flags=("--port", "0"), **variables):
+    command = [*KEEPLINE, "up", "--data", str(data), *flags]
     environment = {**os.environ, **variables}
     with (
         (data.parent / "up.log").open("a") as log,
@@ -43,6 +43,41 @@ def up(data, ready=True, **variables):
             yield process
         finally:
             process.terminate()
+
+
+def lets_a_stranger_in(url):
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as link, link.makefile("rwb", 0) as line:
+        line.readline()
+        line.write(b'CONNECT {"verbose": false}\r\nPING\r\n')
+        return line.readline().startswith(b"PONG")
+
+
+def test_only_its_own_user_gets_in_and_needs_no_argument_even_across_a_restart(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    port = stacks.claim_port()
+    file, flags, tokens = tmp_path / f"home/.local/state/keepline/{port}.token", ("--port", str(port)), []
+    with ExitStack() as opened:
+        session = None
+        for text in ("first", "second"):
+            with up(tmp_path / "data", flags=flags) as process:
+                if session is None:
+                    client = opened.enter_context(BlockingClient.connect(process.url, retry_for=120))
+                    session = client.session("agent", "s")
+                session.publish(user(text))
+                assert text in keepline("expand", "agent", "s", "head", "--url", process.url).stdout
+                stranger = keepline("sessions", "--url", process.url, HOME=str(tmp_path / "other"))
+                assert (stranger.returncode, "only its own user" in stranger.stderr) == (1, True)
+                assert not lets_a_stranger_in(process.url)
+                assert stat.S_IMODE(file.stat().st_mode) == 0o600
+                tokens.append(file.read_text())
+                assert not any(tokens[-1] in args for _, _, args in processes().values())
+            assert not file.exists()
+    assert tokens[0] != tokens[1]
+
+
+def test_open_lets_everybody_in(tmp_path):
+    with up(tmp_path / "data", flags=("--port", "0", "--open")) as process:
+        assert lets_a_stranger_in(process.url)
 
 
 def test_up_serves_restarts_what_dies_and_keeps_its_data_private(tmp_path):
