@@ -51,7 +51,7 @@ class Transport:
             pieces.check_event_size(len(body))
         return await send_event(partial(self._store, scope), body, headers, if_seq, self.connection.max_payload)
 
-    async def ask(self, scope: Scope, verb: str, request: Request, shape: type[Reply]) -> Reply:
+    async def ask(self, scope: Scope, verb: str, request: msgspec.Struct, shape: type[Reply]) -> Reply:
         subject, body = scope.subject(verb), jsontext.dumps(request)
         patience = _REQUEST_SECONDS
 

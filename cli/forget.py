@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,8 +55,10 @@ def forget(
     outcomes = ["would be forgotten"] * len(due)
     if due and not dry_run:
         if not yes:
-            _confirm(f"{len(due):,} sessions that have been quiet for more than {older_than} (--dry-run lists them)")
-        outcomes = with_streams(settings, lambda streams: _expire_all(streams, due, export, erase))
+            confirm(f"{len(due):,} sessions that have been quiet for more than {older_than} (--dry-run lists them)")
+        tombstones = with_streams(settings, lambda streams: _expire_all(streams, due, export, erase))
+        outcomes = ["forgotten" if seq else "kept: it woke" for seq in tombstones]
+        report_on_stores(settings, {quiet.shard: seq for quiet, seq in zip(due, tombstones, strict=True) if seq})
     _print_outcomes(due, outcomes, as_json)
 
 
@@ -64,9 +67,9 @@ def _forget_named(settings: Settings, agent: str, session: str, dry_run: bool, e
 
     scope, named = Scope.named(agent, session), f"the session {quoted(session)} of the agent {quoted(agent)}"
 
-    async def work(streams: Streams) -> None:
-        for found in await forgetting.find_session(streams, scope):
-            await forgetting.forget(found, erase=erase)
+    async def work(streams: Streams) -> dict[int | None, int]:
+        found = await forgetting.find_session(streams, scope)
+        return {one.streams.shard: await forgetting.forget(one, erase=erase) for one in found}
 
     if dry_run or not yes:
         with_streams(settings, lambda streams: forgetting.find_session(streams, scope))
@@ -74,8 +77,8 @@ def _forget_named(settings: Settings, agent: str, session: str, dry_run: bool, e
         output.say(f"would forget {named}")
         return
     if not yes:
-        _confirm(named)
-    with_streams(settings, work)
+        confirm(named)
+    report_on_stores(settings, with_streams(settings, work))
     output.say(f"forgot {named}; a store that is offline drops it when it returns")
 
 
@@ -86,19 +89,27 @@ async def _due(streams: Streams, seconds: float, agents: list[str]) -> list["Qui
     return [quiet for shard in shards for quiet in await Expiry(shard, seconds, agents).due()]
 
 
-async def _expire_all(streams: Streams, due: list["Quiet"], export: Path | None, erase: bool) -> list[str]:
+async def _expire_all(streams: Streams, due: list["Quiet"], export: Path | None, erase: bool) -> list[int]:
     from keepline.workers.jetstream.expiry import expire
 
-    outcomes: list[str] = []
+    tombstones: list[int] = []
     with output.stages() as stage:
         report = stage("forgetting")
         for quiet in due:
-            outcomes.append("forgotten" if await expire(streams, quiet, export, erase) else "kept: it woke")
-            report(len(outcomes), len(due))
-    return outcomes
+            tombstones.append(await expire(streams, quiet, export, erase))
+            report(len(tombstones), len(due))
+    return tombstones
 
 
-def _confirm(what: str) -> None:
+def report_on_stores(settings: Settings, tombstones: Mapping[int | None, int]) -> None:
+    """Wait until the text is gone from the stores' files too, and say where it may not be."""
+    from keepline.ops.scrubbed import stores_behind
+
+    for reason in with_streams(settings, lambda streams: stores_behind(streams, tombstones)) if tombstones else ():
+        output.note(f"A store's file may hold the text until its externalizer has caught up: {reason}")
+
+
+def confirm(what: str) -> None:
     output.note(f"This deletes {what} for good. Type yes to go on:")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise bad_request("not confirmed, so nothing was deleted. In a script, pass --yes")

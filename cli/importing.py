@@ -11,11 +11,12 @@ import typer
 from keepline.bus.transport import Transport
 from keepline.cli import options, output
 from keepline.cli.connect import with_transport
-from keepline.client.redaction import redact_event, redact_secrets
+from keepline.client.redaction import redact_secrets
 from keepline.pipeline.transcripts.files import read_path, session_names
 from keepline.pipeline.transcripts.model import NotATranscript, Transcript, TranscriptEvent
 from keepline.schemas import headers, pieces, requests
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
+from keepline.schemas.event_texts import redact_event
 from keepline.schemas.limits import MAX_PAGE_TOKENS
 from keepline.schemas.subjects import Scope
 from keepline.workers.settings import load_settings

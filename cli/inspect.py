@@ -63,7 +63,7 @@ def expand(
             else ref
         )
         request = requests.ExpandRequest(
-            ref=fixed, raw=raw, max_tokens=MAX_PAGE_TOKENS, plain=plain, outline=not every_item
+            ref=fixed, raw=raw, max_tokens=MAX_PAGE_TOKENS, plain=plain, outline=not every_item, all_branches=True
         )
         while True:
             page = await transport.ask(scope, "expand", request, requests.Page)
@@ -90,7 +90,7 @@ def search(
 
     async def work(transport: Transport) -> list[requests.Hit]:
         hits: list[requests.Hit] = []
-        request = requests.SearchRequest(query=query, limit=limit)
+        request = requests.SearchRequest(query=query, limit=limit, all_branches=True)
         while True:
             reply = await transport.ask(scope, "search", request, requests.SearchReply)
             hits += reply.hits

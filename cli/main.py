@@ -8,6 +8,7 @@ import typer
 
 from keepline.cli import (
     dashboard,
+    erase,
     explain,
     export,
     forget,
@@ -34,7 +35,7 @@ from keepline.schemas.errors import KeeplineError
 from keepline.schemas.version import installed_version
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-_FOR_OPERATORS = (status, replay, verify, restore, reshard, export, forget)
+_FOR_OPERATORS = (status, replay, verify, restore, reshard, export, forget, erase)
 for module in (
     demo,
     launch,

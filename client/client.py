@@ -7,8 +7,8 @@ from typing import Any, Self
 from keepline.bus import connection
 from keepline.bus.access import Access
 from keepline.bus.transport import Transport
-from keepline.client.redaction import Redactor, redact_event
 from keepline.client.session import Session
+from keepline.schemas.event_texts import Redactor, redact_event
 from keepline.schemas.vocabulary import Format
 
 File = str | os.PathLike[str] | None

@@ -36,10 +36,10 @@ def dropped(pending: Sequence[PendingCall], synced: Sequence[Logged], published:
 
 
 def notice(calls: Sequence[PendingCall]) -> dict[str, str]:
-    """Without the arguments: a model wrote them, and this message is not a tool's."""
+    """Without the arguments, which the host no longer has: they may be among what it has deleted."""
     named = ", ".join(f"{quoted(call.name)} (ref {call.ref})" for call in calls)
     text = (
         f"[keepline: an earlier run of this conversation called {named} and stopped before there was a result, so the "
-        "outcome is unknown. It may have taken effect: check before repeating it. keepline_expand shows the arguments.]"
+        "outcome is unknown. It may have taken effect: check before repeating it.]"
     )
     return {"role": "user", "content": text}

@@ -16,9 +16,11 @@ _THE_MODELS_FAULT = frozenset({"bad_request", "not_found", "too_large"})
 
 
 class Readable(Protocol):
-    async def expand(self, ref: str, *, cursor: str | None, max_tokens: int, plain: bool) -> Page: ...
-    async def search(self, query: str, *, cursor: str | None) -> SearchReply: ...
-    async def load(self, names: Iterable[str], *, query: str) -> LoadReply: ...
+    async def expand(
+        self, ref: str, *, cursor: str | None, max_tokens: int, plain: bool, all_branches: bool, at: str | None
+    ) -> Page: ...
+    async def search(self, query: str, *, cursor: str | None, all_branches: bool, at: str | None) -> SearchReply: ...
+    async def load(self, names: Iterable[str], *, query: str, at: str | None) -> LoadReply: ...
 
 
 class ToolResult(NamedTuple):
@@ -67,19 +69,22 @@ def page_tokens(budget: int, calls: int = 1) -> int:
     return max(total // calls, 50)
 
 
-async def run_tool(session: Readable, name: str, arguments: Any, page_tokens: int) -> ToolResult:
-    """The text to hand back to the model. A mistake of the model's is explained to it, not raised."""
+async def run_tool(session: Readable, name: str, arguments: Any, page_tokens: int, at: str | None = None) -> ToolResult:
+    """The text to hand back to the model. A mistake of the model's is explained to it, not raised.
+
+    It comes from the branch that the session is on, or was on just after the ref `at`.
+    """
     try:
         given = jsontext.loads(arguments or "{}") if isinstance(arguments, str | None) else arguments
         if not isinstance(given, Mapping):
             raise bad_request("the arguments must be a JSON object")
         cursor = None if given.get("cursor") in (None, "") else str(given["cursor"])
         if name == EXPAND_TOOL:
-            return ToolResult(await _expand(session, _required(given, "ref"), cursor, page_tokens))
+            return ToolResult(await _expand(session, _required(given, "ref"), cursor, page_tokens, at))
         if name == SEARCH_TOOL:
-            return ToolResult(await _search(session, _required(given, "query"), cursor))
+            return ToolResult(await _search(session, _required(given, "query"), cursor, at))
         if name == LOAD_TOOL:
-            return ToolResult(await _load(session, given.get("names") or given.get("name"), given.get("query")))
+            return ToolResult(await _load(session, given.get("names") or given.get("name"), given.get("query"), at))
         raise bad_request(f"{quoted(name)} is not one of keepline's tools")
     except KeeplineError as error:
         if error.code not in _THE_MODELS_FAULT:
@@ -93,23 +98,25 @@ def _required(arguments: Mapping[str, Any], name: str) -> str:
     return str(arguments[name])
 
 
-async def _expand(session: Readable, ref: str, cursor: str | None, page_tokens: int) -> str:
-    page = await session.expand(ref.strip(), cursor=cursor, max_tokens=page_tokens, plain=True)
+async def _expand(session: Readable, ref: str, cursor: str | None, page_tokens: int, at: str | None) -> str:
+    page = await session.expand(
+        ref.strip(), cursor=cursor, max_tokens=page_tokens, plain=True, all_branches=False, at=at
+    )
     if page.next is None:
         return page.text
     return f'{page.text}\n[keepline: more follows; call {EXPAND_TOOL} with ref "{ref}" and cursor "{page.next}"]'
 
 
-async def _load(session: Readable, names: Any, query: Any) -> str:
+async def _load(session: Readable, names: Any, query: Any, at: str | None) -> str:
     # Models write one name, or several with commas, where a list is asked for.
     listed = names.split(",") if isinstance(names, str) else names or []
     if not isinstance(listed, list):
         raise bad_request("`names` must be a list of names")
-    return (await session.load([str(name) for name in listed], query=str(query or ""))).text
+    return (await session.load([str(name) for name in listed], query=str(query or ""), at=at)).text
 
 
-async def _search(session: Readable, query: str, cursor: str | None) -> str:
-    found = await session.search(query, cursor=cursor)
+async def _search(session: Readable, query: str, cursor: str | None, at: str | None) -> str:
+    found = await session.search(query, cursor=cursor, all_branches=False, at=at)
     lines = [
         f"ref {hit.ref}{f' cursor {hit.cursor}' if hit.cursor else ''}: [{about(hit)}] {hit.snippet}"
         for hit in found.hits

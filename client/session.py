@@ -5,13 +5,18 @@ import secrets
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from keepline.bus.transport import Transport
 from keepline.client import events, recall, teams
 from keepline.client.answered import Answered
 from keepline.client.context import Context, context_of, request_after
+from keepline.client.sync.matching import History
+from keepline.client.sync.reader import TreeReader
 from keepline.client.sync.synchronizer import Synchronizer
 from keepline.schemas import bodies, requests
 from keepline.schemas import headers as names
+from keepline.schemas.erasure import KINDS_WITHOUT_TEXT, without_erased
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.limits import DEFAULT_PAGE_TOKENS, MAX_PAGE_TOKENS
 from keepline.schemas.subjects import Scope
@@ -41,9 +46,11 @@ class Session:
         self._deltas = deltas
         self._last_seq = 0
         self._budget = 0
+        # As of the last `state`. The workers see to a value that this handle does not know of yet.
+        self._erased: list[bodies.Erased] = []
         self._answering = Answered()
         self._held: tuple[str | None, dict[str, Any]] = (None, {})
-        self._synchronizer = Synchronizer(self._state_from, self.read_raw, self._store)
+        self._synchronizer = Synchronizer(TreeReader(self._state_from, self.read_raw), self.read_raw, self._store_next)
 
     async def publish(
         self,
@@ -99,15 +106,16 @@ class Session:
         format: Format | None = None,
         usage: Any = None,
         summary_at: int | None = None,
+        keep_trimmed: bool = False,
     ) -> int:
         """Publish those of `messages`, a whole history in `format`, that the session lacks. Returns how many.
 
-        An edited or shortened history continues through a `rewind`. `usage` belongs to the model's newest turn.
-        `tools` is published if it differs from the session's list. `summary_at` is the index of a summary with which
-        the host has replaced older messages: the session then keeps those, and goes on without a rewind.
+        What the history no longer has leaves the prompt and the model's recall. Two things stay: with `keep_trimmed`,
+        its oldest turns; and with `summary_at`, the messages that a summary at that index stands for. `usage` belongs
+        to the model's newest turn. `tools` is published if it differs from the session's list.
         """
-        format = format or self.format
-        return await self._synchronizer.sync(messages, format, usage, self._answering.headers(), tools, summary_at)
+        history = History(self._synchronizer.read(messages), summary_at, keep_trimmed)
+        return await self._synchronizer.sync(history, format or self.format, usage, self._answering.headers(), tools)
 
     async def sync_reply(self, messages: Iterable[Any], *, format: Format | None = None, usage: Any = None) -> None:
         """Publish `messages`, a reply in `format` with the results of its keepline calls, after the last `sync`.
@@ -136,23 +144,8 @@ class Session:
         `recall=False` leaves keepline's own tools out. With `at`, it is the prompt as it stood just after that ref.
         Raises `budget_too_small` if the opening system text and the pinned tools do not fit.
         """
-        since, held = self._held
-        asked = requests.AssembleRequest(
-            budget=budget,
-            format=format or self.format,
-            model=model,
-            recall=recall,
-            at=at,
-            since=since,
-            after=self._after,
-        )
-        reply = await self._transport.ask(self._scope, "assemble", asked, requests.AssembleReply)
-        request = request_after(reply, held)
-        if self._deltas:
-            self._held = (reply.etag, request)
-        if at is None:
-            self._budget, self._answering = budget, Answered.of(asked, reply)
-        return context_of(reply, request)
+        asked = requests.AssembleRequest(budget=budget, format=format or self.format, model=model, recall=recall, at=at)
+        return await self._assemble(asked, is_answered=at is None)
 
     async def expand(
         self,
@@ -163,14 +156,25 @@ class Session:
         raw: bool = False,
         plain: bool = False,
         outline: bool = True,
+        all_branches: bool = True,
+        at: str | None = None,
     ) -> requests.Page:
         """A page of at most `max_tokens` of the item or range `ref`. Pass its `next` as `cursor` for the following one.
 
         With `raw`, the page holds the published bytes, in base64. With `plain`, it has no terminal escapes. A long
         range gives an outline, unless `outline` is false. Raises `not_found` if there is no such ref.
+        `all_branches` and `at` are as in `search`.
         """
         asked = requests.ExpandRequest(
-            ref=ref, cursor=cursor, max_tokens=max_tokens, raw=raw, plain=plain, outline=outline, after=self._after
+            ref=ref,
+            cursor=cursor,
+            max_tokens=max_tokens,
+            raw=raw,
+            plain=plain,
+            outline=outline,
+            all_branches=all_branches,
+            at=at,
+            after=self._after,
         )
         return await self._transport.ask(self._scope, "expand", asked, requests.Page)
 
@@ -182,14 +186,28 @@ class Session:
         """The bytes that were published at `ref`. Raises `not_found` if there is no such ref."""
         return b"".join(map(base64.b64decode, await self._pages(ref, raw=True)))
 
-    async def search(self, query: str, *, limit: int = 10, cursor: str | None = None) -> requests.SearchReply:
-        """Up to `limit` hits for `query`, best first. Pass the reply's `next` as `cursor` to go on."""
-        asked = requests.SearchRequest(query=query, limit=limit, cursor=cursor, after=self._after)
+    async def search(
+        self,
+        query: str,
+        *,
+        limit: int = 10,
+        cursor: str | None = None,
+        all_branches: bool = True,
+        at: str | None = None,
+    ) -> requests.SearchReply:
+        """Up to `limit` hits for `query`, best first. Pass the reply's `next` as `cursor` to go on.
+
+        Without `all_branches` it reaches only what a model may: the branch that the session is on. With `at`, the
+        session is read as it stood just after that ref.
+        """
+        asked = requests.SearchRequest(
+            query=query, limit=limit, cursor=cursor, all_branches=all_branches, at=at, after=self._after
+        )
         return await self._transport.ask(self._scope, "search", asked, requests.SearchReply)
 
-    async def load(self, names: Iterable[str] = (), *, query: str = "") -> requests.LoadReply:
-        """Find tools and skills by `names` or `query`. Publishing the reply's `text` as a result loads them."""
-        asked = requests.LoadRequest(names=list(names), query=query, after=self._after)
+    async def load(self, names: Iterable[str] = (), *, query: str = "", at: str | None = None) -> requests.LoadReply:
+        """Find tools and skills by `names` or `query`, as of the ref `at`. Publishing the reply's `text` loads them."""
+        asked = requests.LoadRequest(names=list(names), query=query, at=at, after=self._after)
         return await self._transport.ask(self._scope, "load", asked, requests.LoadReply)
 
     async def state(self, events_from: int | None = None) -> requests.State:
@@ -197,8 +215,7 @@ class Session:
 
         With `events_from`, `events` lists one page of the session's events from that position on, without content.
         """
-        asked = requests.StateRequest(events_from=events_from, after=self._after)
-        return await self._transport.ask(self._scope, "state", asked, requests.State)
+        return await self._state_from(events_from, self._after)
 
     async def answer(self, message: Any) -> list[str]:
         """Run the keepline tools that the assistant's `message` calls, and publish the results. Returns their ids."""
@@ -242,11 +259,11 @@ class Session:
         return await self.publish({"ref": ref}, kind="unpin")
 
     async def retract(self, ref: str) -> int:
-        """Hide `ref`, an event or a range, from prompts and searches. `expand` still reads it."""
+        """Hide `ref`, an event or a range, from prompts, searches and the model. `expand` still reads it."""
         return await self.publish({"ref": ref}, kind="retract")
 
     async def rewind(self, ref: str) -> int:
-        """Continue from `ref`, or from nothing with "0". What came after it stays readable."""
+        """Continue from `ref`, or from nothing with "0". What came after it stays readable, but not to the model."""
         return await self.publish({"ref": ref}, kind="rewind")
 
     async def share(
@@ -314,6 +331,18 @@ class Session:
             await child._follow(self, at)
         return child
 
+    async def _assemble(self, asked: requests.AssembleRequest, is_answered: bool) -> Context:
+        """`is_answered` says that the model's next turn will be its answer to this prompt."""
+        since, held = self._held
+        asked = replace(asked, since=since, after=self._after)
+        reply = await self._transport.ask(self._scope, "assemble", asked, requests.AssembleReply)
+        request = request_after(reply, held)
+        if self._deltas:
+            self._held = (reply.etag, request)
+        if is_answered:
+            self._budget, self._answering = asked.budget, Answered.of(asked, reply)
+        return context_of(reply, request)
+
     async def _follow(self, parent: teams.Addressee | None, ref: str) -> None:
         named = None if parent is None else teams.recipient(parent)
         if named and Scope.named(named.agent, named.session) == self._scope:
@@ -334,17 +363,21 @@ class Session:
         return self._last_seq if self._sole_writer and self._last_seq else None
 
     async def _store(self, body: bytes, headers: dict[str, str], if_seq: int | None = None) -> int:
-        names.read_envelope(headers)
         overtakings, expected = 0, if_seq
         while True:
             try:
-                seq = await self._transport.publish(self._scope, body, headers, expected)
-                break
+                return await self._store_next(body, headers, expected)
             except KeeplineError as error:
                 if error.code != "conflict" or if_seq is None or (overtakings := overtakings + 1) > _MOST_OVERTAKINGS:
                     raise
                 if (expected := await self._past_side_events(if_seq)) is None:
                     raise
+
+    async def _store_next(self, body: bytes, headers: dict[str, str], if_seq: int | None) -> int:
+        """Unlike `_store`, it lets no side event come between, so the caller knows the event's ref."""
+        if names.read_envelope(headers).kind not in KINDS_WITHOUT_TEXT:
+            body = without_erased(body, self._erased)
+        seq = await self._transport.publish(self._scope, body, headers, if_seq)
         self._last_seq = max(self._last_seq, seq)
         return seq
 
@@ -357,9 +390,12 @@ class Session:
         )
         return state.seq if settled.own_seq <= if_seq < state.seq else None
 
-    async def _state_from(self, position: int) -> requests.State:
-        asked = requests.StateRequest(events_from=position, after=self._after)
-        return await self._transport.ask(self._scope, "state", asked, requests.State)
+    async def _state_from(self, position: int | None, after: int | None = None) -> requests.State:
+        """Whatever `sole_writer` promised, it reflects the session's last event, or the sequence `after`."""
+        asked = requests.StateRequest(events_from=position, after=after)
+        state = await self._transport.ask(self._scope, "state", asked, requests.State)
+        self._erased = state.erased
+        return state
 
     async def _pages(self, ref: str, raw: bool) -> list[str]:
         if ref == "head":

@@ -23,12 +23,6 @@ Json = dict[str, Any]
 # Stands for a structured output's schema in the tool list, so that the budget covers it.
 OUTPUT_SCHEMA = "keepline_output_schema"
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_OPENING_MESSAGES = 2
-_REWRITES_WORTH_A_WARNING = 3
-_ALWAYS_CHANGING = (
-    "the history's first message changes on every call, so all of it is stored again each time and the provider's "
-    "cache is never used. Keep the system prompt fixed, and put what changes in a message at the end"
-)
 
 log = logging.getLogger("keepline")
 
@@ -57,12 +51,10 @@ class Conversation:
         self.newest_ref = ""
         # Held from publishing a history until its prompt is assembled.
         self._lock = anyio.Lock()
-        self._budget = 0
+        self._budget, self._keep_trimmed = 0, False
         self._is_following = False
         # Of the model's last reply, until that reply is published.
         self._usage: Any = None
-        # Calls in a row that shared nothing with the log.
-        self._rewrites = 0
         self._warned: list[str] = []
         # The model call whose reply waits for `may_run`, and the calls of a published reply that have yet to start.
         self._unpublished: Call | None = None
@@ -70,7 +62,9 @@ class Conversation:
         # Calls that the host has dropped, of which the model has yet to be told.
         self._dropped: list[PendingCall] = []
 
-    async def prompt(self, call: Call, budget: int, pinned_tools: Collection[str] = ()) -> Context:
+    async def prompt(
+        self, call: Call, budget: int, pinned_tools: Collection[str] = (), keep_trimmed: bool = False
+    ) -> Context:
         """Publish what is new in `call`, and assemble the prompt to send in its place."""
         tools = [
             {**tool, "pinned": True} if tool_name(tool) in (*pinned_tools, OUTPUT_SCHEMA) else tool
@@ -78,10 +72,8 @@ class Conversation:
             if tool_name(tool) not in RECALL_TOOLS
         ]
         async with self._lock:
-            new = await self._sync(call, tools)
-            self._rewrites = self._rewrites + 1 if new == len(call.messages) > _OPENING_MESSAGES else 0
-            if self._rewrites == _REWRITES_WORTH_A_WARNING:
-                log.warning("keepline, session %s: %s", quoted(call.session), _ALWAYS_CHANGING)
+            self._keep_trimmed = keep_trimmed
+            await self._sync(call, tools)
             if call.parent and not self._is_following:
                 await self.session.follow(call.parent)
                 self._is_following = True
@@ -125,14 +117,16 @@ class Conversation:
         return await recall.run_tool(self.session, name, arguments, recall.page_tokens(self._budget))
 
     async def _publish_reply(self, call: Call, reply: Sequence[Json]) -> None:
-        await self.session.sync([*call.messages, *reply], format=call.format, usage=self._usage)
+        whole = [*call.messages, *reply]
+        await self.session.sync(whole, format=call.format, usage=self._usage, keep_trimmed=self._keep_trimmed)
         self._usage = self._unpublished = None
 
-    async def _sync(self, call: Call, tools: list[Json]) -> int:
-        """Returns how many of the messages were new."""
+    async def _sync(self, call: Call, tools: list[Json]) -> None:
         usage, self._usage, self._unpublished, self._unstarted = self._usage, None, None, set()
         before = await self.session.state()
-        new = await self.session.sync(call.messages, tools=tools, format=call.format, usage=usage)
+        new = await self.session.sync(
+            call.messages, tools=tools, format=call.format, usage=usage, keep_trimmed=self._keep_trimmed
+        )
         after = await self.session._state_from(int(before.head) + 1)
         self.format, self.newest_ref = call.format, after.own_head
         published = call.messages[len(call.messages) - new :]
@@ -141,7 +135,6 @@ class Conversation:
             notice = interruptions.notice(self._dropped)
             await self.session.publish(notice, format="openai-chat", origin="host", half_life="task")
             self._dropped = []
-        return new
 
 
 def tool_name(tool: Mapping[str, Any]) -> str:

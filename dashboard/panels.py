@@ -45,10 +45,12 @@ async def _eviction(transport: Transport, query: SessionQuery, request: Assemble
 async def _search(transport: Transport, query: SessionQuery) -> dict[str, Any]:
     cursor, expanded, found = query.cursor or None, None, None
     if query.ref:
-        reading = requests.ExpandRequest(ref=query.ref.strip(), cursor=cursor, max_tokens=_EXPANDED_TOKENS, plain=True)
+        reading = requests.ExpandRequest(
+            ref=query.ref.strip(), cursor=cursor, max_tokens=_EXPANDED_TOKENS, plain=True, all_branches=True
+        )
         expanded = await transport.ask(query.scope, "expand", reading, requests.Page)
     elif query.q:
-        searching = requests.SearchRequest(query=query.q, limit=_HITS, cursor=cursor)
+        searching = requests.SearchRequest(query=query.q, limit=_HITS, cursor=cursor, all_branches=True)
         found = await transport.ask(query.scope, "search", searching, requests.SearchReply)
     return {"expanded": expanded, "found": found}
 

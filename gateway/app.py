@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import quote
 
 import anyio
 from cachetools import LRUCache
@@ -12,9 +11,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from keepline.client import Context, Session
-from keepline.client.sync.echoes import is_of_the_model
 from keepline.gateway import bodies, metrics
 from keepline.gateway.access import Guard
+from keepline.gateway.censor import Censor
 from keepline.gateway.downstream import Downstream
 from keepline.gateway.errors import UNREACHABLE, Refusal, status_of
 from keepline.gateway.exchange import Exchange
@@ -22,8 +21,8 @@ from keepline.gateway.formats.anthropic import AnthropicWire
 from keepline.gateway.formats.chat import ChatWire
 from keepline.gateway.formats.responses import ResponsesWire
 from keepline.gateway.formats.wire import Json, Wire
-from keepline.gateway.hosts import SortedRequest, caller_of, sort_request
-from keepline.gateway.prompts import Prompts, budget_for
+from keepline.gateway.hosts import Caller, SortedRequest, caller_of, sort_request
+from keepline.gateway.managed import HostRequest, Managed
 from keepline.gateway.sessions import Sessions
 from keepline.gateway.tally import Tally
 from keepline.gateway.unreadable import Unreadable
@@ -75,6 +74,7 @@ class Gateway:
         self._upstreams = Upstreams(settings.gateway, (routes or {}).values())
         self._tally = tally
         self._sessions: Sessions | None = None
+        self._censor = Censor(self.sessions, settings.gateway.redact)
         self._open = 0
         self._resting_until = 0.0
         self._warned: LRUCache[tuple[str, str, str], None] = LRUCache(_WARNINGS_REMEMBERED)
@@ -135,22 +135,30 @@ class Gateway:
     async def _serve(self, visit: _Visit) -> None:
         path, headers = visit.request.scope["path"].rstrip("/"), visit.request.headers
         route = next((route for end, route in _ROUTES.items() if path.endswith(end)), None)
+        target, body = visit.target, visit.body
         if route and visit.request.method == "POST":
             shape, only_counts = route
-            wire = shape(bodies.parse(visit.body, headers.get("content-encoding", ""), self._settings.max_body_bytes))
+            wire = shape(bodies.parse(body, headers.get("content-encoding", ""), self._settings.max_body_bytes))
+            caller = caller_of(headers)
+            visit.agent = visit.agent or self._settings.agent or caller.host or "gateway"
             visit.set_kind("separate")
             if not wire.cannot_be_managed():
                 request = sort_request(headers, wire.history(), bool(wire.tools), wire.continues_its_last_message())
-                if request.kind != "separate" and await self._try_to_manage(visit, wire, request, only_counts):
+                if request.kind != "separate" and await self._try_to_manage(visit, caller, wire, request, only_counts):
                     return
-        async with self._upstreams.ask(visit.target, visit.body) as response:
+            may_ask = time.monotonic() >= self._resting_until
+            if (clean := await self._censor.request(visit.agent, caller.session, wire.body, may_ask)) is not wire.body:
+                target, body = target.for_new_body(), jsontext.dumps(clean)
+        async with self._upstreams.ask(target, body) as response:
             await visit.host.relay(response)
 
-    async def _try_to_manage(self, visit: _Visit, wire: Wire, request: SortedRequest, only_counts: bool) -> bool:
+    async def _try_to_manage(
+        self, visit: _Visit, caller: Caller, wire: Wire, request: SortedRequest, only_counts: bool
+    ) -> bool:
         """False if the request is to be passed through as it came."""
         if time.monotonic() >= self._resting_until:
             try:
-                return await self._manage(visit, wire, request, only_counts)
+                return await self._manage(visit, caller, wire, request, only_counts)
             except Unreadable as cause:
                 log.warning("a request is passed through with no budget, since keepline cannot read it: %s", cause)
                 visit.set_kind("unreadable")
@@ -164,51 +172,29 @@ class Gateway:
         visit.set_kind("unreachable")
         return False
 
-    async def _manage(self, visit: _Visit, wire: Wire, request: SortedRequest, only_counts: bool) -> bool:
-        began, headers = time.monotonic(), visit.request.headers
-        caller, budget = caller_of(headers), budget_for(headers, self._settings.budget, wire)
-        agent = visit.agent or self._settings.agent or caller.host or "gateway"
+    async def _manage(
+        self, visit: _Visit, caller: Caller, wire: Wire, request: SortedRequest, only_counts: bool
+    ) -> bool:
+        began = time.monotonic()
         visit.set_kind("count" if only_counts else request.kind)
-        sessions = await self.sessions()
-        directory = None if caller.session else sessions.directory(agent)
-        name = await directory.find(request.history) if directory else caller.session
 
         def on_prompt(prompt: Json) -> None:
             visit.has_reached_the_provider = True
             if self._tally:
                 self._tally.add(wire, prompt)
 
-        with sessions.borrow(agent, name) as borrowed:
-            visit.host.headers[b"keepline-session"] = quote(name).encode()
-            prompts = Prompts(borrowed, wire, request, budget, directory)
-            exchange = Exchange(self._settings, self._upstreams, visit.target, wire, visit.host, on_prompt)
-            may_choose = wire.tool_choice() in ("auto", "none", "required") and wire.has_one_choice()
-            with_recall = self._settings.recall and may_choose
-            if only_counts:
-                return await self._count(visit, wire, prompts, request, budget, with_recall)
-            if request.kind != "turn":
-                if prompt := await prompts.with_addition():
-                    await exchange.unstored(prompt)
-                return prompt is not None
-            if caller.parent and borrowed.session.synced_head == "0":
-                await _link(borrowed.session, sessions.client.session(agent, caller.parent))
-            context = await prompts.first(with_recall)
+        def on_first_prompt(session: Session, context: Context) -> None:
             shared_metrics.observe_request("gateway", time.monotonic() - began)
-            self._report(visit, borrowed.session, context)
-            await (exchange.turn(prompts, context) if wire.has_one_choice() else exchange.unstored(context.request))
-        return True
+            self._report(visit, session, context)
 
-    async def _count(
-        self, visit: _Visit, wire: Wire, prompts: Prompts, request: SortedRequest, budget: int, with_recall: bool
-    ) -> bool:
-        """A count of the whole history would make the host compact it. Hosts also count single texts, as they are."""
-        has_reply = any(map(is_of_the_model, request.history))
-        if not has_reply or not (context := await prompts.as_stored(budget, with_recall)):
-            return False
-        body = jsontext.dumps(wire.with_prompt(context.request))
-        async with self._upstreams.ask(visit.target.for_new_body(), body) as response:
-            await visit.host.relay(response)
-        return True
+        exchange = Exchange(self._settings, self._upstreams, visit.target, wire, visit.host, on_prompt)
+        asked = HostRequest(visit.agent, caller, visit.request.headers, wire, request)
+        managed = Managed(self._settings, await self.sessions(), self._censor, asked, visit.host, exchange)
+        if only_counts:
+            return await managed.count()
+        if request.kind == "turn":
+            return await managed.turn(on_first_prompt)
+        return await (managed.question() if request.kind == "question" else managed.extended())
 
     def _report(self, visit: _Visit, session: Session, context: Context) -> None:
         visit.host.headers[b"keepline-tokens"] = str(context.tokens).encode()
@@ -217,13 +203,6 @@ class Gateway:
             if (key := (session.agent, session.name, warning)) not in self._warned:
                 self._warned[key] = None
                 log.info("session %s: %s", quoted(session.name), warning)
-
-
-async def _link(child: Session, parent: Session) -> None:
-    """Record, as a subagent's first event, which session started it."""
-    if (await child.state()).head == "0":
-        origin = {"agent": parent.agent, "session": parent.name, "ref": (await parent.state()).head}
-        await child.publish({"title": "", "parent": origin}, kind="task", id="gateway:parent")
 
 
 async def _cancel_when_gone(receive: Receive, work: anyio.CancelScope) -> None:

@@ -58,11 +58,15 @@ class Exchange:
     async def unstored(self, prompt: Json) -> None:
         """One round, of which the session learns nothing."""
         if not self._wire.has_one_choice():
-            async with self._upstreams.ask(self._target, jsontext.dumps(self._wire.with_prompt(prompt))) as response:
-                self._on_prompt(prompt)
-                await self._host.relay(response)
+            self._on_prompt(prompt)
+            await self.relayed(prompt)
         elif await self._round(prompt, {}):
             await self._finish()
+
+    async def relayed(self, prompt: Json) -> None:
+        """The host gets the provider's response as it comes, unread."""
+        async with self._upstreams.ask(self._target, jsontext.dumps(self._wire.with_prompt(prompt))) as response:
+            await self._host.relay(response)
 
     async def _round(self, prompt: Json, overrides: Json) -> bool:
         """False if the host's response is over: it has been given the provider's error."""
@@ -134,8 +138,7 @@ class Exchange:
         """Before the host is told that the reply is over, so that its next request finds it at any gateway."""
         try:
             with anyio.CancelScope(shield=True):
-                await prompts.store_round(calls)
-                await prompts.note_reply()
+                await prompts.store_round(calls, is_last=True)
         except KeeplineError as error:
             # The reply has been paid for, and the host keeps it.
             log.warning("a reply was not stored, so the host's copy will be, with its next request: %s", error)

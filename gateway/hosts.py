@@ -13,7 +13,10 @@ from keepline.gateway.sse import json_object
 
 # By a word in the User-Agent or Originator header.
 _AGENTS = {"codex": "codex", "opencode": "opencode", "claude-cli": "claude", "hermes": "hermes"}
-_SESSION_HEADERS = ("thread-id", "x-opencode-session-id", "x-session-id", "x-session-affinity", "session-id")
+# Codex and opencode give each conversation its own value of these.
+_SESSION_HEADERS = ("thread-id", "x-opencode-session-id")
+# Anybody may send these, and tracing proxies ask for one value across all the agents of a run.
+_RUN_HEADERS = ("x-session-id", "x-session-affinity", "session-id")
 _PARENT_HEADERS = ("x-codex-parent-thread-id", "x-parent-session-id")
 # These hosts declare tools in every turn.
 _ALWAYS_WITH_TOOLS = ("x-claude-code-session-id", "x-opencode-session-id")
@@ -50,6 +53,8 @@ class Caller(NamedTuple):
     session: str
     # The session that started this one, if it is a subagent's.
     parent: str
+    # In place of a session: a name that other conversations may have too.
+    run: str = ""
 
 
 class SortedRequest(NamedTuple):
@@ -82,10 +87,11 @@ def caller_of(headers: Mapping[str, str]) -> Caller:
         above = headers.get("x-claude-code-parent-agent-id")
         return Caller(host, f"{main}/{own}", f"{main}/{above}" if above else main) if own else Caller(host, main, "")
     own, parent = _first(headers, _SESSION_HEADERS), _first(headers, _PARENT_HEADERS)
+    run = "" if own else _first(headers, _RUN_HEADERS)
     if given:
         # A host sends its configured headers for its subagents too.
-        return Caller(host, f"{given}/{own}", given) if parent else Caller(host, given, "")
-    return Caller(host, own, parent)
+        return Caller(host, f"{given}/{own or run}", given) if parent else Caller(host, given, "")
+    return Caller(host, own, parent, run)
 
 
 def sort_request(headers: Mapping[str, str], history: list[Json], has_tools: bool, can_prefill: bool) -> SortedRequest:
@@ -97,19 +103,25 @@ def sort_request(headers: Mapping[str, str], history: list[Json], has_tools: boo
         return SortedRequest("separate", history)
     summary_at, review_at = _landmarks(history, "x-opencode-session-id" in headers)
     if review_at is not None:
-        return SortedRequest("question", history[:review_at], history[review_at:])
+        return _unless_empty(SortedRequest("question", history[:review_at], history[review_at:], summary_at), history)
     last = history[-1]
     said = "".join(texts_of(last.get("content"))[-1:]) if last.get("role") == "user" else ""
     if marked == "compaction" or last.get("type") == "compaction_trigger" or said.startswith(_COMPACTION_PROMPTS):
-        return SortedRequest("extended", *_split_last_block(history), summary_at)
+        return _unless_empty(SortedRequest("extended", *_split_last_block(history), summary_at), history)
     if can_prefill and last.get("role") == "assistant":
-        return SortedRequest("extended", history[:-1], [last], summary_at)
+        return _unless_empty(SortedRequest("extended", history[:-1], [last], summary_at), history)
     if marked == "auxiliary" or said.startswith(_QUESTIONS):
         has_reply = any(message.get("role") == "assistant" for message in history)
         return (
-            SortedRequest("question", *_split_last_block(history)) if has_reply else SortedRequest("separate", history)
+            SortedRequest("question", *_split_last_block(history), summary_at)
+            if has_reply
+            else SortedRequest("separate", history)
         )
     return SortedRequest("turn", history, summary_at=summary_at)
+
+
+def _unless_empty(request: SortedRequest, whole: list[Json]) -> SortedRequest:
+    return request if request.history else SortedRequest("separate", whole)
 
 
 def _first(headers: Mapping[str, str], names: Sequence[str]) -> str:
@@ -130,8 +142,11 @@ def _landmarks(history: list[Json], is_opencode: bool) -> tuple[int | None, int 
             summary_at = n
         elif message.get("role") == "user":
             for text in texts_of(message.get("content")):
-                if text.startswith(_SUMMARIES) or (is_opencode and n <= 1 and text == _OPENCODE_SUMMARY):
+                if text.startswith(_SUMMARIES):
                     summary_at = n
+                elif is_opencode and n <= 1 and text == _OPENCODE_SUMMARY and n + 1 < len(history):
+                    # The question is the same at every compaction, so only the answer tells one from the next.
+                    summary_at = n + 1
                 elif text.startswith(_REVIEWS):
                     review_at = n
     return summary_at, review_at

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from keepline.client import Context, recall
-from keepline.gateway.directory import Directory
+from keepline.client.sync.matching import History
+from keepline.client.sync.synchronizer import read_history
 from keepline.gateway.formats.wire import Json, Wire
-from keepline.gateway.hosts import SortedRequest
+from keepline.gateway.paths import Path
 from keepline.gateway.sessions import Borrowed
 from keepline.gateway.tally import tokens_in
-from keepline.gateway.unreadable import check_all_was_read, check_readable
+from keepline.gateway.unreadable import check_all_was_read
 from keepline.pipeline.formats.profiles import find_profile
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_BUDGET
@@ -16,7 +17,6 @@ from keepline.schemas.limits import MAX_BUDGET
 # Half the window leaves room for the output, and keeps below the mark at which hosts compact by themselves.
 _LARGEST_DEFAULT_BUDGET = 128_000
 _BUDGET_FOR_AN_UNKNOWN_WINDOW = 64_000
-_ATTEMPTS_AT_A_PROMPT = 5
 
 
 def budget_for(headers: Mapping[str, str], configured: int | None, wire: Wire) -> int:
@@ -29,78 +29,59 @@ def budget_for(headers: Mapping[str, str], configured: int | None, wire: Wire) -
 
 
 class Prompts:
-    """With a `directory`, each reply is noted there, since the host does not name its session."""
+    """A request that names no session has a `path`. `store` and `locate` then raise `Parted` in a stranger's."""
 
-    def __init__(
-        self, borrowed: Borrowed, wire: Wire, request: SortedRequest, budget: int, directory: Directory | None
-    ) -> None:
-        self._session, self._lock = borrowed
-        self._wire, self._request, self._budget, self._directory = wire, request, budget, directory
+    def __init__(self, borrowed: Borrowed, wire: Wire, history: History, path: Path | None, budget: int) -> None:
+        self.session, self._lock = borrowed
+        self._wire, self._history, self._path, self._budget = wire, history, path, budget
+        # The ref after which the session stood as the model last saw it. Its recall is answered from there.
+        self._shown_at: str | None = None
 
-    async def first(self, with_recall: bool) -> Context:
+    async def store(self, with_recall: bool, added: list[Json] | None = None) -> Context:
+        """Store the history, and give the prompt for it. That leaves room for messages that are to be `added`."""
+        wire, room = self._wire, self._room_beside(added or [])
         async with self._lock:
-            await self._sync()
-            return self._checked(await self._assemble(self._budget, with_recall))
+            await self.session.hold(self._history, wire.host_tools.for_the_session(), wire.format, self._path)
+            return self._checked(await self._assemble(room, with_recall))
 
     async def next(self, with_recall: bool) -> Context:
         async with self._lock:
             return await self._assemble(self._budget, with_recall)
 
-    async def with_addition(self) -> Json | None:
-        """For a request that is no turn. None if the session knows nothing of its history."""
-        added, wire = list(self._request.added), self._wire
-        room = self._budget - tokens_in(added, wire.format, wire.model)
+    async def locate(self) -> tuple[int, int] | None:
+        """A ref after which the session held the start of the history, and that start's length. Stores nothing."""
+        return await self.session.locate(self._history, self._wire.host_tools.for_the_session(), self._path)
+
+    async def as_stored(self, at: int, with_recall: bool, added: list[Json]) -> Context:
+        format, model, room = self._wire.format, self._wire.model, self._room_beside(added)
+        return self._checked(
+            await self.session.assemble(room, format=format, model=model, recall=with_recall, at=str(at))
+        )
+
+    async def store_round(self, calls: list[recall.RecallCall], is_last: bool = False) -> None:
+        """Store the provider's reply whole, with the results of its `calls` to keepline."""
+        wire, page = self._wire, recall.page_tokens(self._budget, len(calls) or 1)
+        path = self._path.after(read_history(wire.shown(), {})[0]) if self._path and is_last else ""
+        async with self._lock:
+            answers = [
+                await recall.run_tool(self.session, call.name, call.arguments, page, self._shown_at) for call in calls
+            ]
+            results = [recall.result_message(call, answer.text) for call, answer in zip(calls, answers, strict=True)]
+            await self.session.add_reply([*wire.round.messages, *results], wire.format, wire.round.usage, path)
+
+    def _room_beside(self, added: list[Json]) -> int:
+        room = self._budget - (tokens_in(added, self._wire.format, self._wire.model) if added else 0)
         if room < 1:
             raise KeeplineError(
                 "budget_too_small", f"the request's last messages alone are over {self._budget:,} tokens"
             )
-        if self._request.kind == "question":
-            context = await self.as_stored(room, with_recall=False)
-        else:
-            async with self._lock:
-                await self._sync()
-                context = self._checked(await self._assemble(room, with_recall=False))
-        return wire.with_more(context.request, added) if context else None
-
-    async def as_stored(self, budget: int, with_recall: bool) -> Context | None:
-        """The session's prompt as it stands, or None if it is empty."""
-        if (await self._session.state()).head == "0":
-            return None
-        format, model = self._wire.format, self._wire.model
-        return self._checked(await self._session.assemble(budget, format=format, model=model, recall=with_recall))
-
-    async def store_round(self, calls: list[recall.RecallCall]) -> None:
-        """Store the provider's reply whole, with the results of its `calls` to keepline."""
-        this_round, page = self._wire.round, recall.page_tokens(self._budget, len(calls) or 1)
-        async with self._lock:
-            answers = [await recall.run_tool(self._session, call.name, call.arguments, page) for call in calls]
-            results = [recall.result_message(call, answer.text) for call, answer in zip(calls, answers, strict=True)]
-            messages = [*this_round.messages, *results]
-            await self._session.sync_reply(messages, format=self._wire.format, usage=this_round.usage)
-
-    async def note_reply(self) -> None:
-        if self._directory:
-            history = [*self._request.history, *self._wire.shown()]
-            await self._directory.note(history, self._session.name, self._session.synced_head)
+        return room
 
     def _checked(self, context: Context) -> Context:
         check_all_was_read(self._wire, context)
         return context
 
-    async def _sync(self) -> None:
-        if self._session.synced_head == "0":
-            # With no reply to know it by, each request of such a conversation would be stored as a new session.
-            check_readable(self._wire)
-        tools = self._wire.host_tools.for_the_session()
-        history, summary_at = self._request.history, self._request.summary_at
-        await self._session.sync(history, tools=tools, format=self._wire.format, summary_at=summary_at)
-
     async def _assemble(self, budget: int, with_recall: bool) -> Context:
-        """Another gateway may move the session to its own request's branch at any moment."""
-        session, wire = self._session, self._wire
-        for _ in range(_ATTEMPTS_AT_A_PROMPT):
-            context = await session.assemble(budget, format=wire.format, model=wire.model, recall=with_recall)
-            if context.head == session.synced_head:
-                return context
-            await session.sync_reply([], format=wire.format)
-        raise KeeplineError("overloaded", "other requests keep changing this session; give each its own")
+        context = await self.session.own_prompt(budget, self._wire.format, self._wire.model, with_recall)
+        self._shown_at = context.head
+        return context

@@ -8,7 +8,6 @@ import anyio
 import uvicorn
 
 from keepline.gateway.app import Gateway
-from keepline.gateway.directory import LIST_SESSION
 from keepline.gateway.errors import UNREACHABLE
 from keepline.gateway.tally import Tally
 from keepline.gateway.upstream import Route
@@ -78,7 +77,7 @@ async def _watch_the_pipeline(gateway: Gateway, settings: Settings) -> None:
         health.beat()
         try:
             with anyio.move_on_after(health.STUCK_SECONDS / 2):
-                await (await gateway.sessions()).client.session("gateway", LIST_SESSION).state()
+                await (await gateway.sessions()).client.session("gateway", "_").state()
             fault.clear()
         except KeeplineError as error:
             if error.code in UNREACHABLE and settings.gateway.on_unreachable == "raise":

@@ -10,6 +10,7 @@ import msgspec
 
 from keepline.pipeline.session.intake import LoggedEvent
 from keepline.pipeline.store import layout
+from keepline.pipeline.store.files import sync_folder
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 
@@ -64,11 +65,7 @@ class Journal:
             if partial.read_bytes() != content:
                 raise KeeplineError("corrupt", f"{partial} does not read back as it was written")
             partial.replace(path)
-            folder = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            sync_folder(self._folder)
         except OSError as error:
             raise KeeplineError("unavailable", f"cannot write to {self._folder}: {error.strerror}") from None
 

@@ -1,27 +1,18 @@
-"""Making the log hold a session's events, in their order and ahead of any that it has received since.
+"""Making the log hold a session's events, in their order and ahead of any that it has received since."""
 
-A stream cannot insert, so the session is written anew behind a tombstone, which tells stores to drop what came before.
-The old messages are deleted last, once the new ones have been read back.
-"""
-
-import sys
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from itertools import pairwise
 
 import anyio
 import msgspec
 
 from keepline.bus.requester import NoAnswer
-from keepline.bus.transport import send_event
 from keepline.ops.journal import Journal, SavedSession
 from keepline.pipeline.session.intake import LoggedEvent, merged
-from keepline.pipeline.store import layout
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.headers import CONDITION
-from keepline.schemas.records import TAG_HEADER, TAG_VERSION
 from keepline.schemas.subjects import Scope, has_wildcard
 from keepline.workers.jetstream.probe import Unreadable
+from keepline.workers.jetstream.rewrite import holds, joined, publish_copy, read_copies
 from keepline.workers.jetstream.session import SessionInLog, time_forgotten
 from keepline.workers.jetstream.streams import POINTERS, through_election
 
@@ -76,7 +67,7 @@ async def refill(session: SessionInLog, wanted: list[LoggedEvent], journal: Jour
     if saved:
         wanted = merged(saved.events, wanted) or wanted
     start = await session.start()
-    if await _holds(session, start, wanted):
+    if await holds(session, start, wanted):
         if saved:
             # An earlier run may have ended between reading its copy back and deleting the old messages.
             await session.remove_events(start)
@@ -88,12 +79,12 @@ async def refill(session: SessionInLog, wanted: list[LoggedEvent], journal: Jour
         ends = {name: await through_election(partial(streams.end, name)) for name in (streams.tags, POINTERS)}
         tombstone = await session.publish_tombstone("rewritten")
         try:
-            await _publish(session, wanted, last)
+            await publish_copy(session, wanted, last)
         except KeeplineError as error:
             if error.code != "conflict" and not isinstance(error, NoAnswer):
                 raise
             continue
-        if not await _holds(session, tombstone, wanted):
+        if not await holds(session, tombstone, wanted):
             raise Unreadable(streams.events)
         await session.remove_derived(ends=ends)
         await session.remove_events(tombstone)
@@ -105,42 +96,7 @@ async def refill(session: SessionInLog, wanted: list[LoggedEvent], journal: Jour
 async def save_whole(session: SessionInLog, wanted: list[LoggedEvent], journal: Journal) -> list[LoggedEvent]:
     """Put `wanted` in the journal, followed by whatever else the log has of the session. Returns all of that."""
     tombstones = await session.tombstones()
-    removed = max((one.seq for one in tombstones if one.body != b"rewritten"), default=0)
-    # Each attempt that was cut short has left the start of a copy, and perhaps newer events behind it.
-    bounds = [removed, *(one.seq for one in tombstones if one.seq > removed), sys.maxsize]
-    for after, before in pairwise(bounds):
-        logged = await session.tagged_events(after, before)
-        wanted = merged(wanted, logged) or logged
+    wanted = joined(wanted, [events for _, events in await read_copies(session, tombstones)])
     forgotten_at = max(map(time_forgotten, tombstones), default=0)
     await anyio.to_thread.run_sync(journal.save, SavedSession(session.scope, wanted, forgotten_at))
     return wanted
-
-
-async def _holds(session: SessionInLog, after: int, wanted: list[LoggedEvent]) -> bool:
-    return merged(wanted, [event async for event in session.events(after)]) is None
-
-
-async def _publish(session: SessionInLog, events: list[LoggedEvent], seq: int) -> None:
-    """Each message is conditional on the one before, so nothing can come between them or arrive twice."""
-    streams, subject = session.streams, session.scope.subject("events")
-
-    async def store(body: bytes, headers: dict[str, str], after: int | None) -> int:
-        try:
-            return await streams.publish(subject, body, {**headers, CONDITION: str(after)})
-        except KeeplineError as error:
-            if error.code == "conflict" and await session.last_seq() == after:
-                # No agent came between: the stream counts a message that it cannot show.
-                raise Unreadable(streams.events) from None
-            raise
-
-    for event in events:
-        seq = await send_event(store, event.body, event.headers, seq, streams.connection.max_payload)
-        if event.tag:
-            # One generation on, it wins over the tag that a classifier makes with today's rules.
-            tag = msgspec.structs.replace(event.tag, seq=seq, generation=event.tag.generation + 1)
-            await publish_tag(session, layout.encode(tag))
-
-
-async def publish_tag(session: SessionInLog, tag: bytes) -> None:
-    subject = session.scope.subject("tags", session.streams.shard)
-    await through_election(lambda: session.streams.publish(subject, tag, {TAG_HEADER: str(TAG_VERSION)}))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from keepline.ops.refill import OnProgress, publish_tag
+from keepline.ops.refill import OnProgress
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.session.ledger import Ledger, as_tagged
 from keepline.pipeline.store.reader import Store
@@ -14,6 +14,7 @@ from keepline.schemas.subjects import Scope, has_wildcard, matches
 from keepline.workers.classifier import tagging
 from keepline.workers.externalizer.pointers import emit
 from keepline.workers.jetstream.probe import Unreadable, check_pointers
+from keepline.workers.jetstream.rewrite import publish_tag
 from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import POINTERS, Streams, through_election
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import anyio
 
+from keepline.bus.retry import retry
 from keepline.ops.refill import OnProgress
 from keepline.pipeline.store.files import StoreFiles, move_store
 from keepline.pipeline.store.reader import Store
@@ -80,7 +81,11 @@ async def renew_sessions(streams: Streams, settings: Settings, pattern: Scope, r
     scopes = [scope for scope in await sessions_in(streams, streams.shard, pattern) if not has_wildcard(scope)]
     if not scopes:
         raise KeeplineError("not_found", f"no session in {streams.events} matches {pattern}")
-    with StoreFiles(settings.store_path, write=True, max_bytes=settings.store.max_bytes, alone=False) as files:
+
+    async def opened() -> StoreFiles:
+        return StoreFiles(settings.store_path, write=True, max_bytes=settings.store.max_bytes, alone=False)
+
+    with await retry(opened, _STALLED_SECONDS, lambda error: error.code == "conflict") as files:
         await _check(streams, Store(files))
         await prepare_store(streams, files)
         for done, scope in enumerate(scopes, 1):
@@ -153,11 +158,14 @@ async def _write(streams: Streams, path: Path, settings: Settings, goal: _Goal, 
     with StoreFiles(path, write=True, max_bytes=settings.store.max_bytes) as files:
         await _check(streams, Store(files))
         await prepare_store(streams, files)
-        externalizer = Externalizer(streams, files, emits=emits, guards=False)
+        externalizer = Externalizer(streams, files, emits=emits, is_worker=False)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(externalizer.run)
                 await goal.reached_by(externalizer.store, externalizer.obstacle)
+                if emits:
+                    # No worker may ever come to this store, as to a backup.
+                    await externalizer.scrubber.scrub()
                 with anyio.move_on_after(_STALLED_SECONDS):
                     await externalizer.drain()
                 tasks.cancel_scope.cancel()

@@ -30,6 +30,7 @@ async def restore(streams: Streams, settings: Settings, stage: Callable[[str], O
         check_stream(streams, store.progress())
         await streams.ensure()
         done = await _Restoration(streams, store, journal, stage).run()
+        files.follow()
         is_left_behind = await through_election(lambda: divergence(streams, streams.events, store.progress().furthest))
     journal.close()
     if is_left_behind and not done.problems:

@@ -15,7 +15,7 @@ from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.store.audit import Audit
 from keepline.pipeline.store.layout import scope_key
 from keepline.pipeline.store.reader import Store
-from keepline.pipeline.store.writer import read_tombstone
+from keepline.pipeline.store.tombstones import read_tombstone
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import Pointer
 from keepline.schemas.stream_messages import StreamMessage
@@ -96,6 +96,7 @@ async def _catches_up(streams: Streams, store: Store) -> bool:
         if time.monotonic() > deadline:
             return False
         await anyio.sleep(0.1)
+        store.files.follow()
     return True
 
 

@@ -37,7 +37,8 @@ class MemoryLog:
         return (item for item, _ in self.stored[first - 1 : last])
 
     def payload(self, item: Item) -> bytes:
-        return self.stored[item.position - 1][1]
+        # A replacement is shown at another position, but keeps its sequence.
+        return self.stored[item.seq - 1][1]
 
     def edits(self) -> list[Edit]:
         return self.made

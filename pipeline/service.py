@@ -11,6 +11,7 @@ from keepline.pipeline.formats.profiles import find_profile
 from keepline.pipeline.queries.expand import Expander
 from keepline.pipeline.queries.explain import explain
 from keepline.pipeline.queries.load import Loader
+from keepline.pipeline.queries.reach import AllBranches, OwnBranch, Reach
 from keepline.pipeline.queries.search import search
 from keepline.pipeline.queries.state import inheritance, outline
 from keepline.pipeline.queries.steps import Tallies, list_links, list_steps, prompt_position
@@ -91,7 +92,6 @@ class Service:
         if ledger is None or not ledger.head:
             agent, session = (quoted(unescape(token)) for token in scope)
             raise KeeplineError("not_found", f"the session {session} of the agent {agent} has no events")
-        log = self._log(ledger)
         match request:
             case ExplainRequest():
                 return jsontext.dumps(explain(self.view_for(ledger, request)[0].follower, request))
@@ -102,18 +102,22 @@ class Service:
             case requests.AssembleRequest():
                 return self._assemble(ledger, request)
             case requests.ExpandRequest():
-                page = self._expander.page(log, ledger.head, request)
+                page = self._expander.page(self._reach(ledger, request, request.all_branches or request.raw), request)
                 return jsontext.dumps({"text": page.text, "next": page.next})
             case requests.SearchRequest():
-                return jsontext.dumps(search(log, ledger.head, request))
+                return jsontext.dumps(search(self._reach(ledger, request, request.all_branches), request))
             case requests.LoadRequest():
-                return jsontext.dumps_well_formed(self._loader.answer(ledger, log, request))
+                head = self._head_for(ledger, request)
+                return jsontext.dumps_well_formed(self._loader.answer(ledger, self._log(ledger), head, request))
         raise AssertionError(type(request))
 
     def view_for(self, ledger: Ledger, request: requests.AssembleRequest) -> tuple[CachedView, Prompt]:
         return self.views.find(ledger, request, self._head_for(ledger, request))
 
-    def _head_for(self, ledger: Ledger, request: requests.AssembleRequest) -> int:
+    def _reach(self, ledger: Ledger, request: requests.RecallRequest, all_branches: bool) -> Reach:
+        return (AllBranches if all_branches else OwnBranch)(self._log(ledger), self._head_for(ledger, request))
+
+    def _head_for(self, ledger: Ledger, request: requests.AssembleRequest | requests.RecallRequest) -> int:
         return ledger.head if request.at is None else prompt_position(self._log(ledger), ledger.head, str(request.at))
 
     def _log(self, ledger: Ledger) -> SessionLog:
@@ -172,4 +176,6 @@ class Service:
             activity=tally.activity if tally else None,
             steps=list_steps(log, ledger.head, str(steps_from), request.steps) if tally else [],
             links=list_links(log, tally.shares) if tally else [],
+            path=ledger.path,
+            erased=ledger.erased,
         )

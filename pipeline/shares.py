@@ -60,13 +60,13 @@ def read_order(log: SessionLog, sender: Scope, position: int, teams: Teams) -> O
         raise bad_request("a session cannot share with itself")
     ref, lineage = parse_ref(item.reading.directive.ref, position - 1), Lineage(log.edits(), position)
     if lineage.hides(ref.first, ref.result) if ref.result else lineage.hides_any_of(ref.first):
-        raise bad_request(f"ref {ref} holds something that was retracted")
+        raise bad_request(f"ref {ref} holds something that was retracted or dropped")
     return Order(sender, receiver, position, ref, share.note)
 
 
 def delivery(log: SessionLog, order: Order) -> Event:
     """The same id and bytes from any courier at any time, so that the receiver's session takes it once."""
-    item = log.item(order.ref.first)
+    item = Lineage(log.edits(), order.position).shown(log).item(order.ref.first)
     text, media = _content(item, log.payload(item), order.ref.result)
     sender = bodies.Sender(unescape(order.sender.agent), unescape(order.sender.session), str(order.ref))
     body = jsontext.dumps(bodies.DeliveredShare(sender, text, order.note, media))

@@ -6,13 +6,13 @@ import msgspec
 from msgspec import Meta
 
 from keepline.schemas.errors import ErrorCode
-from keepline.schemas.limits import MAX_NAME_BYTES
+from keepline.schemas.limits import MAX_NAME_BYTES, MIN_ERASED_BYTES
 
 MAX_SUMMARY_CHARS = 8000
 
 
 class Target(msgspec.Struct, frozen=True):
-    """The body of `pin`, `unpin`, `retract` and `rewind`."""
+    """The body of `pin`, `unpin`, `retract`, `drop` and `rewind`."""
 
     ref: str | int
 
@@ -48,6 +48,21 @@ class Score(msgspec.Struct, frozen=True):
 
     ref: str | int
     score: Annotated[float, Meta(ge=-1e300, le=1e300)]
+
+
+class Spelling(msgspec.Struct, frozen=True):
+    """One way to write an erased value, such as with JSON's escapes."""
+
+    length: Annotated[int, Meta(ge=MIN_ERASED_BYTES // 2, le=1 << 20)]
+    sample: Annotated[str, Meta(pattern="^[0-3]{3,8}$")]
+    digest: Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
+
+
+class Erased(msgspec.Struct, frozen=True):
+    """The body of `erase`, which `keepline erase` writes: how to recognise a value that no later event may hold."""
+
+    salt: Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
+    spellings: Annotated[list[Spelling], Meta(max_length=64)]
 
 
 class Skill(msgspec.Struct, frozen=True):

@@ -29,12 +29,15 @@ PAID = "Keepline-Paid"
 REQUEST = "Keepline-Request"
 TIME = "Keepline-Time"
 PART = "Keepline-Part"
+REPLACES = "Keepline-Replaces"
+# The keys by which the gateway finds the session from now on, separated by spaces. See `gateway/paths.py`.
+PATH = "Keepline-Path"
 VERSION = "Keepline-Version"
 
 _KNOWN = {
     name.lower(): name
     for name in (ID, FORMAT, KIND, KEY, ORIGIN, HALF_LIFE, IDEMPOTENCY, ERROR, PROMPT, USAGE, PART, VERSION)
-} | {name.lower(): name for name in (PAID, REQUEST, TIME)}
+} | {name.lower(): name for name in (PAID, REQUEST, TIME, REPLACES, PATH)}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _CHOICES = {
     FORMAT: get_args(Format),

@@ -149,6 +149,8 @@ class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     step: int | None = None
     # On some items, the calls that were waiting just after it. See `session/rewind.py`.
     snapshot: builtins.bytes = b""
+    # The position of the earlier message in whose place this one is shown.
+    replaces: int = 0
 
     @property
     def rejected(self) -> str:

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from keepline.schemas import jsontext
 from keepline.schemas.activity import Activity, Link, Step
-from keepline.schemas.bodies import MAX_FOLLOW_DEPTH, Follow, Inherited, TeamRule
+from keepline.schemas.bodies import MAX_FOLLOW_DEPTH, Erased, Follow, Inherited, TeamRule
 from keepline.schemas.errors import ErrorCode, KeeplineError, bad_request
 from keepline.schemas.limits import (
     DEFAULT_PAGE_TOKENS,
@@ -33,6 +33,8 @@ class Logged(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     key: str | None = None
     origin: str | None = None
     rewinds_to: str | None = None
+    drops: str | None = None
+    replaces: str | None = None
     rejected: bool = False
 
 
@@ -74,7 +76,13 @@ class AssembleReply(msgspec.Struct, frozen=True, kw_only=True):
     history_tokens: int | None = None
 
 
-class ExpandRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+class RecallRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+    """What a model may ask for. It reaches the branch that the session is on, or was on just after the ref `at`."""
+
+    at: str | int | None = None
+
+
+class ExpandRequest(RecallRequest, frozen=True, kw_only=True, omit_defaults=True):
     ref: str | int
     cursor: str | None = None
     max_tokens: Annotated[int, Meta(ge=1, le=MAX_PAGE_TOKENS)] = DEFAULT_PAGE_TOKENS
@@ -83,6 +91,8 @@ class ExpandRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
     plain: bool = False
     # False lists every item of a range, however long it is.
     outline: bool = True
+    # For an operator: also what was retracted, dropped, replaced or left behind. `raw` implies it.
+    all_branches: bool = False
 
 
 class Page(msgspec.Struct, frozen=True):
@@ -90,10 +100,12 @@ class Page(msgspec.Struct, frozen=True):
     next: str | None
 
 
-class SearchRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+class SearchRequest(RecallRequest, frozen=True, kw_only=True, omit_defaults=True):
     query: Annotated[str, Meta(min_length=1, max_length=MAX_QUERY_CHARS)]
     limit: Annotated[int, Meta(ge=1, le=MAX_SEARCH_HITS)] = 10
     cursor: str | None = None
+    # For an operator: also what was dropped, replaced or left behind.
+    all_branches: bool = False
 
 
 class Hit(msgspec.Struct, frozen=True):
@@ -115,7 +127,7 @@ class SearchReply(msgspec.Struct, frozen=True):
     next: str | None = None
 
 
-class LoadRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
+class LoadRequest(RecallRequest, frozen=True, kw_only=True, omit_defaults=True):
     """Finds tools and skills. They are loaded once the reply's `text` is published as the result of the call."""
 
     names: Annotated[list[Annotated[str, Meta(max_length=MAX_QUERY_CHARS)]], Meta(max_length=MAX_LOAD_NAMES)] = []
@@ -170,6 +182,10 @@ class State(msgspec.Struct, frozen=True):
     activity: Activity | None = None
     steps: list[Step] = []
     links: list[Link] = []
+    # What the gateway finds the session by. It is opaque.
+    path: str = ""
+    # How to recognise each value that `keepline erase` has taken out.
+    erased: list[Erased] = []
 
 
 class Pointer(msgspec.Struct, frozen=True):
@@ -212,6 +228,23 @@ def read_request(body: bytes, shape: type[Shape]) -> Shape:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         raise bad_request(str(error)) from None
+
+
+# The gateway's verb for the sessions of an agent that a history may go on from. No shard is mapped for it.
+FIND = "find"
+MAX_PATH_KEYS = 256
+
+
+class FindRequest(msgspec.Struct, frozen=True, omit_defaults=True):
+    keys: Annotated[list[str], Meta(max_length=MAX_PATH_KEYS)] = []
+    # Also list what was erased from any of the agent's sessions.
+    erased: bool = False
+
+
+class FindReply(msgspec.Struct, frozen=True):
+    # For each key that any session's path has, the names of some of those sessions.
+    sessions: dict[str, list[str]]
+    erased: list[Erased] = []
 
 
 # The verb that settles a conditional publish whose ack was lost.

@@ -18,6 +18,8 @@ Kind = Literal[
     "summary",
     "score",
     "follow",
+    "drop",
+    "erase",
 ]
 Origin = Literal["human", "host", "agent", "tool"]
 HalfLife = Literal["session", "task", "snapshot", "step"]

@@ -42,13 +42,14 @@ LISTS = {"tools": entries(Json), "skills": entries(bodies.Skill), "memory": entr
 BODIES = {
     "message": [Annotated[Json, Meta(description="One provider message, in the format that Keepline-Format names.")]],
     **{kind: [shape] for kind, shape in LISTS.items()},
-    **{kind: [bodies.Target] for kind in ("pin", "unpin", "retract", "rewind")},
+    **{kind: [bodies.Target] for kind in ("pin", "unpin", "retract", "drop", "rewind")},
     "task": [bodies.TaskChange],
     "share": [bodies.OutgoingShare, bodies.DeliveredShare],
     "receipt": [bodies.Receipt],
     "follow": [bodies.Follow],
     "summary": [bodies.Summary],
     "score": [bodies.Score],
+    "erase": [bodies.Erased],
 }
 UPLOAD = "^[A-Za-z0-9_-]{1,64}/"
 VERSION = {headers.VERSION: {"type": "string", "enum": [str(headers.WIRE_VERSION)]}}
@@ -78,6 +79,7 @@ EVENT_HEADERS = {
     headers.FORMAT: header("The provider's format. The default is openai-chat.", Format),
     headers.KIND: header("What the body is. The default is message.", Kind),
     headers.KEY: header("A slot: this event replaces the last with the same key."),
+    headers.REPLACES: header("On a message: the ref of an earlier one, in whose place it is shown on this branch."),
     headers.ORIGIN: header("Who wrote it.", Origin),
     headers.HALF_LIFE: header("When it may leave the prompt.", HalfLife),
     headers.IDEMPOTENCY: header("What running the call again would do.", Idempotency),

@@ -55,6 +55,10 @@ class GatewaySettings(Section, frozen=True):
     # For a request whose agent no key or header names.
     agent: str = ""
     recall: bool = True
+    # Keep the oldest turns that a host has trimmed from its history.
+    keep_trimmed: bool = False
+    # Apply `redact_secrets` to what is stored, and to what is sent.
+    redact: bool = False
     on_unreachable: Literal["raise", "pass_through"] = "raise"
     timeout_seconds: Annotated[float, Meta(gt=0)] = 20.0
     upstream_seconds: Annotated[float, Meta(gt=0)] = 900.0

@@ -10,6 +10,7 @@ import anyio
 from keepline.bus.retry import retry
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.layout import STORE_VERSION
 from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import Item
@@ -51,11 +52,15 @@ class StoreFeed:
 
 
 async def open_when_there(settings: Settings) -> StoreFiles:
-    """The externalizer creates the store, and may start later than its assemblers."""
+    """The externalizer creates or upgrades the store, and may start later than its assemblers."""
     began, said = anyio.current_time(), False
 
     async def attempt() -> StoreFiles:
-        return StoreFiles(settings.store_path, write=False, max_bytes=settings.store.max_bytes)
+        files = StoreFiles(settings.store_path, write=False, max_bytes=settings.store.max_bytes)
+        if files.version < STORE_VERSION:
+            files.close()
+            raise KeeplineError("not_found", f"the store in {files.path} has yet to be upgraded")
+        return files
 
     def may_pass(error: KeeplineError) -> bool:
         nonlocal said

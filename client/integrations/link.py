@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     connect_options: Mapping[str, Any]
     follow: Teammate | None
     share_with: Sequence[Teammate]
+    keep_trimmed: bool
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Link:
     connect_options: Mapping[str, Any] = field(default_factory=dict)
     follow: Teammate | None = None
     share_with: Sequence[Teammate] = ()
+    keep_trimmed: bool = False
 
     def __post_init__(self) -> None:
         if type(self.budget) is not int or not 1 <= self.budget <= MAX_BUDGET:
@@ -67,6 +69,8 @@ class Link:
             raise bad_request(f"pinned_tools must be a list of names, not the string {quoted(self.pinned_tools)}")
         if not isinstance(self.share_with, list | tuple):
             raise bad_request(f"share_with must be a list of teammates, not {quoted(self.share_with)}")
+        if not isinstance(self.keep_trimmed, bool):
+            raise bad_request(f"keep_trimmed is {quoted(self.keep_trimmed)}; it must be true or false")
         teammates.check("share_with", self.share_with)
         teammates.check("follow", [] if self.follow is None else [self.follow])
 
@@ -86,7 +90,8 @@ class Link:
             # The options may be those of a whole group of agents, of which the parent is one.
             parent = None if parent == (call.agent, call.session) else parent
             counted = call._replace(model=self.model or call.model, parent=parent)
-            return (await conversation.prompt(counted, self.budget, [*self.pinned_tools, SHARE_TOOL])).request
+            pinned = [*self.pinned_tools, SHARE_TOOL]
+            return (await conversation.prompt(counted, self.budget, pinned, self.keep_trimmed)).request
 
         return self.run(call.agent, call.session, request, None)
 

@@ -58,6 +58,8 @@ async def share(conversation: Conversation, teammates: Sequence[Teammate], argum
             raise bad_request(f"`to` is {quoted(to)}; it must be one of {', '.join(offered)}")
         if not (ref := ref.strip() or conversation.newest_ref):
             raise bad_request("`ref` is required this time; keepline_search finds it")
+        # A model may pass on only what it could read itself.
+        await session.expand(ref, max_tokens=1, all_branches=False)
         await session.share(ref, to=(to, offered[to]), note=note, id=f"share:{short_hash([ref, to, note])}", wait=wait)
     except KeeplineError as error:
         return ToolResult(f"Error: {error.message}", failed=True)

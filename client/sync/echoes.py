@@ -12,11 +12,24 @@ from typing import Any, NamedTuple
 from keepline.client import events
 from keepline.client.sync.fingerprints import short_hash, without_incidentals
 from keepline.schemas import jsontext
-from keepline.schemas.vocabulary import RECALL_TOOLS
+from keepline.schemas.vocabulary import EXPAND_TOOL, RECALL_TOOLS
 
 _BOOKKEEPING = ("id", "status", "internal_chat_message_metadata_passthrough")
 # What Claude Code, opencode and Hermes leave in place of an old result.
 _CLEARED = re.compile(r"\[Old tool (result|output)[^\]]{0,40} cleared[^\]]{0,40}\]")
+# The fields of a block that hold no words of the conversation.
+_WITHOUT_WORDS = frozenset(
+    {"role", "type", "signature", "encrypted_content", "format", "cache_control", "caller", *_BOOKKEEPING}
+)
+_PLAIN_BLOCKS = ("text", "output_text", "tool_use")
+_THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
+_HIT = re.compile(r"^ref ([0-9]{1,15})", re.MULTILINE)
+_NUMBERED_REF = re.compile(r"([0-9]{1,15})(?:\.[0-9]+|-([0-9]{1,15}))?")
+_EVERY_REF = (1, 10**15 - 1)
+_MOST_REFS_LISTED = 16
+_LABEL = re.compile(
+    r"(h?)([tsru]?)([0-9]{1,9})((?:\.[0-9a-f]{24})*)((?:~[0-9a-f]{24})*)((?:@[0-9]{1,15}-[0-9]{1,15})*)"
+)
 
 
 class Call(NamedTuple):
@@ -24,6 +37,8 @@ class Call(NamedTuple):
     # Of its id, name and arguments.
     digest: str
     is_recall: bool
+    # The refs that a call to keepline_expand names.
+    reads: tuple[int, int] | None = None
 
 
 class Gist(NamedTuple):
@@ -36,10 +51,15 @@ class Gist(NamedTuple):
     item: str = ""
     # It only names an item that the provider keeps.
     is_reference: bool = False
-    # Of any other message: the calls that it answers, and its key.
+    # Of any other message: the calls that it answers.
     answers: tuple[str, ...] = ()
+    # What it is looked up under, if it stands alone.
     key: str = ""
     is_system: bool = False
+    # Of an assistant message: its other words, such as thinking, without white space. None if it has no other part.
+    rest: str | None = None
+    # If it calls one of keepline's tools or answers such a call: the ranges of refs that this reads.
+    read_refs: tuple[tuple[int, int], ...] = ()
 
 
 class Label(NamedTuple):
@@ -50,14 +70,25 @@ class Label(NamedTuple):
     # The keys stand for this many messages, of which this is the last.
     span: int = 1
     keys: tuple[str, ...] = ()
+    # t for a turn of the model, s for system text, r for a result and u for any other. Releases up to 0.2.0 wrote none.
+    role: str = ""
+    # The hashes of what a turn has besides its text and calls: alone, and with the rounds before it.
+    rests: tuple[str, ...] = ()
+    # The refs that its calls to keepline's tools read, or that their results quote.
+    read_refs: tuple[tuple[int, int], ...] = ()
 
     def __str__(self) -> str:
-        return ".".join([f"{'h' * self.hidden}{self.span}", *self.keys])
+        start = f"{'h' if self.hidden else ''}{self.role}{self.span}"
+        marked = [*(f".{key}" for key in self.keys), *(f"~{rest}" for rest in self.rests)]
+        return "".join([start, *marked, *(f"@{first}-{last}" for first, last in self.read_refs)])
 
     @classmethod
-    def read(cls, text: str) -> "Label":
-        first, *keys = text.split(".")
-        return cls(first.startswith("h"), int(first.removeprefix("h")), tuple(keys))
+    def read(cls, text: str) -> "Label | None":
+        if not (match := _LABEL.fullmatch(text)):
+            return None
+        hidden, role, span, keys, rests, refs = match.groups()
+        ranges = tuple((int(first), int(last)) for first, last in (one.split("-") for one in refs.split("@")[1:]))
+        return cls(bool(hidden), int(span), tuple(keys.split(".")[1:]), role, tuple(rests.split("~")[1:]), ranges)
 
 
 def is_of_the_model(message: dict[str, Any]) -> bool:
@@ -68,7 +99,11 @@ def gist_of(message: dict[str, Any]) -> Gist:
     if is_of_the_model(message):
         is_reference = message.get("type") == "item_reference"
         said = "" if message.get("type") == "reasoning" else "".join("".join(texts_of(message.get("content"))).split())
-        return Gist(True, said, tuple(_calls(message)), str(message.get("id") or ""), is_reference)
+        calls = tuple(_calls(message))
+        read = tuple(call.reads for call in calls if call.reads)
+        item = str(message.get("id") or "")
+        key = _item_key(item) if is_reference else _turn_key(said, calls)
+        return Gist(True, said, calls, item, is_reference, key=key, rest=_rest(message), read_refs=read)
     results = dict(_results(message))
     if any(_CLEARED.fullmatch("".join(texts_of(output))) for output in results.values()):
         return Gist(False, answers=tuple(results), key=_answers_key(tuple(results)))
@@ -79,7 +114,10 @@ def gist_of(message: dict[str, Any]) -> Gist:
         case [{"type": "input_text", "text": text}]:
             kept["output"] = text
     is_system = message.get("role") in ("system", "developer")
-    return Gist(False, answers=tuple(results), key=short_hash(without_incidentals(kept)), is_system=is_system)
+    searches = (text for output in results.values() for text in texts_of(output) if text.startswith("ref "))
+    hits = tuple((int(ref), int(ref)) for text in searches for ref in _HIT.findall(text))
+    key = short_hash(without_incidentals(kept))
+    return Gist(False, answers=tuple(results), key=key, is_system=is_system, read_refs=hits)
 
 
 def groups_of(of_the_model: Sequence[bool]) -> Iterator[slice]:
@@ -93,25 +131,42 @@ def groups_of(of_the_model: Sequence[bool]) -> Iterator[slice]:
 
 def key_of(group: Sequence[Gist]) -> str:
     """The key under which to look up a group of the host's history. It is empty for a turn that says nothing."""
-    if not group[0].is_turn:
+    if len(group) == 1 or not group[0].is_turn:
         return group[0].key
     if references := [gist.item for gist in group if gist.is_reference]:
         return _item_key(references[-1])
     return _turn_key("".join(gist.said for gist in group), [call for gist in group for call in gist.calls])
 
 
+def keys_of_reply(gists: Sequence[Gist]) -> tuple[str, ...]:
+    """The keys that a reply may have when the host sends it back: whole, or as references to its items."""
+    return labels_of(gists, from_history=True)[-1].keys
+
+
+def rest_of(gists: Sequence[Gist]) -> str:
+    """A hash of what some messages of the model have besides text and calls. Empty if they have nothing."""
+    rests = [gist.rest for gist in gists if gist.rest is not None]
+    return short_hash("".join(rests)) if rests else ""
+
+
 def labels_of(gists: Sequence[Gist], from_history: bool) -> list[Label]:
     """Messages that are not `from_history` came straight from the model, and the host sees no recall call in them."""
     labels: list[Label] = []
     said_before, item_before = "", ""
+    rounds: list[Gist] = []
     recall_ids: set[str] = set()
     for group in (gists[each] for each in groups_of([gist.is_turn for gist in gists])):
-        keys = [key_of(group)]
+        keys, rests = [key_of(group)], list[str]()
+        read_refs = tuple(dict.fromkeys(refs for gist in group for refs in gist.read_refs))
         if not group[0].is_turn:
             answers = group[0].answers
             hidden = bool(answers) and recall_ids.issuperset(answers)
             keys += [_answers_key(answers)] if answers else []
+            role = "r" if answers else "s" if group[0].is_system else "u"
         else:
+            role = "t"
+            rounds += group
+            rests = [rest_of(group), rest_of(rounds)]
             calls = [call for gist in group for call in gist.calls]
             visible = [call for call in calls if from_history or not call.is_recall]
             hidden = bool(calls) and not visible
@@ -125,16 +180,45 @@ def labels_of(gists: Sequence[Gist], from_history: bool) -> list[Label]:
                 keys += [_turn_key(said, visible), _turn_key(said_before, visible)]
                 keys += [_item_key(item) for item in (item_before, last_call) if item]
         if not hidden:
-            said_before = item_before = ""
-        last = Label(hidden, len(group), tuple(key for key in dict.fromkeys(keys) if key))
-        labels += [*[Label(hidden)] * (len(group) - 1), last]
+            said_before, item_before, rounds = "", "", []
+        if len(read_refs) > _MOST_REFS_LISTED:
+            read_refs = (_EVERY_REF,)
+        last = Label(
+            hidden, len(group), _distinct(keys), role, _distinct(rests), read_refs if hidden or role == "t" else ()
+        )
+        labels += [*[Label(hidden, role=role)] * (len(group) - 1), last]
     return labels
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """The words of a message or of a block, whatever its shape."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for inner in value:
+            yield from strings_in(inner)
+    elif isinstance(value, dict) and value.get("type") not in ("redacted_thinking", "reasoning.encrypted"):
+        yield from strings_in([value[name] for name in sorted(value) if name not in _WITHOUT_WORDS])
 
 
 def texts_of(content: Any) -> list[str]:
     blocks = content if isinstance(content, list) else [content]
     texts = (block.get("text") if isinstance(block, dict) else block for block in blocks)
     return [text for text in texts if isinstance(text, str)]
+
+
+def _distinct(hashes: Sequence[str]) -> tuple[str, ...]:
+    return tuple(filter(None, dict.fromkeys(hashes)))
+
+
+def _rest(message: dict[str, Any]) -> str | None:
+    if message.get("type", "message") == "message":
+        # Some providers give the same thinking in two fields.
+        parts = [message[name] for name in _THINKING_FIELDS if message.get(name)][:1]
+        parts += [block for block in _objects(message.get("content")) if block.get("type") not in _PLAIN_BLOCKS]
+    else:
+        parts = [] if message.get("call_id") or message["type"] == "item_reference" else [message]
+    return "".join("".join(strings_in(parts)).split()) if parts else None
 
 
 def _turn_key(said: str, calls: Sequence[Call]) -> str:
@@ -172,7 +256,12 @@ def _call(shape: str, call_id: Any, name: Any, arguments: Any) -> Call:
         value = jsontext.loads_trusted(arguments) if is_text else arguments
     except (ValueError, RecursionError):
         value = arguments
-    return Call(str(call_id), short_hash([shape, call_id, name, value or {}]), str(name) in RECALL_TOOLS)
+    reads = None
+    if name == EXPAND_TOOL and isinstance(value, dict):
+        # Only the session knows which refs a step or "head" stands for.
+        numbered = _NUMBERED_REF.fullmatch(str(value.get("ref")).strip())
+        reads = (int(numbered[1]), int(numbered[2] or numbered[1])) if numbered else _EVERY_REF
+    return Call(str(call_id), short_hash([shape, call_id, name, value or {}]), str(name) in RECALL_TOOLS, reads)
 
 
 def _results(message: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -1,29 +1,50 @@
-"""`Session.sync`: reads the session's log into a tree, and publishes what a host's history adds to it."""
+"""`Session.sync`: publishes what makes a session hold a host's history.
+
+Each event is published on the condition that nothing has come since the log was read. So two writers never mix their
+messages on one branch: the later one reads again, and makes a new plan.
+"""
 
 import asyncio
 import hashlib
-import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from keepline.client import events
-from keepline.client.sync.echoes import Gist, Label, gist_of, labels_of
+from keepline.client.sync.echoes import Gist, gist_of, labels_of, strings_in
 from keepline.client.sync.fingerprints import Fingerprint, dated_phrases, fingerprint_of, short_hash
-from keepline.client.sync.recognise import Entry, Handed, as_handed, recognise
-from keepline.client.sync.tree import InForce, Match, MessageTree, StoredMessage
+from keepline.client.sync.matching import Handed, History
+from keepline.client.sync.plan import Entry, Plan, entries_of, plan_for
+from keepline.client.sync.reader import LISTS, TreeReader
+from keepline.client.sync.tree import DATES
 from keepline.schemas import headers as names
 from keepline.schemas import jsontext, pieces
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
-from keepline.schemas.requests import Logged, State
 
-_OWN_ID = re.compile(
-    r"sync:(?P<digest>[0-9a-f]{24}|dates):(?P<dates>[0-9a-f]{24}|)(?::(?P<label>h?[0-9]{1,9}(?:\.[0-9a-f]{24})*))?:[0-9]+"
-)
-_OWN_LIST_ID = re.compile(r"sync:(list-[0-9a-f]{24}):[0-9]+")
-_LISTS = ("tools", "skills", "memory")
 _DATES_KEY = "keepline-dates"
 _MOST_DATES_TOLD = 20
-_READS_AT_ONCE = 16
+# Attempts in a row that other writers may spoil without the history getting any nearer to being stored.
+_MOST_ATTEMPTS = 50
+_MOST_SHORTENED = 8
+
+
+class Parted(Exception):
+    """The session is another conversation's."""
+
+
+class Terms(NamedTuple):
+    """On which a history that names no session may go on in one."""
+
+    # What the session is to be found by from now on.
+    path: str
+    # See `History`.
+    is_certain: bool
+    # So many of its first messages may lack what the session has, but say nothing else, system text aside.
+    known: int = 0
+
+
+class Claim(Protocol):
+    def terms(self, path: str, is_empty: bool) -> Terms:
+        """For a session with this path. Raises `Parted`."""
 
 
 class _Outgoing(NamedTuple):
@@ -32,154 +53,197 @@ class _Outgoing(NamedTuple):
     headers: Mapping[str, str]
 
 
+class _Synced(NamedTuple):
+    """How the last history left the session."""
+
+    # Of the event at `head`. It is another once the session has been forgotten or written anew.
+    seq: int
+    path: str
+    lists: Mapping[str, bytes]
+    # The model's rounds in answer to it.
+    rounds: Sequence[Gist] = ()
+
+
 class Synchronizer:
     def __init__(
         self,
-        state_from: Callable[[int], Awaitable[State]],
+        reader: TreeReader,
         read_raw: Callable[[str], Awaitable[bytes]],
-        store: Callable[[bytes, dict[str, str]], Awaitable[int]],
+        store_if: Callable[[bytes, dict[str, str], int], Awaitable[int]],
     ) -> None:
-        self._state_from = state_from
+        self._reader = reader
         self._read_raw = read_raw
-        self._store = store
+        self._store_if = store_if
         self._one_at_a_time = asyncio.Lock()
-        self._tree = MessageTree()
-        self._newest: Logged | None = None
         self._readings: dict[bytes, tuple[Fingerprint, Gist]] = {}
-        self._list_names: dict[int, str] = {}
-        # The messages that were published by hand since the last that a host would hold.
-        self._by_hand: list[tuple[StoredMessage, Gist]] = []
-        # The last history, as digests, with its opening's length; and the model's rounds in answer to it.
-        self._synced: tuple[list[str], int] | None = None
-        self._rounds: list[Gist] = []
+        self._synced: _Synced | None = None
+        # The newest event with which the session held that history and its replies.
         self.head = 0
+
+    def read(self, history: Iterable[Any]) -> list[Handed]:
+        """Hosts edit messages in place, so each is hashed again. Only the slower reading of it is remembered."""
+        handed, self._readings = read_history(history, self._readings)
+        return handed
 
     async def sync(
         self,
-        history: Iterable[Any],
+        history: History,
         format: str,
         usage: Any,
         answering: Mapping[str, str],
-        tools: Iterable[Any] | None = None,
-        summary_at: int | None = None,
+        tools: Iterable[Any] | None,
+        claim: Claim | None = None,
     ) -> int:
-        handed, self._readings = self._read(history)
         lists = {} if tools is None else {"tools": events.encode(list(tools))}
-        reply = _reply_headers(answering, usage)
-        async with self._one_at_a_time:
-            await self._catch_up()
-            entries = recognise(self._tree, handed, summary_at)
-            digests = [entry.fingerprint.digest for entry in entries]
-            opening = next((n for n, entry in enumerate(entries) if entry.is_turn), len(entries))
-            match = self._tree.match(digests, opening)
-            if match.rewind_to is not None and usage is None:
-                # What is published again answered some older prompt.
-                reply = {}
-            new = entries[len(match.stored) :]
-            notes = [*await self._lists(match, lists), *await self._new_dates(match, entries)]
-            await self._publish(match, [*notes, *await self._messages(new, format, reply)])
-            self._synced, self._rounds = (digests, opening), []
-            return len(new)
+        reply, published = _reply_headers(answering, usage), 0
 
-    async def add_reply(self, messages: Iterable[Any], format: str, usage: Any, answering: Mapping[str, str]) -> None:
-        """Store messages after the last history, even if another process has moved the session since."""
-        handed, _ = self._read(messages)
-        reply = _reply_headers(answering, usage)
+        async def prepare() -> tuple[list[_Outgoing], str]:
+            nonlocal published
+            plan, path = await self._plan(history, lists, claim)
+            # What is published again after a rewind answered some older prompt.
+            headers = {} if plan.base != self._reader.tree.head and usage is None else reply
+            published = len(plan.replacements) + len(plan.added)
+            return await self._events(plan, format, lists, headers), path
+
         async with self._one_at_a_time:
-            if self._synced is None:
+            await self._publish(prepare, lists, ())
+            return published
+
+    async def add_reply(
+        self, messages: Iterable[Any], format: str, usage: Any, answering: Mapping[str, str], path: str = ""
+    ) -> None:
+        """Store messages after the last history, even if another process has moved the session since.
+
+        The session gets the `path` only if no other request has changed the one that the history gave it.
+        """
+        handed, reply = read_history(messages, {})[0], _reply_headers(answering, usage)
+        async with self._one_at_a_time:
+            if (synced := self._synced) is None:
                 raise bad_request("sync_reply follows a sync on the same handle")
-            digests, opening = self._synced
-            await self._catch_up()
-            match = self._tree.match(digests, opening)
-            if len(match.stored) < len(digests):
-                raise KeeplineError("conflict", "the session no longer holds the history that this reply answers")
-            rounds = [*self._rounds, *(message.gist for message in handed)]
-            new = as_handed(handed, labels_of(rounds, from_history=False)[len(self._rounds) :])
-            await self._publish(match, await self._messages(new, format, reply))
-            self._synced, self._rounds = ([*digests, *(entry.fingerprint.digest for entry in new)], opening), rounds
+            rounds = [*synced.rounds, *(message.gist for message in handed)]
+            added = entries_of(handed, labels_of(rounds, from_history=False)[len(synced.rounds) :])
 
-    def _read(self, history: Iterable[Any]) -> tuple[list[Handed], dict[bytes, tuple[Fingerprint, Gist]]]:
-        """Hosts edit messages in place, so each is hashed again. Only the slower reading of it is remembered."""
-        if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable):
-            raise bad_request(f"sync takes a list of messages, not {quoted(history)}")
-        handed, readings = [], {}
-        for number, message in enumerate(one for given in history for one in events.messages_of(given)[0]):
-            body = events.encode(message)
-            key = hashlib.sha256(body).digest()
-            readings[key] = reading = self._readings.get(key) or _checked_reading(body, number)
-            handed.append(Handed(body, *reading))
-        return handed, readings
+            async def prepare() -> tuple[list[_Outgoing], str]:
+                tree = self._reader.tree
+                if self._reader.seqs[self.head : self.head + 1] != [synced.seq]:
+                    raise KeeplineError("conflict", "the session no longer holds the history that this reply answers")
+                base = tree.head if tree.now.goes_on_from(tree.after_event[self.head]) else self.head
+                own_path = path if self._reader.path == synced.path else ""
+                return await self._events(Plan(base, added=added), format, synced.lists, reply), own_path
 
-    async def _messages(self, new: Sequence[Entry], format: str, reply: Mapping[str, str]) -> list[_Outgoing]:
-        newest_turn, due = _newest_turn(new), []
-        for n, (source, (digest, dates), label, _) in enumerate(new):
-            body = source if isinstance(source, bytes) else await self._read_raw(str(source))
-            name = f"{digest}:{dates}" if label in (Label(), Label(keys=(digest,))) else f"{digest}:{dates}:{label}"
-            due.append(_Outgoing(name, body, {names.FORMAT: format, **(reply if n in newest_turn else {})}))
+            await self._publish(prepare, synced.lists, rounds, keeps_path=synced.path)
+
+    async def holds_at(self, head: int) -> bool:
+        """Whether the session, just after the event `head`, has the last history and no other writer's messages."""
+        async with self._one_at_a_time:
+            await self._reader.catch_up()
+            states = self._reader.tree.after_event
+            if not self.head <= head < len(states):
+                return False
+            then, now = states[self.head], states[head]
+            return now.goes_on_from(then) and now.lists.get("tools") == then.lists.get("tools")
+
+    async def locate(self, history: History, tools: Iterable[Any], claim: Claim | None) -> tuple[int, int] | None:
+        """An event after which the session held the start of a history, and that start's length. Stores nothing."""
+        async with self._one_at_a_time:
+            await self._reader.catch_up()
+            lists = {"tools": events.encode(list(tools))}
+            plan, _ = await self._plan(history, lists, claim)
+            # A stranger's tools may tell of the stranger.
+            may_show_tools = history.is_certain or not await self._lists(plan.base, lists)
+            is_start = plan.added_from and not plan.replacements and not plan.dropped and may_show_tools
+            return (plan.base, plan.added_from) if is_start else None
+
+    async def _plan(self, history: History, lists: Mapping[str, bytes], claim: Claim | None) -> tuple[Plan, str]:
+        tree = self._reader.tree
+        if claim is None:
+            return await self._plan_for(history, False), ""
+        terms = claim.terms(self._reader.path, tree.now.place.parent is None)
+        has_other_tools = bool(await self._lists(tree.head, lists))
+        history.is_certain = terms.is_certain
+        plan = await self._plan_for(history, has_other_tools)
+        changed = [piece for piece in plan.unknown if piece.start < terms.known and not piece.gist.is_system]
+        if changed:
+            if len(changed) > _MOST_SHORTENED:
+                raise Parted
+            old = [await self._read_raw(str(position)) for position in plan.lacking[-_MOST_SHORTENED:]]
+            texts = [text for body in old for text in strings_in(jsontext.loads_trusted(body))]
+            new = (jsontext.loads_trusted(message.body) for piece in changed for message in piece.messages)
+            if not all(any(text in whole for whole in texts) for message in new for text in strings_in(message)):
+                raise Parted
+        return plan, terms.path
+
+    async def _plan_for(self, history: History, has_other_tools: bool) -> Plan:
+        while True:
+            history.doubts.clear()
+            plan, is_right = plan_for(self._reader.tree, history, has_other_tools), True
+            for (stored, rest), text in history.doubts.items():
+                own = gist_of(jsontext.loads_trusted(await self._read_raw(str(stored.position)))).rest or ""
+                stored.fragments = {**(stored.fragments or {}), rest: own.endswith(text)}
+                is_right = is_right and own.endswith(text)
+            if is_right:
+                return plan
+
+    async def _publish(
+        self,
+        prepare: Callable[[], Awaitable[tuple[list[_Outgoing], str]]],
+        lists: Mapping[str, bytes],
+        rounds: Sequence[Gist],
+        keeps_path: str | None = None,
+    ) -> None:
+        reader, attempts, fewest = self._reader, 0, float("inf")
+        while True:
+            await reader.catch_up()
+            outgoing, path = await prepare()
+            attempts, fewest = (0, len(outgoing)) if len(outgoing) < fewest else (attempts + 1, fewest)
+            if attempts > _MOST_ATTEMPTS:
+                raise KeeplineError("overloaded", "other writers keep changing this session; give each its own")
+            head, seq, path = reader.tree.head, reader.seq, path if outgoing else ""
+            try:
+                for position, event in enumerate(outgoing, head + 1):
+                    headers = {**event.headers, names.ID: f"sync:{event.name}:{position}"}
+                    if path and position == head + 1:
+                        headers[names.PATH] = path
+                    seq = await self._store_if(event.body, headers, seq)
+                break
+            except KeeplineError as error:
+                if error.code != "conflict":
+                    raise
+        self.head = head + len(outgoing)
+        path = path or (reader.path if keeps_path is None else keeps_path)
+        self._synced = _Synced(seq if outgoing else reader.seqs[head], path, lists, rounds)
+        revisions = [at for at, event in enumerate(outgoing, head + 1) if _revises(event)]
+        if revisions:
+            await reader.catch_up()
+            states = reader.tree.after_event
+            if any(at < len(states) and states[at].revision is states[at - 1].revision for at in revisions):
+                raise KeeplineError("unsupported_version", "a worker is too old to remove a message; upgrade them all")
+
+    async def _events(
+        self, plan: Plan, format: str, lists: Mapping[str, bytes], reply: Mapping[str, str]
+    ) -> list[_Outgoing]:
+        """Replacements come before drops, so that a call which waits for its result can move to its new message."""
+        due = [] if plan.base == self._reader.tree.head else [_directive("rewind", str(plan.base))]
+        due += await self._lists(plan.base, lists)
+        for place, entry in plan.replacements.items():
+            due.append(await self._message(entry, {names.FORMAT: format, names.REPLACES: str(place)}))
+        due += [_directive("drop", f"{first}-{last}") for first, last in plan.dropped_ranges]
+        due += await self._new_dates(plan)
+        newest_turn = _newest_turn(plan.added)
+        for n, entry in enumerate(plan.added):
+            due.append(await self._message(entry, {names.FORMAT: format, **(reply if n in newest_turn else {})}))
         return due
 
-    async def _publish(self, match: Match, outgoing: Sequence[_Outgoing]) -> None:
-        due = outgoing if match.rewind_to is None else [_rewind(match.rewind_to), *outgoing]
-        # Two processes that do the same work at once give it the same ids, so it is stored once.
-        for position, event in enumerate(due, self._tree.head + 1):
-            await self._store(event.body, {**event.headers, names.ID: f"sync:{event.name}:{position}"})
-        self.head = self._tree.head + len(due)
+    async def _message(self, entry: Entry, headers: Mapping[str, str]) -> _Outgoing:
+        source, (digest, dates), label = entry
+        body = source if isinstance(source, bytes) else await self._read_raw(str(source))
+        return _Outgoing(f"{digest}:{dates}:{label}", body, headers)
 
-    async def _catch_up(self) -> None:
-        while True:
-            state = await self._state_from(max(self._tree.head, 1))
-            if self._newest is not None and state.events[:1] != [self._newest]:
-                # The session was forgotten or restored since it was last read.
-                self._tree, self._newest, self._list_names = MessageTree(), None, {}
-                self._by_hand = []
-                continue
-            unread = state.events[self._newest is not None :]
-            for start in range(0, len(unread), _READS_AT_ONCE):
-                batch = unread[start : start + _READS_AT_ONCE]
-                foreign = [event.ref for event in batch if _is_foreign_message(event)]
-                bodies = dict(zip(foreign, await asyncio.gather(*map(self._read_raw, foreign)), strict=True))
-                for event in batch:
-                    self._note(event, bodies.get(event.ref))
-                    self._newest = event
-            if not unread or self._tree.head >= int(state.head):
-                return
-
-    def _note(self, event: Logged, body: bytes | None) -> None:
-        tree, own = self._tree, _OWN_ID.fullmatch(event.id or "")
-        now = tree.after_event[-1]
-        if body is not None:
-            self._note_by_hand(jsontext.loads_trusted(body), _is_aside(event))
-        elif own and own["digest"] == "dates":
-            tree.add(now._replace(dates=own["dates"]))
-        elif own:
-            tree.add_message(Fingerprint(own["digest"], own["dates"]), False, Label.read(own["label"] or "1"))
-        elif event.rewinds_to is not None:
-            tree.add(tree.after_event[int(event.rewinds_to)])
-        elif event.kind in _LISTS and not event.rejected:
-            # From the id where possible: what is stored may have been redacted.
-            if named := _OWN_LIST_ID.fullmatch(event.id or ""):
-                self._list_names[int(event.ref)] = named[1]
-            tree.add(now._replace(lists={**now.lists, event.kind: int(event.ref)}))
-        else:
-            tree.add(now)
-
-    def _note_by_hand(self, message: dict[str, Any], aside: bool) -> None:
-        """A turn may come as several events, and only the last shows whether it is a recall round."""
-        node, run = self._tree.add_message(fingerprint_of(message), aside), self._by_hand
-        if run and run[-1][0] is not node.parent:
-            run.clear()
-        run.append((node, gist_of(message)))
-        for (each, _), label in zip(run, labels_of([gist for _, gist in run], from_history=False), strict=True):
-            if label != each.label:
-                self._tree.set_label(each, label)
-        if not (run[-1][1].is_turn or node.label.hidden):
-            run.clear()
-
-    async def _lists(self, match: Match, given: Mapping[str, bytes]) -> list[_Outgoing]:
+    async def _lists(self, base: int, given: Mapping[str, bytes]) -> list[_Outgoing]:
         """The lists that changed, and any that a rewind would leave behind: the host edited only its messages."""
-        now, then = self._tree.after_event[-1].lists, self._in_force_after(match).lists
+        now, then = self._reader.tree.now.lists, self._reader.tree.after_event[base].lists
         due = []
-        for kind in _LISTS:
+        for kind in LISTS:
             if kind in given:
                 name = _list_name(given[kind])
                 if kind not in then or name != await self._name_of_list(then[kind]):
@@ -190,45 +254,51 @@ class Synchronizer:
         return due
 
     async def _name_of_list(self, position: int) -> str:
-        if position not in self._list_names:
-            self._list_names[position] = _list_name(await self._read_raw(str(position)))
-        return self._list_names[position]
+        known = self._reader.list_names
+        if position not in known:
+            known[position] = _list_name(await self._read_raw(str(position)))
+        return known[position]
 
-    def _in_force_after(self, match: Match) -> InForce:
-        return self._tree.after_event[-1 if match.rewind_to is None else match.rewind_to]
-
-    async def _new_dates(self, match: Match, entries: Sequence[Entry]) -> list[_Outgoing]:
+    async def _new_dates(self, plan: Plan) -> list[_Outgoing]:
         """The stored system prompt keeps its bytes, and so the provider's cache. A note gives the new date."""
-        dated = [
-            (node, entry.source, entry.fingerprint.dates)
-            for node, entry in zip(match.stored, entries, strict=False)
-            if entry.fingerprint.dates and isinstance(entry.source, bytes)
-        ]
-        changed = [(node, body, dates) for node, body, dates in dated if dates != node.fingerprint.dates]
-        dates = short_hash([dates for _, _, dates in changed]) if changed else ""
-        if not dated or dates == self._in_force_after(match).dates:
+        changed = [(old, new) for old, new in plan.dated if new.fingerprint.dates != old.fingerprint.dates]
+        dates = short_hash([new.fingerprint.dates for _, new in changed]) if changed else ""
+        if not plan.dated or dates == plan.dates:
             return []
         phrases = []
-        for node, body, _ in changed or dated:
-            stored = jsontext.loads_trusted(await self._read_raw(str(node.position))) if changed else {}
-            outdated = dated_phrases(stored)
-            phrases += [phrase for phrase in dated_phrases(jsontext.loads_trusted(body)) if phrase not in outdated]
+        for old, new in changed or plan.dated:
+            outdated = dated_phrases(jsontext.loads_trusted(await self._read_raw(str(old.position))) if changed else {})
+            phrases += [phrase for phrase in dated_phrases(jsontext.loads_trusted(new.body)) if phrase not in outdated]
         text = "\n".join(["The system prompt now reads:", *phrases[:_MOST_DATES_TOLD]])
         note = jsontext.dumps({"role": "system", "content": text})
-        return [_Outgoing(f"dates:{dates}", note, {names.KEY: _DATES_KEY})]
+        return [_Outgoing(f"{DATES}:{dates}", note, {names.KEY: _DATES_KEY})]
 
 
-def _rewind(position: int) -> _Outgoing:
-    return _Outgoing(f"rewind-{position}", jsontext.dumps({"ref": str(position)}), {names.KIND: "rewind"})
+def read_history(
+    messages: Iterable[Any], known: Mapping[bytes, tuple[Fingerprint, Gist]]
+) -> tuple[list[Handed], dict[bytes, tuple[Fingerprint, Gist]]]:
+    """Also returns what was read of each message, by its hash. One that is `known` is not read again."""
+    if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
+        raise bad_request(f"sync takes a list of messages, not {quoted(messages)}")
+    handed, readings = [], {}
+    for number, message in enumerate(one for given in messages for one in events.messages_of(given)[0]):
+        body = events.encode(message)
+        key = hashlib.sha256(body).digest()
+        readings[key] = reading = known.get(key) or _checked_reading(body, number)
+        handed.append(Handed(body, *reading))
+    return handed, readings
+
+
+def _directive(kind: str, ref: str) -> _Outgoing:
+    return _Outgoing(f"{kind}-{ref}", jsontext.dumps({"ref": ref}), {names.KIND: kind})
+
+
+def _revises(event: _Outgoing) -> bool:
+    return names.REPLACES in event.headers or event.headers.get(names.KIND) == "drop"
 
 
 def _list_name(body: bytes) -> str:
     return f"list-{hashlib.sha256(body).hexdigest()[:24]}"
-
-
-def _is_aside(event: Logged) -> bool:
-    """A slot, a message with a stated origin, or what a child session starts with."""
-    return bool(event.key or event.origin or (event.id or "").startswith("child/"))
 
 
 def _checked_reading(body: bytes, number: int) -> tuple[Fingerprint, Gist]:
@@ -237,10 +307,6 @@ def _checked_reading(body: bytes, number: int) -> tuple[Fingerprint, Gist]:
     if not isinstance(message, dict):
         raise bad_request(f"item {number} of the history is not a message: {quoted(message)}")
     return fingerprint_of(message), gist_of(message)
-
-
-def _is_foreign_message(event: Logged) -> bool:
-    return event.kind == "message" and not event.rejected and not _OWN_ID.fullmatch(event.id or "")
 
 
 def _reply_headers(answering: Mapping[str, str], usage: Any) -> dict[str, str]:
@@ -252,5 +318,5 @@ def _reply_headers(answering: Mapping[str, str], usage: Any) -> dict[str, str]:
 
 def _newest_turn(new: Sequence[Entry]) -> range:
     """The model's last turn among the new messages. In the Responses format it is several."""
-    end = next((n + 1 for n in reversed(range(len(new))) if new[n].is_turn), 0)
-    return range(next((n + 1 for n in reversed(range(end)) if not new[n].is_turn), 0), end)
+    end = next((n + 1 for n in reversed(range(len(new))) if new[n].label.role == "t"), 0)
+    return range(next((n + 1 for n in reversed(range(end)) if new[n].label.role != "t"), 0), end)

@@ -18,7 +18,7 @@ _PROMPTS_REMEMBERED = 4
 
 
 class Follower:
-    """Valid until the session's next retract or rewind, which needs a new one."""
+    """Valid until the session's next edit, such as a retract or a rewind, which needs a new one."""
 
     def __init__(self, frame: Frame, view: View | None = None) -> None:
         self.frame = frame

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -31,6 +31,10 @@ from keepline.schemas.vocabulary import Format
 _CHECKPOINT_EVENTS = 128
 # A checkpoint from before a retract or rewind still serves if it stops short of what that changed.
 _ERAS_TRIED = 8
+# A view is also saved as it passes its last edit. A host that edits the end of its history with every call, as by
+# a note that it never keeps, spoils each later checkpoint, and the next view then starts from this one.
+_AT_ITS_EDIT = " at its edit"
+_ENDS = ("", _AT_ITS_EDIT)
 # Up to this much new history is folded at once; more is left to a thread or a side process.
 _QUICK_EVENTS, _QUICK_BYTES = 64, 512 * 1024
 # A view that was not asked for during this many events is no longer kept up.
@@ -42,7 +46,7 @@ _decode_view = msgspec.msgpack.Decoder(View).decode
 class CheckpointStore(Protocol):
     def load(self, scope: Scope, name: str) -> bytes | None: ...
 
-    def save(self, scope: Scope, name: str, view: bytes) -> None: ...
+    def save(self, scope: Scope, number: int, name: str, view: bytes) -> None: ...
 
 
 class ViewKey(NamedTuple):
@@ -177,7 +181,12 @@ class Views:
             cached = max(cached, self._restored(ledger, key, head), key=lambda one: one.follower.view.head)
         if key.is_past and (nearer := self.milestones.nearest(cached.name, cached.follower.view.head, head)):
             cached = CachedView(ledger.scope, key, Follower(cached.follower.frame, nearer))
-        self._keep_to_allowance(cached, head)
+        if cached.follower.view.head < key.last_edit >= _CHECKPOINT_EVENTS and self._checkpoints and not key.is_past:
+            self._keep_to_allowance(cached, key.last_edit, head)
+            self._advance(cached, ledger, key.last_edit)
+            at_edit = msgspec.msgpack.encode(cached.follower.view)
+            self._checkpoints.save(cached.scope, key.session, cached.name + _AT_ITS_EDIT, at_edit)
+        self._keep_to_allowance(cached, head, head)
         self._advance(cached, ledger, head)
         cached.asked = head
         try:
@@ -187,15 +196,18 @@ class Views:
 
     def _started(self, ledger: Ledger, key: ViewKey) -> CachedView:
         profile, _ = find_profile(key.model, key.format)
-        frame = Frame(self._log_of(ledger), self._policy, profile, key.format, key.budget, key.recall)
+        log = self._log_of(ledger)
+        if key.last_edit:
+            log = Lineage(log.edits(), key.last_edit).shown(log)
+        frame = Frame(log, self._policy, profile, key.format, key.budget, key.recall)
         return CachedView(ledger.scope, key, Follower(frame))
 
     def _restored(self, ledger: Ledger, key: ViewKey, head: int) -> CachedView:
         cached = self._started(ledger, key)
         frame = cached.follower.frame
         if self._checkpoints:
-            for last_edit, untouched in islice(eras(frame.log.edits(), head), _ERAS_TRIED):
-                saved = self._checkpoints.load(cached.scope, _name(key._replace(last_edit=last_edit), frame))
+            for (last_edit, untouched), end in product(islice(eras(frame.log.edits(), head), _ERAS_TRIED), _ENDS):
+                saved = self._checkpoints.load(cached.scope, _name(key._replace(last_edit=last_edit), frame) + end)
                 with suppress(msgspec.MsgspecError):
                     if saved and (view := _decode_view(saved)).head <= untouched:
                         cached.follower = Follower(frame, view)
@@ -203,7 +215,7 @@ class Views:
                         break
         return cached
 
-    def _keep_to_allowance(self, cached: CachedView, head: int) -> None:
+    def _keep_to_allowance(self, cached: CachedView, until: int, head: int) -> None:
         """Raises `LongWork` if the view is too far behind, or has been folded for as long as one request may."""
         allowance, view, frame = self._meter.allowance, cached.follower.view, cached.follower.frame
         if head - view.head > allowance.events_behind:
@@ -212,7 +224,7 @@ class Views:
             return
         # Out of the cache while it changes, in case a step fails half-way.
         self.cache.discard(cached.key)
-        lineage, deadline = Lineage(frame.log.edits(), head), time.monotonic() + allowance.fold_seconds
+        lineage, deadline = Lineage(frame.log.edits(), until), time.monotonic() + allowance.fold_seconds
         for item in lineage.items(frame.log, view.head):
             step.step(view, frame, item, lineage)
             if cached.key.is_past:
@@ -237,7 +249,7 @@ class Views:
         # Short of its last edit, a view would not serve the later edits that `eras` takes it to serve.
         is_whole = view.head >= cached.key.last_edit
         if self._checkpoints and is_whole and not cached.key.is_past and view.head > cached.saved:
-            self._checkpoints.save(cached.scope, cached.name, msgspec.msgpack.encode(view))
+            self._checkpoints.save(cached.scope, cached.key.session, cached.name, msgspec.msgpack.encode(view))
             cached.saved = view.head
 
     def _dropped(self, _: ViewKey, cached: CachedView) -> None:

@@ -3,7 +3,17 @@
 from keepline.pipeline.formats.bodies import announcement, checked, delivered_part
 from keepline.pipeline.text.brief import one_line
 from keepline.schemas import jsontext
-from keepline.schemas.bodies import DeliveredShare, Follow, OutgoingShare, Receipt, Score, Summary, Target, TaskChange
+from keepline.schemas.bodies import (
+    DeliveredShare,
+    Erased,
+    Follow,
+    OutgoingShare,
+    Receipt,
+    Score,
+    Summary,
+    Target,
+    TaskChange,
+)
 from keepline.schemas.records import Directive, Part
 from keepline.schemas.refs import parse_ref, parse_steps
 from keepline.schemas.vocabulary import Kind
@@ -16,6 +26,9 @@ def read_directive(kind: Kind, body: bytes) -> tuple[Directive, tuple[Part, ...]
     value = jsontext.loads(body) if body.strip() else {}
     if kind == "task":
         return Directive(text=one_line(checked(value, TaskChange, kind).title, _TITLE_CHARS)), ()
+    if kind == "erase":
+        checked(value, Erased, kind)
+        return Directive(), ()
     if kind == "follow":
         follow = checked(value, Follow, kind)
         return Directive(

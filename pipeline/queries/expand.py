@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.formats.messages import read_message
 from keepline.pipeline.queries.range_outline import LONGEST_LISTED, outline_entries
+from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.session.item_text import item_text, listing_line
 from keepline.pipeline.session.ledger import existing_ref
-from keepline.pipeline.session.log import Lineage, SessionLog
+from keepline.pipeline.session.log import SessionLog
 from keepline.pipeline.text import tokens
 from keepline.pipeline.text.plain import reader_for, stretches
-from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.jsontext import well_formed
 from keepline.schemas.records import Item
 from keepline.schemas.refs import Ref
@@ -30,14 +31,18 @@ class Expander:
         # Without it, each page of a large item would decompress, check and parse all of it.
         self._large: SizedCache[tuple[object, ...], str | bytes] = SizedCache(cache_bytes)
 
-    def page(self, log: SessionLog, head: int, request: ExpandRequest) -> Page:
-        ref = existing_ref(str(request.ref), head, log)
+    def page(self, reach: Reach, request: ExpandRequest) -> Page:
+        log = reach.log
+        ref = existing_ref(str(request.ref), reach.head, log)
         start, within = _read_cursor(request.cursor)
         if ref.is_range:
             if request.raw:
                 raise bad_request("raw reads one event, not a range")
-            return _range_page(log, head, ref, start or ref.first, within, request)
-        whole = self._content(log, log.item(ref.first), ref.result, request.raw)
+            return _range_page(reach, ref, start or ref.first, within, request)
+        item = log.item(ref.first)
+        if not reach.may_read(item, ref.result):
+            raise KeeplineError("not_found", f"ref {ref} is no longer part of this conversation")
+        whole = self._content(log, item, ref.result, request.raw)
         if within or start > len(whole):
             raise bad_request(f"the cursor {quoted(request.cursor)} is not one of ref {ref}, of length {len(whole)}")
         if isinstance(whole, bytes):
@@ -95,25 +100,29 @@ def _start_of(text: str, max_tokens: int) -> str:
     return tokens.head(text, max_tokens) or text[:1]
 
 
-def _listing(log: SessionLog, lineage: Lineage, ref: Ref, start: int) -> Iterator[tuple[int, str]]:
+def _listing(reach: Reach, ref: Ref, start: int) -> Iterator[tuple[int, str]]:
+    log = reach.log
     for item in log.items(start, ref.last):
-        if lineage.hides_any_of(item.position):
+        if not reach.has(item):
+            yield item.position, f"{item.position} (no longer part of this conversation)\n"
+            continue
+        if reach.lineage.retracts_any_of(item.position):
             yield item.position, f"{item.position} (retracted)\n"
             continue
         # A name is one of the fields that only a message's own format carries, so most payloads need not be read.
         may_be_named = item.reading.native_tokens and item.reading.role != "tool"
         speaker = read_message(item.reading.format, log.payload(item)).speaker if may_be_named else ""
-        remark = "" if lineage.includes(item.position) else ", left behind by a rewind"
-        yield item.position, listing_line(item, remark, speaker)
+        remark = reach.remark(item)
+        yield item.position, listing_line(item, remark and f", {remark}", speaker)
 
 
-def _range_page(log: SessionLog, head: int, ref: Ref, start: int, within: int, request: ExpandRequest) -> Page:
+def _range_page(reach: Reach, ref: Ref, start: int, within: int, request: ExpandRequest) -> Page:
     if not ref.first <= start <= ref.last:
         raise bad_request(f"the cursor {start} is outside the range {ref}")
     entries = outline_entries if request.outline and ref.last - ref.first >= LONGEST_LISTED else _listing
     room = request.max_tokens
     shown: list[str] = []
-    for position, entry in entries(log, Lineage(log.edits(), head), ref, start):
+    for position, entry in entries(reach, ref, start):
         entry = entry[within:]
         room -= (cost := tokens.count(entry))
         if room < 0 or position - start >= _MAX_PAGE_EVENTS:

@@ -158,6 +158,10 @@ class _Explainer:
 def _why_absent(item: Item, lineage: Lineage) -> str:
     if item.rejected:
         return f"rejected: {item.rejected}"
+    if item.replaces:
+        return f"it was published to take the place of ref {item.replaces}"
+    if lineage.is_removed(item.position):
+        return "dropped"
     if lineage.hides_any_of(item.position):
         return "retracted"
     return "" if lineage.includes(item.position) else "a rewind left it behind"

@@ -2,15 +2,16 @@
 
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.targets import ANY, HERE
-from keepline.pipeline.session.log import Lineage, part_ref
+from keepline.pipeline.queries.reach import Reach
+from keepline.pipeline.session.log import part_ref
 from keepline.schemas.records import Item, Labels, Part
 
 
 class LaterEvents:
     """Is told of a session's items, newest first, and answers for the parts of the item that comes next."""
 
-    def __init__(self, lineage: Lineage) -> None:
-        self._lineage = lineage
+    def __init__(self, reach: Reach) -> None:
+        self._reach, self._lineage = reach, reach.lineage
         # Each file's base name, with the paths that have it and the ref of the newest write to each.
         self._writes: dict[str, dict[str, str]] = {}
         self._snapshots: dict[str, str] = {}
@@ -50,8 +51,8 @@ class LaterEvents:
 
     def outdated(self, item: Item, part: Part | None) -> str:
         """Why the part no longer holds, or nothing if the log does not say so."""
-        if not self._lineage.includes(item.position):
-            return "left behind by a rewind"
+        if remark := self._reach.remark(item):
+            return remark
         if part is None:
             return ""
         labels = part.labels

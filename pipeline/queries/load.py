@@ -29,16 +29,17 @@ class Loader:
         # How far each session has been read, and the positions of its lists by then.
         self._read: SizedCache[tuple[int, ...], tuple[int, dict[str, int]]] = SizedCache(_SESSIONS_REMEMBERED)
 
-    def answer(self, ledger: Ledger, log: SessionLog, request: LoadRequest) -> LoadReply:
-        key = (ledger.number, ledger.revision, ledger.last_edit)
+    def answer(self, ledger: Ledger, log: SessionLog, head: int, request: LoadRequest) -> LoadReply:
+        lineage = Lineage(log.edits(), head)
+        key = (ledger.number, ledger.revision, lineage.last_edit)
         read, known = self._read.get(key) or (0, {})
-        if read > ledger.head:
+        if read > head:
             read, known = 0, {}
         positions = dict(known)
-        for item in Lineage(log.edits(), ledger.head).items(log, read):
+        for item in lineage.items(log, read):
             if item.reading.kind in ("tools", "skills") and not item.rejected:
                 positions[item.reading.kind] = item.position
-        self._read.put(key, (ledger.head, positions), 1)
+        self._read.put(key, (head, positions), 1)
         return _Catalogue(log, positions.get("tools", 0), positions.get("skills", 0)).load(request)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from keepline.pipeline.formats.messages import part_text, read_message
 from keepline.pipeline.queries.later_events import base_name, files_written
+from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.session.log import Lineage, SessionLog
 from keepline.pipeline.text.brief import one_line
 from keepline.pipeline.text.plain import plain
@@ -18,8 +19,9 @@ _QUOTED_CHARS = 240
 _FILES_NAMED = 6
 
 
-def outline_entries(log: SessionLog, lineage: Lineage, ref: Ref, start: int) -> Iterator[tuple[int, str]]:
-    """Each entry from `start` on, with the position at which it starts."""
+def outline_entries(reach: Reach, ref: Ref, start: int) -> Iterator[tuple[int, str]]:
+    """Each entry from `start` on, with the position at which it starts. It tells of the current branch alone."""
+    log, lineage = reach.lineage.shown(reach.log), reach.lineage
     ahead = log.items(ref.first + 1, min(ref.last, ref.first + _ENTRIES * _MOST_EVENTS))
     if any(_is_request(item, lineage) for item in ahead):
         size = _MOST_EVENTS
@@ -86,6 +88,6 @@ def _work(items: list[Item], left_out: int) -> str:
     facts = [
         (calls, f"{calls} call{'s' * (calls > 1)}" + f", {failed} failed" * bool(failed)),
         (len(files), f"wrote {', '.join(files[:_FILES_NAMED])}{more}"),
-        (left_out, f"{left_out} retracted, rejected or left behind by a rewind"),
+        (left_out, f"{left_out} removed, rejected or left behind by a rewind"),
     ]
     return "; ".join(text for count, text in facts if count)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.queries.searched_texts import Searched, SearchedTexts
 from keepline.pipeline.session.item_text import item_text
 from keepline.pipeline.session.log import SessionLog
@@ -39,11 +40,11 @@ class _Found:
     copies: int = 1
 
 
-def search(log: SessionLog, head: int, request: SearchRequest) -> SearchReply:
-    matcher = Matcher(request.query)
+def search(reach: Reach, request: SearchRequest) -> SearchReply:
+    log, head, matcher = reach.log, reach.head, Matcher(request.query)
     if request.cursor is not None and not re.fullmatch("[0-9]{1,15}", request.cursor):
         raise bad_request(f"{quoted(request.cursor)} is not a cursor; pass the `next` of the search before")
-    found, resume = _scan(log, head, min(head, int(request.cursor or head)), matcher)
+    found, resume = _scan(reach, min(head, int(request.cursor or head)), matcher)
     # Of hits that show the same thing, the newest takes the place of the best.
     distinct: dict[object, tuple[_Found, str, int]] = {}
     for one, passage in _ranked(found, matcher)[: request.limit + _SPARE_HITS]:
@@ -58,8 +59,8 @@ def search(log: SessionLog, head: int, request: SearchRequest) -> SearchReply:
     return SearchReply(hits, resume)
 
 
-def _scan(log: SessionLog, head: int, start: int, matcher: Matcher) -> tuple[list[_Found], str | None]:
-    texts = SearchedTexts(log, head)
+def _scan(reach: Reach, start: int, matcher: Matcher) -> tuple[list[_Found], str | None]:
+    log, head, texts = reach.log, reach.head, SearchedTexts(reach)
     for item in _backwards(log, min(head, start + MAX_SEARCHED_EVENTS), start + 1):
         texts.pass_over(item)
     # None stands for a text that does not match, so that its copies are not read either.

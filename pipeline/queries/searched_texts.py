@@ -7,8 +7,9 @@ from keepline.pipeline.formats.bodies import read_facts
 from keepline.pipeline.formats.messages import part_text, read_message
 from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.queries.later_events import LaterEvents
+from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.session.item_text import item_text
-from keepline.pipeline.session.log import Lineage, SessionLog, part_ref
+from keepline.pipeline.session.log import part_ref
 from keepline.pipeline.text.plain import plain_json
 from keepline.schemas.records import Item, Part
 
@@ -30,10 +31,9 @@ class Searched(NamedTuple):
 class SearchedTexts:
     """Takes items newest first. Summaries, earlier searches and retrievals are left out: they only echo."""
 
-    def __init__(self, log: SessionLog, head: int) -> None:
-        self._log = log
-        self._lineage = Lineage(log.edits(), head)
-        self._later = LaterEvents(self._lineage)
+    def __init__(self, reach: Reach) -> None:
+        self._reach, self._log, self._lineage = reach, reach.log, reach.lineage
+        self._later = LaterEvents(reach)
         self._newest_memory = 0
         self._facts: set[str] = set()
 
@@ -42,7 +42,8 @@ class SearchedTexts:
         self._later.note(item)
 
     def of(self, item: Item) -> list[Searched]:
-        texts = [] if self._lineage.hides(item.position) else list(self._texts(item))
+        is_searched = not self._lineage.is_retracted(item.position) and self._reach.has(item)
+        texts = list(self._texts(item)) if is_searched else []
         self._later.note(item)
         return texts
 
@@ -75,7 +76,7 @@ class SearchedTexts:
         for index, (part, known) in enumerate(zip(message.parts, item.reading.parts, strict=True)):
             results += known.kind == "result"
             if known.labels.topic == "recall" or (
-                known.kind == "result" and self._lineage.hides(item.position, results)
+                known.kind == "result" and self._lineage.is_retracted(item.position, results)
             ):
                 continue
             text, offset = part_text(part), 0 if len(message.parts) == 1 or known.kind == "result" else None

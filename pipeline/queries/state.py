@@ -14,7 +14,9 @@ def outline(log: SessionLog, first: int, head: int) -> list[Logged]:
     last = min(head, first + OUTLINE_PAGE_EVENTS - 1)
     if first > last:
         return []
-    rewinds = {edit.position: str(edit.last) for edit in log.edits() if edit.kind == "rewind"}
+    edits = [edit for edit in log.edits() if edit.position >= first]
+    rewinds = {edit.position: str(edit.last) for edit in edits if edit.kind == "rewind"}
+    drops = {edit.position: f"{edit.first}-{edit.last}" for edit in edits if edit.kind == "drop"}
     return [
         Logged(
             ref=str(item.position),
@@ -24,6 +26,8 @@ def outline(log: SessionLog, first: int, head: int) -> list[Logged]:
             key=item.headers.get(headers.KEY),
             origin=item.headers.get(headers.ORIGIN),
             rewinds_to=rewinds.get(item.position),
+            drops=drops.get(item.position),
+            replaces=str(item.replaces) if item.replaces else None,
             rejected=bool(item.rejected),
         )
         for item in log.items(first, last)
@@ -33,6 +37,7 @@ def outline(log: SessionLog, first: int, head: int) -> list[Logged]:
 def inheritance(log: SessionLog, head: int) -> list[Inherited]:
     """As of `head`, in the parent's order: system text, instruction files, and a person's rules as sentences."""
     lineage, book = Lineage(log.edits(), head), RuleBook()
+    log = lineage.shown(log)
     # Of two copies of one thing, the newer counts.
     whole: dict[object, tuple[Item, int]] = {}
     unpinned: set[tuple[int, int]] = set()

@@ -41,6 +41,7 @@ class RuleLists:
     def of(self, ledger: Ledger, log: SessionLog) -> list[TeamRule]:
         key = (ledger.number, ledger.revision, ledger.last_edit)
         progress, lineage = self._known.get(key) or _Progress(), Lineage(log.edits(), ledger.head)
+        log = lineage.shown(log)
         try:
             for first, last in lineage.spans:
                 for item in log.items(max(first, progress.head + 1), last) if last > progress.head else ():

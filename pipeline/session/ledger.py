@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.classify.join import result_labels, with_annotations
 from keepline.pipeline.formats.tools import provider_names, read_tools
-from keepline.pipeline.session import side_events, steps
+from keepline.pipeline.session import erasing, side_events, steps
 from keepline.pipeline.session.log import Edit, Lineage, SessionLog, result_indexes
 from keepline.pipeline.session.rewind import SNAPSHOT_EVERY, nearest_snapshot
 from keepline.pipeline.session.tally import Tally, count, counted
+from keepline.schemas.bodies import Erased
 from keepline.schemas.errors import KeeplineError, bad_request
+from keepline.schemas.headers import REPLACES
 from keepline.schemas.limits import MAX_MESSAGE_PARTS
 from keepline.schemas.records import Item, Part, Reading
 from keepline.schemas.refs import Ref, parse_ref, parse_steps
@@ -22,7 +24,9 @@ from keepline.schemas.subjects import Scope
 MAX_REJECTIONS_LISTED = 100
 # Calls of earlier steps that still wait for a late result. All of the newest step's calls wait.
 MAX_OLD_PENDING_CALLS = 64
-_TAKE_A_RANGE = frozenset({"retract", "summary", "score"})
+# How many events before a replaced result its call is looked for.
+_CALL_WITHIN = 64
+_TAKE_A_RANGE = frozenset({"retract", "drop", "summary", "score"})
 _annotations: SizedCache[bytes, Mapping[str, Mapping[str, Any]]] = SizedCache(16 * 1024 * 1024)
 
 
@@ -63,10 +67,21 @@ class Ledger(msgspec.Struct, array_like=True):
     shares: list[int] = []
     tally: Tally = msgspec.field(default_factory=Tally)
     follows: int = 0
+    # The newest Keepline-Path of its events, whether or not that event has its item yet.
+    path: str = ""
+    # See `erasing.Account`.
+    erased: list[Erased] = []
+    holds_erased: bool = False
+    # While the session is being written anew: how many events it will have. It is not served with fewer.
+    awaited: int = 0
 
     @property
     def scope(self) -> Scope:
         return Scope(self.agent, self.session)
+
+    @property
+    def may_be_served(self) -> bool:
+        return self.head >= self.awaited and not self.holds_erased
 
 
 def admit(ledger: Ledger, item: Item, log: SessionLog) -> tuple[Item, Edit | None]:
@@ -82,7 +97,14 @@ def admit(ledger: Ledger, item: Item, log: SessionLog) -> tuple[Item, Edit | Non
                 item = replace(item, reading=replace(item.reading, directive=replace(directive, ref=str(ref))))
         except KeeplineError as error:
             item = replace(item, refused=f"{item.reading.kind}: {error.message}")
-    item = side_events.entered(ledger, item)
+    if REPLACES in item.headers and not item.refused:
+        # Even a replacement that cannot be read takes the place, since the old text is no longer wanted.
+        try:
+            item = replace(item, replaces=_replaced_place(item, log))
+            edit = Edit(item.position, "replace", item.replaces, item.replaces)
+        except KeeplineError as error:
+            item, edit = replace(item, refused=f"{REPLACES}: {error.message}"), None
+    item = erasing.entered(ledger, side_events.entered(ledger, item), log)
     if edit:
         ledger.last_edit = item.position
         if edit.kind == "rewind":
@@ -131,14 +153,22 @@ def _checked_ref(item: Item, text: str, log: SessionLog) -> Ref:
         return Ref(position, position)
     if ref.is_range and kind not in _TAKE_A_RANGE:
         raise bad_request(f"the ref must name one event, not the range {text}")
-    if kind == "rewind" and ref.result is not None:
+    if kind in ("rewind", "drop") and ref.result is not None:
         raise bad_request(f"the ref must name a whole event, not the result {text}")
     return ref
 
 
+def _replaced_place(item: Item, log: SessionLog) -> int:
+    ref = existing_ref(item.headers[REPLACES], item.position - 1, log)
+    old = log.item(ref.first)
+    if ref != Ref(ref.first, ref.first) or old.replaces or {item.reading.kind, old.reading.kind} != {"message"}:
+        raise bad_request("only a message can replace another, which it names by the first ref that it had")
+    return ref.first
+
+
 def _edit_of(item: Item, ref: Ref) -> Edit | None:
     kind = item.reading.kind
-    if kind == "retract" or kind == "rewind":
+    if kind == "retract" or kind == "rewind" or kind == "drop":
         return Edit(item.position, kind, ref.first, ref.last, ref.result)
     return None
 
@@ -149,9 +179,12 @@ def _resume_from(ledger: Ledger, position: int, log: SessionLog) -> None:
     if start := nearest_snapshot(log, edits, position):
         after = start.position
         ledger.pending, ledger.tools, ledger.turn = _decode_snapshot(start.snapshot)
-    for item in Lineage(edits, position).items(log, after):
-        if not item.rejected:
-            _track(ledger, item)
+    lineage = Lineage(edits, position)
+    # Drops and replacements are met in their turn, as they were when they came.
+    for first, last in lineage.spans:
+        for item in log.items(max(first, after + 1), last):
+            if not item.rejected and not lineage.is_retracted(item.position):
+                _track(ledger, item)
 
 
 def _joined(ledger: Ledger, item: Item, log: SessionLog) -> Item:
@@ -161,8 +194,8 @@ def _joined(ledger: Ledger, item: Item, log: SessionLog) -> Item:
         if part.kind == "call":
             labels = with_annotations(part.own, part.name, _tool_annotations(ledger, log).get(part.name))
         elif part.kind == "result":
-            call = answered.get(index)
-            labels = result_labels(part.own, _call_part(call, log).labels if call else None)
+            call = _call_part(answered[index], log) if index in answered else _earlier_call(part, item.replaces, log)
+            labels = result_labels(part.own, call.labels if call else None)
         else:
             continue
         parts[index] = replace(part, joined=None if labels == part.own else labels)
@@ -173,12 +206,25 @@ def _call_part(call: Pending, log: SessionLog) -> Part:
     return log.item(call.position).reading.parts[call.index]
 
 
+def _earlier_call(result: Part, place: int, log: SessionLog) -> Part | None:
+    """For a result that takes the place of an older one, and whose call therefore no longer waits."""
+    before = reversed(list(log.items(max(place - _CALL_WITHIN, 1), place - 1)))
+    calls = (part for item in before for part in item.reading.parts if part.kind == "call")
+    return next((call for call in calls if call.call_id == result.call_id), None)
+
+
 def _track(ledger: Ledger, item: Item) -> dict[int, Pending]:
     """Update the calls that wait, and return the call that each of the item's results answers."""
     reading = item.reading
     if reading.kind == "tools":
         ledger.tools = item.position
+    if reading.kind == "drop" and reading.directive:
+        gone = parse_ref(reading.directive.ref, item.position - 1)
+        ledger.pending = [call for call in ledger.pending if not gone.first <= call.position <= gone.last]
     if reading.kind != "message":
+        return {}
+    if item.replaces:
+        _hand_calls_over(ledger, item)
         return {}
     if reading.role != "assistant":
         ledger.turn = 0
@@ -197,6 +243,18 @@ def _track(ledger: Ledger, item: Item) -> dict[int, Pending]:
                 ledger.pending.remove(answered[index])
     del ledger.pending[: -MAX_MESSAGE_PARTS - MAX_OLD_PENDING_CALLS]
     return answered
+
+
+def _hand_calls_over(ledger: Ledger, replacement: Item) -> None:
+    """A call goes on waiting only if the message that replaces its own has it too."""
+    kept = {part.call_id: index for index, part in enumerate(replacement.reading.parts) if part.kind == "call"}
+    waiting = []
+    for call in ledger.pending:
+        if call.call_id in kept and call.step <= replacement.replaces:
+            waiting.append(Pending(replacement.position, kept[call.call_id], call.call_id, call.step))
+        elif call.position != replacement.replaces:
+            waiting.append(call)
+    ledger.pending = waiting
 
 
 def _tool_annotations(ledger: Ledger, log: SessionLog) -> Mapping[str, Mapping[str, Any]]:

@@ -1,19 +1,24 @@
 """One session's history, as the pure code reads it."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Literal, Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from keepline.schemas.records import Item
 
 
 class Edit(msgspec.Struct, frozen=True, array_like=True):
-    """A `retract` or `rewind` event, with its ref resolved."""
+    """An event that changes which earlier ones count, with its ref resolved.
+
+    A `retract` holds on every branch. A `drop`, and a message that replaces another, belong to the branch on which
+    they were published, so a rewind to before them undoes them.
+    """
 
     position: int
-    kind: Literal["retract", "rewind"]
+    kind: Literal["retract", "rewind", "drop", "replace"]
     first: int
     last: int
     result: int | None = None
@@ -30,24 +35,43 @@ class SessionLog(Protocol):
 
 
 class Lineage:
-    """Which events count at `head`: those that no rewind has left behind and no retract hides."""
+    """Which events count at `head`: those that no rewind has left behind, and that nothing hides."""
 
     def __init__(self, edits: Sequence[Edit], head: int) -> None:
-        in_force = [edit for edit in edits if edit.position <= head]
-        self.last_edit = in_force[-1].position if in_force else 0
-        retracts = self._retracts = [edit for edit in in_force if edit.kind == "retract"]
+        made = [edit for edit in edits if edit.position <= head]
+        self.last_edit = made[-1].position if made else 0
+        self.spans = _spans([edit for edit in made if edit.kind == "rewind"], head)
+        retracts = [edit for edit in made if edit.kind == "retract"]
+        own = [edit for edit in made if edit.kind in ("drop", "replace") and _within(self.spans, edit.position)]
+        self._changes = [*retracts, *own]
         self._hidden_results = {(edit.first, edit.result) for edit in retracts if edit.result is not None}
-        self._hidden = _merged([(edit.first, edit.last) for edit in retracts if edit.result is None])
-        self.spans = _spans([edit for edit in in_force if edit.kind == "rewind"], head)
+        self._retracted = _merged([(edit.first, edit.last) for edit in retracts if edit.result is None])
+        # For each message that was replaced, the position of the event that is shown in its place.
+        self.replacements = {
+            place: source for place, source in _last_replacements(own).items() if not self.is_retracted(source)
+        }
+        # A replacement is shown in another's place, and so not in its own.
+        gone = [(edit.first, edit.last) for edit in own]
+        self._removed = _merged([*gone, *((edit.position, edit.position) for edit in own if edit.kind == "replace")])
+
+    def is_retracted(self, position: int, result: int | None = None) -> bool:
+        return _within(self._retracted, position) or (position, result) in self._hidden_results
+
+    def is_removed(self, position: int) -> bool:
+        """Whether this branch has dropped the event, or shows it in another's place."""
+        return position not in self.replacements and _within(self._removed, position)
 
     def hides(self, position: int, result: int | None = None) -> bool:
-        return _within(self._hidden, position) or (position, result) in self._hidden_results
+        return self.is_retracted(position, result) or self.is_removed(position)
+
+    def retracts_any_of(self, position: int) -> bool:
+        return self.is_retracted(position) or any(position == hidden for hidden, _ in self._hidden_results)
 
     def hides_any_of(self, position: int) -> bool:
-        return self.hides(position) or any(position == hidden for hidden, _ in self._hidden_results)
+        return self.retracts_any_of(position) or self.is_removed(position)
 
     def hides_before(self, position: int) -> bool:
-        return bool(self._hidden) and self._hidden[0][0] < position
+        return any(ranges and ranges[0][0] < position for ranges in (self._retracted, self._removed))
 
     def extend_to(self, head: int) -> None:
         """For a later head, with no edit in between."""
@@ -56,23 +80,70 @@ class Lineage:
     def includes(self, position: int) -> bool:
         return _within(self.spans, position) and not self.hides(position)
 
-    def covers(self, first: int, last: int, since: int) -> bool:
-        """Whether a range is as it was at the position `since`: no retract after that has hidden any of it."""
-        return not any(edit.position > since and edit.first <= last and first <= edit.last for edit in self._retracts)
+    def is_left_behind(self, position: int) -> bool:
+        return not _within(self.spans, position)
+
+    def changes_to(self, first: int, last: int) -> set[Edit]:
+        """The retracts, drops and replacements in force that touch a range."""
+        return {edit for edit in self._changes if edit.first <= last and first <= edit.last}
+
+    def shown(self, log: SessionLog) -> SessionLog:
+        """`log` with each replacement in the place of the message that it replaces."""
+        return _Shown(log, self.replacements) if self.replacements and not isinstance(log, _Shown) else log
 
     def items(self, log: SessionLog, after: int = 0) -> Iterator[Item]:
+        log = self.shown(log)
         for first, last in self.spans:
             if last > after:
                 yield from (item for item in log.items(max(first, after + 1), last) if not self.hides(item.position))
 
 
+class _Shown:
+    def __init__(self, log: SessionLog, replacements: dict[int, int]) -> None:
+        self._log, self._replacements = log, replacements
+
+    def item(self, position: int) -> Item:
+        return self._in_place_of(self._log.item(position))
+
+    def items(self, first: int, last: int) -> Iterator[Item]:
+        return map(self._in_place_of, self._log.items(first, last))
+
+    def payload(self, item: Item) -> bytes:
+        return self._log.payload(item)
+
+    def edits(self) -> Sequence[Edit]:
+        return self._log.edits()
+
+    def _in_place_of(self, item: Item) -> Item:
+        if (source := self._replacements.get(item.position)) is None:
+            return item
+        return replace(self._log.item(source), position=item.position, step=item.step, replaces=0)
+
+
 def eras(edits: Sequence[Edit], head: int) -> Iterator[tuple[int, int]]:
     """Newest first: each edit's position, then 0, with the position up to which later edits changed nothing."""
     untouched = head
+    places = {edit.position: edit.first for edit in edits if edit.kind == "replace"}
     for edit in reversed([edit for edit in edits if edit.position <= head]):
         yield edit.position, untouched
         untouched = min(untouched, edit.last if edit.kind == "rewind" else edit.first - 1)
+        if edit.kind == "retract":
+            # Retracting a replacement empties the place in which it was shown.
+            untouched = min(
+                [untouched, *(at - 1 for source, at in places.items() if edit.first <= source <= edit.last)]
+            )
     yield 0, untouched
+
+
+def _last_replacements(edits: Sequence[Edit]) -> dict[int, int]:
+    """Of each place, unless it was dropped since."""
+    sources = {edit.first: edit.position for edit in edits if edit.kind == "replace"}
+    places = sorted(sources)
+    for drop in (edit for edit in edits if edit.kind == "drop"):
+        for place in places[bisect_left(places, drop.first) : bisect_right(places, drop.last)]:
+            if sources.get(place, drop.position) < drop.position:
+                del sources[place]
+    return sources
 
 
 def _spans(rewinds: Sequence[Edit], head: int) -> list[tuple[int, int]]:

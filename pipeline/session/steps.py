@@ -49,7 +49,7 @@ class Span(NamedTuple):
 def turn_after(turn: Turn | None, item: Item) -> Turn | None:
     """The turn that is open after `item`. It is a new one if it has the item's position."""
     reading = item.reading
-    if item.rejected or reading.kind not in ("message", "rewind"):
+    if not _moves_on(item):
         return turn
     if reading.role != "assistant":
         return None
@@ -69,6 +69,11 @@ def turn_after(turn: Turn | None, item: Item) -> Turn | None:
     return Turn(item.position, reading.prompt, asked, usage)
 
 
+def _moves_on(item: Item) -> bool:
+    """Whether an item can begin a step, go on with one or end one."""
+    return not item.rejected and not item.replaces and item.reading.kind in ("message", "rewind")
+
+
 def spans(log: SessionLog, head: int, first: int) -> Iterator[Span]:
     """The steps from number `first` on."""
     number, start = 0, 1
@@ -77,7 +82,7 @@ def spans(log: SessionLog, head: int, first: int) -> Iterator[Span]:
     turn, span = None, None
     for item in log.items(start, head):
         turn = turn_after(turn, item)
-        if item.rejected or item.reading.kind not in ("message", "rewind"):
+        if not _moves_on(item):
             continue
         begins = turn is not None and turn.position == item.position
         if span and not begins and (turn or any(part.kind == "result" for part in item.reading.parts)):

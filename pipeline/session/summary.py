@@ -14,13 +14,17 @@ def summarised_range(item: Item) -> Ref:
 
 
 def still_holds(log: SessionLog, item: Item, lineage: Lineage) -> bool:
-    """False once any of its range was hidden or left behind after being read: the summary would show it again."""
+    """False once any of its range was changed or left behind after being read: the summary would show it again."""
     if not lineage.last_edit:
         return True
     ref = summarised_range(item)
     read_at = min(max(_body(log.payload(item)).at, ref.last), item.position)
     then = Lineage(log.edits(), read_at)
-    return lineage.covers(ref.first, ref.last, read_at) and _clipped(then, ref) == _clipped(lineage, ref)
+    changes = then.changes_to(ref.first, ref.last) ^ lineage.changes_to(ref.first, ref.last)
+    # No summary tells of system text, which some hosts replace with every call.
+    places = {edit.first if edit.kind == "replace" else 0 for edit in changes}
+    is_as_read = all(at and log.item(then.replacements.get(at, at)).reading.role == "system" for at in places)
+    return is_as_read and _clipped(then, ref) == _clipped(lineage, ref)
 
 
 def summary_text(payload: bytes) -> str:

@@ -8,11 +8,14 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from keepline.pipeline.store import layout
+from keepline.pipeline.store.files import checkpoint_folder
+from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 
@@ -22,48 +25,42 @@ _MAX_UNWRITTEN = 256
 log = logging.getLogger("keepline")
 
 
-def checkpoint_folder(store: Path) -> Path:
-    return store / "views"
+def remove_checkpoints(folder: Path, keys: Iterable[bytes]) -> None:
+    for key in keys:
+        shutil.rmtree(folder / key.hex(), ignore_errors=True)
 
 
-def remove_checkpoints(folder: Path, key: bytes) -> None:
-    shutil.rmtree(folder / key.hex(), ignore_errors=True)
+class _Saved(NamedTuple):
+    scope: Scope
+    number: int
+    view: bytes
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, store_id: str) -> None:
-        self._folder = folder
-        self._store_id = store_id
-        self._unwritten: dict[Path, bytes] = {}
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._folder = checkpoint_folder(store.files.path)
+        self._store_id = store.progress().store_id
+        self._unwritten: dict[Path, _Saved] = {}
         self._flushed = 0.0
         self._lock = threading.Lock()
 
     def load(self, scope: Scope, name: str) -> bytes | None:
         path = self._path(scope, name)
         if unwritten := self._unwritten.get(path):
-            return unwritten
+            return unwritten.view
         try:
             return layout.decompress(path.read_bytes(), "a checkpoint")
         except (OSError, KeeplineError):
             return None
 
-    def save(self, scope: Scope, name: str, view: bytes) -> None:
-        """Written by the next `flush`."""
+    def save(self, scope: Scope, number: int, name: str, view: bytes) -> None:
+        """Written by the next `flush`, unless the session with this `number` has been removed by then."""
         with self._lock:
-            self._unwritten[self._path(scope, name)] = view
+            self._unwritten[self._path(scope, name)] = _Saved(scope, number, view)
             crowded = len(self._unwritten) > _MAX_UNWRITTEN
         if crowded:
             self.flush()
-
-    def keep_only(self, is_stored: Callable[[bytes], bool]) -> None:
-        """Remove what is saved of sessions that were forgotten. `is_stored` takes a scope key."""
-        with self._lock:
-            self._unwritten = {
-                path: view for path, view in self._unwritten.items() if is_stored(bytes.fromhex(path.parent.name))
-            }
-        for folder in self._folder.glob("[0-9a-f]" * 2 * layout.SCOPE_KEY_BYTES):
-            if not is_stored(key := bytes.fromhex(folder.name)):
-                remove_checkpoints(self._folder, key)
 
     def due(self, every_seconds: float) -> bool:
         return bool(self._unwritten) and time.monotonic() - self._flushed >= every_seconds
@@ -72,10 +69,23 @@ class Checkpoints:
         with self._lock:
             unwritten, self._unwritten, self._flushed = self._unwritten, {}, time.monotonic()
         try:
-            for path, view in unwritten.items():
-                self._write(path, view)
+            for path, saved in unwritten.items():
+                if self._is_current(saved):
+                    self._write(path, saved.view)
+                # The externalizer removes a session's checkpoints as it removes the session, and may have just done so.
+                if not self._is_current(saved):
+                    path.unlink(missing_ok=True)
+                    with suppress(OSError):
+                        path.parent.rmdir()
         except OSError as error:
             log.warning("cannot write checkpoints to %s: %s", self._folder, error.strerror)
+
+    def _is_current(self, saved: _Saved) -> bool:
+        self._store.files.follow()
+        with suppress(KeeplineError):
+            ledger = self._store.ledger(saved.scope)
+            return ledger is not None and ledger.number == saved.number
+        return False
 
     def _write(self, path: Path, view: bytes) -> None:
         for folder in (self._folder, path.parent):

@@ -10,15 +10,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 import lmdb
 
 from keepline.pipeline.store import layout
-from keepline.pipeline.store.checkpoints import checkpoint_folder
-from keepline.pipeline.store.layout import NUMBER, STORE_VERSION, Progress, Tables, Transaction
+from keepline.pipeline.store.layout import NUMBER, STORE_VERSION, TABLE_NAMES, Progress, Tables, Transaction
 from keepline.schemas.errors import KeeplineError
 
 # Address space, not disk: the file holds only the pages in use.
@@ -30,6 +29,8 @@ _WALK = (
     "lmdb.open(sys.argv[1], readonly=True).copyfd(os.open(os.devnull, os.O_WRONLY), compact=True)"
 )
 DATA = "data.mdb"
+# Lists the inodes of the data files that were equal copies of each other, the newest last.
+_COPIES, _COPIES_LISTED = "copies", 4096
 DAMAGE = (
     lmdb.CorruptedError,
     lmdb.PageNotFoundError,
@@ -45,18 +46,17 @@ class StoreFiles:
 
     def __init__(self, path: Path, *, write: bool, max_bytes: int = DEFAULT_MAX_BYTES, alone: bool = True) -> None:
         """A writer that is not `alone` may change single sessions beside the one that follows the streams."""
-        self.path = path
+        self.path, self.max_bytes, self._writes = path, max_bytes, write
         self._open = _OpenTransactions()
         if not write and not (path / DATA).exists():
             raise _no_store(path)
         with ExitStack() as undo:
             if write:
                 busy = f"another process is writing the store in {path}"
-                undo.callback(os.close, lock_folder(path, "writer.lock" if alone else "repair.lock", busy))
+                undo.callback(os.close, lock_folder(path, "writer.lock", busy) if alone else lock_repairs(path))
             with _folder_held(path, fcntl.LOCK_SH):
-                self.env = _open_environment(path, write, max_bytes)
-                undo.callback(self.env.close)
-                self._inode = (path / DATA).stat().st_ino
+                self._open_file()
+                undo.callback(lambda: self.env.close())
                 _check_length(self.env, path)
             self.tables = self._open_tables(write)
             self._undo = undo.pop_all()
@@ -93,20 +93,79 @@ class StoreFiles:
                 self.env.set_mapsize(0)
 
     def was_replaced(self) -> bool:
-        try:
-            return (self.path / DATA).stat().st_ino != self._inode
-        except FileNotFoundError:
-            return True
+        """Whether the store was deleted, or another put in its place. An equal copy is followed, and does not count."""
+        self.follow()
+        own, now = self._inode, self._inode_on_disk()
+        return now != own and not {str(now), str(own)} <= set(self._copies())
+
+    def follow(self) -> None:
+        """Change over to the equal copy that has taken the file's place, if one has."""
+        if self._inode_on_disk() != self._inode:
+            # If a long read is under way, the next call does it.
+            with suppress(KeeplineError), _folder_held(self.path, fcntl.LOCK_SH), self._open.none():
+                if self._has_a_copy():
+                    self.env.close()
+                    self._open_again()
+
+    def exchange_for(self, copy: "StoreFiles") -> None:
+        """For the writer: close an equal copy, and put it in this store's place."""
+        copy.env.sync(True)
+        copy.close()
+        with _folder_held(self.path, fcntl.LOCK_EX), self._open.none():
+            if self._inode_on_disk() != self._inode:
+                raise KeeplineError("unavailable", f"the store in {self.path} was deleted or replaced")
+            earlier = self._copies() if str(self._inode) in self._copies() else [str(self._inode)]
+            listed = copy.path / _COPIES
+            listed.write_text(" ".join([*earlier[-_COPIES_LISTED:], str(copy._inode)]))
+            listed.replace(self.path / _COPIES)
+            self.env.close()
+            try:
+                _move_file(copy.path, self.path)
+            finally:
+                self._open_again()
+
+    def bytes_used(self) -> int:
+        with self.read() as txn:
+            sizes = [txn.stat(getattr(self.tables, name)) for name in TABLE_NAMES]
+        return sum(one["psize"] * (one["branch_pages"] + one["leaf_pages"] + one["overflow_pages"]) for one in sizes)
 
     def close(self) -> None:
         self._undo.close()
+
+    def _open_file(self) -> None:
+        self.env = _open_environment(self.path, self._writes, self.max_bytes)
+        self._inode = (self.path / DATA).stat().st_ino
+
+    def _open_again(self) -> None:
+        """Readers and logs hold `tables`, so that stays the same object."""
+        self._open_file()
+        for name in TABLE_NAMES:
+            setattr(self.tables, name, self.env.open_db(name.encode(), create=False))
+
+    def _inode_on_disk(self) -> int | None:
+        try:
+            return (self.path / DATA).stat().st_ino
+        except FileNotFoundError:
+            return None
+
+    def _copies(self) -> list[str]:
+        try:
+            return (self.path / _COPIES).read_text().split()
+        except FileNotFoundError:
+            return []
+
+    def _has_a_copy(self) -> bool:
+        now = self._inode_on_disk()
+        return now != self._inode and {str(now), str(self._inode)} <= set(self._copies())
 
     def _open_tables(self, write: bool) -> Tables:
         try:
             if write:
                 self._initialise()
-            self._check_version()
-            return Tables(*(self.env.open_db(name.encode(), create=False) for name in Tables._fields))
+            self.version = self._checked_version()
+            # A store of version 1 is read as it is, and gets its last table when it is first written.
+            names = TABLE_NAMES if self.version == STORE_VERSION else TABLE_NAMES[:-1]
+            return Tables(*(self.env.open_db(name.encode(), create=False) for name in names))
         except lmdb.NotFoundError:
             raise _no_store(self.path) from None
         except (lmdb.MapFullError, lmdb.DiskError) as error:
@@ -117,13 +176,15 @@ class StoreFiles:
     def _initialise(self) -> None:
         with self.env.begin(write=True) as txn:
             meta = self.env.open_db(b"meta", txn=txn)
-            if txn.get(layout.VERSION_KEY, db=meta) is None:
-                for name in Tables._fields:
+            version = txn.get(layout.VERSION_KEY, db=meta)
+            if version in (None, NUMBER.pack(1)):
+                for name in TABLE_NAMES:
                     self.env.open_db(name.encode(), txn=txn)
                 txn.put(layout.VERSION_KEY, NUMBER.pack(STORE_VERSION), db=meta)
+            if version is None:
                 txn.put(layout.PROGRESS_KEY, layout.encode(Progress(secrets.token_hex(8))), db=meta)
 
-    def _check_version(self) -> None:
+    def _checked_version(self) -> int:
         meta = self.env.open_db(b"meta", create=False)
         with self.read() as txn:
             stored = txn.get(layout.VERSION_KEY, db=meta)
@@ -135,10 +196,11 @@ class StoreFiles:
                 "unsupported_version",
                 f"the store in {self.path} has format {version}; this keepline reads up to {STORE_VERSION}. Upgrade it",
             )
+        return int(version)
 
 
 class _OpenTransactions:
-    """Counts them, because growing the map invalidates every open transaction of the process, in any thread."""
+    """Counts them, because growing the map or changing files invalidates every open one, in any thread."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -154,7 +216,7 @@ class _OpenTransactions:
 
     @contextmanager
     def none(self) -> Iterator[None]:
-        """Waits until all have ended. No new one can begin meanwhile, since the map is too small for it."""
+        """Waits until all have ended. No new one can begin until the block is left."""
         deadline = time.monotonic() + _RESIZE_SECONDS
         while time.monotonic() < deadline:
             with self._lock:
@@ -162,7 +224,7 @@ class _OpenTransactions:
                     yield
                     return
             time.sleep(0.001)
-        raise KeeplineError("behind", "the store has grown, and a long read keeps this process from following it")
+        raise KeeplineError("behind", "the store has changed, and a long read keeps this process from following it")
 
 
 class _Reading:
@@ -183,14 +245,33 @@ class _Reading:
             raise layout.damaged(str(error)) from None
 
 
+def checkpoint_folder(store: Path) -> Path:
+    return store / "views"
+
+
 def move_store(source: Path, target: Path) -> None:
     """Put a closed store in another's place. Workers that hold the old one notice, and start again."""
     with _folder_held(target, fcntl.LOCK_EX):
-        # LMDB's lock file describes one data file, and must not outlive it.
-        (target / "lock.mdb").unlink(missing_ok=True)
-        (source / DATA).replace(target / DATA)
+        (target / _COPIES).unlink(missing_ok=True)
+        _move_file(source, target)
     for folder in (source, checkpoint_folder(target)):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _move_file(source: Path, target: Path) -> None:
+    # LMDB's lock file describes one data file, and must not outlive it.
+    (target / "lock.mdb").unlink(missing_ok=True)
+    (source / DATA).replace(target / DATA)
+    sync_folder(target)
+
+
+def sync_folder(folder: Path) -> None:
+    """Put the names of its files on the disk."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -218,7 +299,7 @@ def _open_environment(path: Path, write: bool, max_bytes: int) -> lmdb.Environme
         return lmdb.open(
             str(path),
             map_size=max_bytes,
-            max_dbs=len(Tables._fields),
+            max_dbs=len(TABLE_NAMES),
             max_readers=_MAX_READERS,
             readonly=not write,
             create=False,
@@ -246,6 +327,11 @@ def _check_length(env: lmdb.Environment, path: Path) -> None:
 def _no_store(path: Path) -> KeeplineError:
     hint = f"; did you mean {path / 'store'}?" if (path / "store" / DATA).exists() else ""
     return KeeplineError("not_found", f"there is no store in {path}{hint}")
+
+
+def lock_repairs(store: Path) -> int:
+    """Held while single sessions are written beside the externalizer, and while the store is being copied."""
+    return lock_folder(store, "repair.lock", f"another process is repairing or copying the store in {store}")
 
 
 def lock_folder(folder: Path, name: str, when_busy: str) -> int:

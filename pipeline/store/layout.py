@@ -4,8 +4,9 @@ import hashlib
 import struct
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import msgspec
 import zstandard
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 Transaction: TypeAlias = "lmdb.Transaction[bytes]"
 Shape = TypeVar("Shape")
 
-STORE_VERSION = 1
+STORE_VERSION = 2
 VERSION_KEY = b"version"
 PROGRESS_KEY = b"progress"
 
@@ -31,7 +32,8 @@ NUMBER = struct.Struct(">Q")
 PAIR = struct.Struct(">QQ")
 
 
-class Tables(NamedTuple):
+@dataclass(slots=True)
+class Tables:
     # Large values sit under counters, so that pages fill completely; the other tables point to them.
     meta: Any  # VERSION_KEY, PROGRESS_KEY
     sessions: Any  # scope key -> Ledger
@@ -44,6 +46,10 @@ class Tables(NamedTuple):
     waiting: Any  # session number, seq -> Waiting
     early_tags: Any  # seq, scope key, start of sha256 -> Tag
     pieces: Any  # session number, hash of upload name, piece number -> compressed bytes
+    paths: Any = None  # hash of an agent and a key of a session's path, scope key -> nothing
+
+
+TABLE_NAMES = tuple(field.name for field in fields(Tables))
 
 
 class Progress(msgspec.Struct):
@@ -68,6 +74,8 @@ class Progress(msgspec.Struct):
     # The last probe that came through, and its tag. Probes are deleted from the log, so they never move `events`.
     probe: Position = Position()
     probe_tag: bytes = b""
+    # What `forgotten` was when this file was made. While the two differ, its free pages hold text that was removed.
+    scrubbed: int = 0
 
     @property
     def furthest(self) -> Position:

@@ -100,6 +100,8 @@ class Store:
             ledger = read_ledger(txn, self._tables, layout.scope_key(scope))
             if (ledger is None or ledger.seq < seq) and read_progress(txn, self._tables).events.seq < seq:
                 return False, ledger
+            if ledger and not ledger.may_be_served:
+                return False, ledger
             if ledger is None or not ledger.waiting:
                 return True, ledger
             key, _ = next(with_prefix(txn, self._tables.waiting, NUMBER.pack(ledger.number)))
@@ -154,10 +156,6 @@ class Store:
         """False once the session was forgotten or written anew."""
         now = self.ledger(ledger.scope)
         return now is not None and now.number == ledger.number
-
-    def holds(self, key: bytes) -> bool:
-        with self.files.read() as txn:
-            return txn.get(key, db=self._tables.sessions) is not None
 
     def complete_through(self) -> tuple[int, int]:
         """A sequence up to which every event has its item, and the number of the newest item."""

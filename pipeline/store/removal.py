@@ -1,6 +1,6 @@
 """Taking a session out of a store."""
 
-from keepline.pipeline.store import layout
+from keepline.pipeline.store import layout, paths
 from keepline.pipeline.store.layout import NUMBER, PAIR, Tables, Transaction
 from keepline.pipeline.store.reader import read_ledger, with_prefix
 from keepline.schemas.errors import KeeplineError
@@ -24,6 +24,7 @@ def remove_session(txn: Transaction, tables: Tables, key: bytes) -> tuple[dict[i
         cursor = txn.cursor(db=table)
         while cursor.set_range(prefix) and cursor.key().startswith(prefix):
             cursor.delete()
+    paths.remove_entries(txn, tables, ledger)
     txn.delete(key, db=tables.sessions)
     return numbers, unreadable
 

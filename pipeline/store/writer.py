@@ -10,14 +10,16 @@ from msgspec.structs import replace
 
 from keepline.pipeline.session import intake
 from keepline.pipeline.session.ledger import Ledger, admit, as_tagged
-from keepline.pipeline.store import layout, removal
+from keepline.pipeline.store import layout, paths, removal
 from keepline.pipeline.store.files import DAMAGE, StoreFiles
 from keepline.pipeline.store.intake_memory import StoredMemory
 from keepline.pipeline.store.layout import NUMBER, PAIR, Transaction, Waiting
 from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import StoredLog, read_ledger, read_progress, with_prefix
+from keepline.pipeline.store.tombstones import Copy, copy_after, read_tombstone
 from keepline.schemas.errors import KeeplineError, quoted
-from keepline.schemas.records import TAG_HEADER, TAG_VERSION, TOMBSTONE_HEADER, TOMBSTONE_VERSION, Item, Reading, Tag
+from keepline.schemas.headers import PATH
+from keepline.schemas.records import TAG_HEADER, TAG_VERSION, Item, Reading, Tag
 from keepline.schemas.stream_messages import StreamMessage
 from keepline.schemas.subjects import Scope, verb_of
 
@@ -27,11 +29,18 @@ _HASH_PREFIX = 16
 @contextmanager
 def commit(files: StoreFiles, packer: Packer | None = None) -> Iterator["Batch"]:
     """A writer that brings the same `packer` to each commit spreads the work on a huge event over them."""
+    with writing(files) as txn:
+        batch = Batch(txn, files.tables, packer or Packer())
+        yield batch
+        batch.finish()
+
+
+@contextmanager
+def writing(files: StoreFiles) -> Iterator[Transaction]:
+    """A transaction whose failures are keepline's own errors."""
     try:
         with files.write() as txn:
-            batch = Batch(txn, files.tables, packer or Packer())
-            yield batch
-            batch.finish()
+            yield txn
     except lmdb.MapFullError:
         raise KeeplineError("full", f"the store in {files.path} has reached store.max_bytes; raise it") from None
     except lmdb.DiskError:
@@ -65,7 +74,7 @@ class Batch:
             if verb_of(record.subject) == "events":
                 self._add_event(record)
             elif key := read_tombstone(record):
-                self._forget(key)
+                self._forget(key, copy_after(record))
         if fresh:
             self.progress.events = fresh[-1].position
 
@@ -124,6 +133,7 @@ class Batch:
         for seq, waiting in self._arrived.pop(ledger.number, {}).items():
             self._txn.put(PAIR.pack(ledger.number, seq), layout.encode(waiting), db=self._tables.waiting)
         self._txn.put(layout.scope_key(ledger.scope), layout.encode(ledger), db=self._tables.sessions)
+        paths.note_erasures(self._txn, self._tables, ledger)
 
     def _find(self, scope: Scope) -> Ledger | None:
         ledger = self.touched.get(scope) or read_ledger(self._txn, self._tables, layout.scope_key(scope))
@@ -131,13 +141,16 @@ class Batch:
             self.touched[scope] = ledger
         return ledger
 
-    def _forget(self, key: bytes) -> None:
+    def _forget(self, key: bytes, copy: Copy | None) -> None:
         for scope in [scope for scope in self.touched if layout.scope_key(scope) == key]:
             self._write_session(self.touched.pop(scope))
-        if self._txn.get(key, db=self._tables.sessions) is not None:
+        if old := read_ledger(self._txn, self._tables, key):
             _, unreadable = removal.remove_session(self._txn, self._tables, key)
             if unreadable:
                 raise layout.damaged("a session that is to be forgotten cannot be read")
+            if copy:
+                self.progress.sessions += 1
+                self.touched[old.scope] = Ledger(self.progress.sessions, *old.scope, awaited=copy.events)
         self.progress.forgotten += 1
         self.forgotten.append(key)
 
@@ -165,6 +178,8 @@ class Batch:
         size = event.packed.size if event.packed else len(event.body)
         waiting = Waiting(seq, sha256, size, self._put_payload(event), event.headers, event.refused, tag, time_ms)
         self._arrived[ledger.number][seq] = waiting
+        if PATH in event.headers:
+            paths.set_path(self._txn, self._tables, ledger, event.headers[PATH])
         ledger.waiting += 1
 
     def _put_payload(self, event: intake.LoggedEvent) -> int:
@@ -288,22 +303,6 @@ def read_tag(record: StreamMessage) -> Tag | None:
     try:
         return layout.decode_tag(record.body)
     except KeeplineError:
-        return None
-
-
-def read_tombstone(record: StreamMessage) -> bytes | None:
-    """The scope key of the session that a message on a `forget` subject removes. A stray ack has no header."""
-    version = record.headers.get(TOMBSTONE_HEADER)
-    if version is None:
-        return None
-    if version != str(TOMBSTONE_VERSION):
-        raise KeeplineError(
-            "unsupported_version",
-            f"tombstone {record.seq} has format {quoted(version)}; this keepline reads {TOMBSTONE_VERSION}. Upgrade it",
-        )
-    try:
-        return bytes.fromhex(record.subject.rpartition(".")[2])[: layout.SCOPE_KEY_BYTES]
-    except ValueError:
         return None
 
 

@@ -86,7 +86,7 @@ def _summaries(log: SessionLog, job: Job) -> Iterator[str]:
 
 def _happenings(log: SessionLog, job: Job) -> Iterator[str]:
     lineage = Lineage(log.edits(), job.at)
-    for item in log.items(job.span.first, job.span.last):
+    for item in lineage.shown(log).items(job.span.first, job.span.last):
         if is_told(item) and lineage.includes(item.position):
             yield from _lines(log, item, lineage)
 

@@ -80,7 +80,7 @@ class Plan:
         # Retracted events keep their weight, so that a retract changes no range but its own.
         for first, last in lineage.spans:
             for item in log.items(max(first, self._head + 1), last):
-                if is_told(item):
+                if is_told(item) and not item.replaces:
                     self._add(item)
                 elif item.reading.kind == "summary" and not item.rejected:
                     self._note_summary(log, item)

@@ -7,7 +7,7 @@ import pytest
 
 from keepline.bus.connection import connect
 from keepline.client import Client, KeeplineError, redact_secrets
-from keepline.client.redaction import redact_event
+from keepline.schemas.event_texts import redact_event
 from support.deployment import holds, user
 
 pytestmark = pytest.mark.anyio

@@ -45,7 +45,7 @@ def after_many_steps(start, kind, script=(), **headers):
     ],
 )
 def test_headers_name_a_session_and_each_subagent_has_its_own(headers, session, parent):
-    assert caller_of(headers)[1:] == (session, parent)
+    assert caller_of(headers)[1:3] == (session, parent)
 
 
 def test_a_subagents_session_records_its_parent_once(start):
@@ -137,6 +137,18 @@ def test_when_a_host_compacts_the_originals_stay_within_reach(start):
         True,
         False,
     )
+    assert "rewind" not in at.kinds("s")
+
+
+def test_a_second_compaction_of_opencode_is_not_taken_for_the_first(start):
+    at = start()
+    host = ChatHost(at.url, stream=False, x_opencode_session_id="s")
+    for number in range(3):
+        host.say(f"Remember word{number}.")
+        host.step()
+        host.history = [{"role": "user", "content": "What did we do so far?"}]
+        host.history.append({"role": "assistant", "content": f"Summary {number}."})
+    assert all(f"word{number}" in json.dumps(at.sent[-1]) for number in range(3))
     assert "rewind" not in at.kinds("s")
 
 

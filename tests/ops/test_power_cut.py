@@ -78,7 +78,7 @@ def test_up_takes_no_event_that_it_cannot_keep_and_restore_finishes(tmp_path, mo
             raise KeeplineError("unavailable", "cut short")
 
         with monkeypatch.context() as patch:
-            patch.setattr(refill, "_publish", cut_short)
+            patch.setattr(refill, "publish_copy", cut_short)
             assert operate(stack, "restore").status == 1
         assert operate(stack, "restore").json["problems"] == []
 

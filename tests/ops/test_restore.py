@@ -85,7 +85,7 @@ def test_a_lost_tail_whose_sequences_were_used_again_is_not_mixed_in(own_stack, 
             raise KeeplineError("unavailable", "cut short")
 
         with monkeypatch.context() as patch:
-            patch.setattr(refill, "_publish", cut_short)
+            patch.setattr(refill, "publish_copy", cut_short)
             interrupted = operate(stack, "restore")
         assert (interrupted.status, interrupted.json["problems"]) == (1, ["coder.hit: cut short"])
         hit.publish(said("five"))

@@ -4,7 +4,6 @@ import pytest
 
 from keepline.ops.stack import Stack
 from keepline.pipeline.store.checkpoints import Checkpoints
-from keepline.pipeline.store.layout import scope_key
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.expiry import Expiry, expire
@@ -19,6 +18,7 @@ from support.operating import (
     keepline,
     messages,
     on_streams,
+    opened,
     operate,
     said,
     says,
@@ -169,10 +169,18 @@ def test_an_unclear_age_in_the_settings_is_refused():
             load_settings(environment={"KEEPLINE_RETENTION_OLDER_THAN": text})
 
 
-def test_forgetting_keeps_the_unwritten_checkpoints_of_other_sessions(tmp_path):
-    checkpoints, kept, gone = Checkpoints(tmp_path, "store"), Scope("a", "kept"), Scope("a", "gone")
-    for scope in (kept, gone):
-        checkpoints.save(scope, "view", b"saved")
-    checkpoints.keep_only(lambda key: key == scope_key(kept))
-    checkpoints.flush()
-    assert [checkpoints.load(scope, "view") for scope in (kept, gone)] == [b"saved", None]
+def test_no_checkpoint_is_written_of_a_session_that_was_removed_meanwhile(shared, agents, name):
+    kept, gone, anew = scopes = [Scope(name, one) for one in ("kept", "gone", "anew")]
+    for scope in scopes:
+        agents.session(*scope).publish(said("Hello."))
+        agents.session(*scope).state()
+    with opened(shared.store) as store:
+        checkpoints = Checkpoints(store)
+        for scope in scopes:
+            checkpoints.save(scope, store.ledger(scope).number, "view", b"saved")
+        for scope in (gone, anew):
+            keepline("forget", *scope, "--yes", "--url", shared.url)
+        agents.session(*anew).publish(said("Again."))
+        agents.session(*anew).state()
+        checkpoints.flush()
+        assert [checkpoints.load(scope, "view") for scope in (kept, gone, anew)] == [b"saved", None, None]

@@ -152,6 +152,12 @@ class _History:
             choices += [
                 messages.directive("retract", ref=self.random.choice([one, span])),
                 messages.directive("rewind", ref=str(max(position, head - 8))),
+                messages.directive("drop", ref=self.random.choice([ref, span])),
+                # Any message in the place of any other, whatever their roles.
+                *(
+                    [(body, headers | {"Keepline-Replaces": ref})]
+                    for body, headers in self.random.choices(self.events, k=2)
+                ),
             ]
         self.events += self.random.choice(choices)
 

@@ -89,7 +89,7 @@ def apply(files, events=(), tags=()):
 
 def entries(files):
     with files.read() as txn:
-        return {name: txn.stat(table)["entries"] for name, table in files.tables._asdict().items()}
+        return {name: txn.stat(getattr(files.tables, name))["entries"] for name in layout.TABLE_NAMES}
 
 
 def assert_holds(files, log):

@@ -6,8 +6,7 @@ folding a long history or reading a huge payload, goes to a side process with a 
 turns, a slice of a fold at a time. The views that it makes come back as checkpoints, so the next turn is quick again.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +19,13 @@ from keepline.pipeline.assemble.state.policy import Policy
 from keepline.pipeline.service import Service
 from keepline.pipeline.session.allowance import Allowance, LongWork
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.store.checkpoints import Checkpoints, checkpoint_folder
+from keepline.pipeline.store.checkpoints import Checkpoints
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
+from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import ExpandRequest, Request
 from keepline.schemas.subjects import Scope
+from keepline.workers.assembler.read_your_writes import BEING_ERASED
 from keepline.workers.runtime import metrics
 from keepline.workers.runtime.side_processes import SideProcesses
 from keepline.workers.settings import Settings
@@ -45,14 +46,13 @@ class Answerer:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._side_setup = _SideSetup(store.files.path, settings.store.max_bytes, settings.policy)
-        self._checkpoints = Checkpoints(checkpoint_folder(store.files.path), store.progress().store_id)
+        self._checkpoints = Checkpoints(store)
         cache_bytes = settings.assembler.cache_mb << 20
         self.service = Service(store, settings.policy, cache_bytes, self._checkpoints, metrics.observe_prompt)
         self._forgotten = 0
         # Sessions whose views a thread is working on, and those that have work in the side process.
         self._in_thread: dict[Scope, anyio.Event] = {}
         self._aside: WeakValueDictionary[Scope, anyio.Lock] = WeakValueDictionary()
-        self._saving: list[Scope] = []
         self._threads = anyio.CapacityLimiter(_THREADS)
         self._long = anyio.Semaphore(_LONG_AT_ONCE)
         self.side = SideProcesses(1)
@@ -60,7 +60,7 @@ class Answerer:
     async def answer(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         while scope in self._in_thread:
             await self._in_thread[scope].wait()
-            ledger = self._store.ledger(scope)
+            ledger = self._servable(scope)
         if self.service.is_quick(ledger, request):
             with suppress(LongWork):
                 allowance = _PAGE_ON_LOOP if isinstance(request, ExpandRequest) else _TURN_ON_LOOP
@@ -75,57 +75,51 @@ class Answerer:
 
     async def tidy(self) -> None:
         """Write the checkpoints that are due, and drop what is held of forgotten sessions."""
-        await self._drop_forgotten()
+        self._drop_forgotten()
         if self._checkpoints.due(_CHECKPOINT_SECONDS):
             await anyio.to_thread.run_sync(self._checkpoints.flush)
 
     async def save_all(self) -> None:
-        await self._drop_forgotten()
+        self._drop_forgotten()
         self.service.checkpoint_all()
         self._checkpoints.flush()
 
     async def _answer_in_thread(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         self._in_thread[scope] = anyio.Event()
         try:
-            with self._may_save(scope):
-                answer = self.service.answer
-                return await anyio.to_thread.run_sync(answer, scope, ledger, request, _IN_THREAD, limiter=self._threads)
+            answer = self.service.answer
+            return await anyio.to_thread.run_sync(answer, scope, ledger, request, _IN_THREAD, limiter=self._threads)
         finally:
             self._in_thread.pop(scope).set()
 
     async def _answer_aside(self, scope: Scope, request: Request) -> bytes:
         # One request of a session at a time, so that a caller's retries do not multiply its share.
         async with self._aside.setdefault(scope, anyio.Lock()), self._long:
-            with self._may_save(scope):
-                # The side process starts from our checkpoints, and an older one of ours must not replace its own.
-                await anyio.to_thread.run_sync(self._checkpoints.flush)
-                ledger = self._store.ledger(scope)
-                while (done := await self.side.call(_work_a_slice, self._side_setup, scope, ledger, request)) is None:
-                    pass
+            # The side process starts from our checkpoints, and an older one of ours must not replace its own.
+            await anyio.to_thread.run_sync(self._checkpoints.flush)
+            ledger = self._servable(scope)
+            while (done := await self.side.call(_work_a_slice, self._side_setup, scope, ledger, request)) is None:
+                pass
         reply, prompts = done
         for prompt in prompts:
             metrics.observe_prompt(*prompt)
         return reply
 
-    @contextmanager
-    def _may_save(self, scope: Scope) -> Iterator[None]:
-        self._saving.append(scope)
-        try:
-            yield
-        finally:
-            self._saving.remove(scope)
+    def _servable(self, scope: Scope) -> Ledger | None:
+        """The session as it is now, for a request that has had to wait."""
+        if (ledger := self._store.ledger(scope)) and not ledger.may_be_served:
+            raise KeeplineError("behind", BEING_ERASED)
+        return ledger
 
-    async def _drop_forgotten(self) -> None:
+    def _drop_forgotten(self) -> None:
         if (forgotten := self._store.progress().forgotten) == self._forgotten:
             return
-        # Work in hand may yet save a view of a session that is gone. Then this must be done again.
-        is_final = all(self._store.ledger(scope) for scope in self._saving)
         for cached in self.service.views.cache.values():
             ledger = self._store.ledger(cached.scope)
             if ledger is None or ledger.number != cached.key.session:
                 self.service.views.forget(cached.scope)
-        await anyio.to_thread.run_sync(self._checkpoints.keep_only, self._store.holds)
-        if is_final:
+        # Work in hand may yet leave a view of a session that is gone. Then this must be done again.
+        if not self._in_thread:
             self._forgotten = forgotten
 
 
@@ -139,9 +133,10 @@ class _SideService:
     """Lives in the side process."""
 
     def __init__(self, setup: _SideSetup) -> None:
-        store = Store(StoreFiles(setup.path, write=False, max_bytes=setup.max_bytes))
+        self.files = StoreFiles(setup.path, write=False, max_bytes=setup.max_bytes)
+        store = Store(self.files)
         self.prompts: list[tuple[int, bool]] = []
-        self.checkpoints = Checkpoints(checkpoint_folder(setup.path), store.progress().store_id)
+        self.checkpoints = Checkpoints(store)
         self.service = Service(
             store, setup.policy, _SIDE_CACHE_BYTES, self.checkpoints, lambda *prompt: self.prompts.append(prompt)
         )
@@ -155,6 +150,7 @@ def _work_a_slice(
 ) -> tuple[bytes, list[tuple[int, bool]]] | None:
     """The reply, and what the metrics want to know of it. None if there is more to do."""
     side = _side_service(setup)
+    side.files.follow()
     side.prompts = []
     try:
         return side.service.answer(scope, ledger, request, _SLICE), side.prompts

@@ -17,6 +17,7 @@ from keepline.workers.assembler.readiness import Readiness
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.jetstream.wakeup import Wakeup
 
+BEING_ERASED = "the session is being written anew, without a value that was erased"
 # Only for a wake-up that was lost, or a sequence that belongs to another session.
 _LOOK_AGAIN_SECONDS = 0.25
 
@@ -31,8 +32,10 @@ class WriteBarrier:
         self._store = store
         self._wait_seconds = wait_seconds
         self._waiting: dict[Scope, Wakeup] = {}
+        self._any_commit = Wakeup()
 
     def wake(self, scopes: Iterable[Scope] | None) -> None:
+        self._any_commit.notify()
         for scope in list(self._waiting) if scopes is None else scopes:
             if wakeup := self._waiting.get(scope):
                 wakeup.notify()
@@ -48,6 +51,17 @@ class WriteBarrier:
             return await self._settled(scope, after)
         except NoAnswer as silence:
             raise KeeplineError("behind", f"JetStream cannot say what the session's last event is: {silence}") from None
+
+    async def all_sessions(self) -> None:
+        """Until the store has read every event that the stream holds now, tagged or not."""
+        deadline = time.monotonic() + self._wait_seconds
+        seq = await self._streams.last_seq(self._streams.events, self._streams.event_subjects)
+        while self._store.progress().events.seq < seq:
+            if self._closed:
+                raise KeeplineError("behind", self._closed)
+            if time.monotonic() >= deadline:
+                raise self._behind(seq)
+            await self._any_commit.wait(_LOOK_AGAIN_SECONDS)
 
     async def _settled(self, scope: Scope, after: int | None) -> Ledger | None:
         deadline = time.monotonic() + self._wait_seconds
@@ -71,6 +85,8 @@ class WriteBarrier:
             elif self._closed:
                 raise KeeplineError("behind", self._closed)
             elif time.monotonic() >= deadline:
+                if ledger and not ledger.may_be_served:
+                    raise KeeplineError("behind", BEING_ERASED)
                 raise self._behind(seq)
             else:
                 await self._next_commit(scope)

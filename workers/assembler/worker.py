@@ -21,6 +21,7 @@ from keepline.schemas.subjects import EVERY_SESSION, Scope, commits_subject, has
 from keepline.schemas.verbs import PARTITIONED_VERBS, VERBS
 from keepline.workers.assembler import relay
 from keepline.workers.assembler.answering import Answerer
+from keepline.workers.assembler.finding import Finder
 from keepline.workers.assembler.followers import Followers
 from keepline.workers.assembler.listing import Lister
 from keepline.workers.assembler.probe import ProbeAssembler
@@ -57,6 +58,8 @@ class Assembler:
         self._own_subjects = {EVERY_SESSION.subject(verb, partition) for verb in own_verbs}
         shared = (EVERY_SESSION.subject(verb, streams.shard) for verb in VERBS if verb not in own_verbs)
         self._handlers: dict[str, Handler] = dict.fromkeys([*shared, *self._own_subjects], self._on_request)
+        self._finder = Finder(streams, self._store, self._barrier)
+        self._handlers |= {EVERY_SESSION.subject(requests.FIND, one): self._on_request for one in (None, streams.shard)}
         lister = Lister(streams, self._store, self._answerer.service.tallies)
         self._handlers[list_subject(streams.shard)] = lister.on_request
         self._queue = RequestQueue(streams.connection, peers, {**self._handlers, self._readiness.subject: self._vouch})
@@ -110,6 +113,8 @@ class Assembler:
     async def _on_commit(self, message: Msg) -> None:
         self._barrier.obstacle = message.headers.get(TROUBLE_HEADER, "") if message.headers else ""
         scopes = [Scope(*name.split(".")) for name in message.data.decode().split(" ")] if message.data else None
+        if scopes is None:
+            self._store.files.follow()
         self._barrier.wake(scopes)
         for scope in scopes or ():
             if self._asking:
@@ -169,6 +174,8 @@ class Assembler:
             raise bad_request("a request names one agent and one session, with no wildcard")
         if message.headers:
             headers.check_version(headers.own_headers(message.headers))
+        if verb == requests.FIND:
+            return await self._finder.answer(message.subject, message.data)
         request = requests.read_request(message.data, VERBS[verb])
         return await self._followers.answer(scope, request)
 

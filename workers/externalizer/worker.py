@@ -20,8 +20,8 @@ import msgspec
 import nats.errors
 
 from keepline.bus.retry import retry
-from keepline.pipeline.store.checkpoints import checkpoint_folder, remove_checkpoints
-from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.checkpoints import remove_checkpoints
+from keepline.pipeline.store.files import StoreFiles, checkpoint_folder
 from keepline.pipeline.store.overtaking import BULK_BYTES, bulk, overtakers
 from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import Store
@@ -31,8 +31,10 @@ from keepline.schemas.headers import TROUBLE_HEADER
 from keepline.schemas.stream_messages import Position, StreamMessage
 from keepline.schemas.subjects import commits_subject
 from keepline.workers.classifier.retag import ask_for_missing_tags
+from keepline.workers.externalizer.eraser import Eraser
 from keepline.workers.externalizer.mend_tags import mend_tags
 from keepline.workers.externalizer.pointers import PointerEmitter
+from keepline.workers.externalizer.scrubber import Scrubber
 from keepline.workers.jetstream.divergence import check_stream, diverged, divergence
 from keepline.workers.jetstream.marks import read_mark
 from keepline.workers.jetstream.ordered import OrderedReader
@@ -81,18 +83,23 @@ def _event_of(tag: StreamMessage) -> int:
 
 
 class Externalizer:
-    def __init__(self, streams: Streams, files: StoreFiles, *, emits: bool = True, guards: bool = True) -> None:
-        """Without `emits` it leaves pointers to the externalizer that takes the store over. `guards` is for TAGS."""
+    def __init__(self, streams: Streams, files: StoreFiles, *, emits: bool = True, is_worker: bool = True) -> None:
+        """Without `emits` it leaves pointers to the externalizer that takes the store over.
+
+        Only one that `is_worker` guards TAGS, keeps erased values out of the log, and scrubs the store by itself.
+        """
         self.store = Store(files)
         self.divergence = Fault("history")
         self.writing = Fault("store")
         self._streams = streams
         self._files = files
         self._packer = Packer()
-        self._emits, self._guards = emits, guards
+        self._emits, self._is_worker = emits, is_worker
         self._progress = progress = self.store.progress()
         self._changed = Wakeup()
         self._committing = anyio.Lock(fast_acquire=True)
+        self.scrubber = Scrubber(files, self._committing, partial(self._tell_assemblers, b""))
+        self._eraser = Eraser(streams, self.store)
         self.events = OrderedReader(streams, streams.events, progress.events, self._changed.notify, self._same_events)
         self.tags = OrderedReader(streams, streams.tags, progress.tags, self._changed.notify, self._same_tags)
         self.events.on_probe = self.tags.on_probe = self._note_probe
@@ -115,7 +122,9 @@ class Externalizer:
             tasks.start_soon(ask_for_missing_tags, self._streams, self.store, self._has_read_all_tags)
             for work in (self.events.run, self.tags.run, self._keep_house):
                 tasks.start_soon(work)
-            if self._guards:
+            if self._is_worker:
+                tasks.start_soon(self.scrubber.run)
+                tasks.start_soon(self._eraser.run)
                 tasks.start_soon(LogGuard(self._streams, self._streams.tags, self._mend_tags).run)
             if self._emits:
                 self._pointers = PointerEmitter(self._streams, self.store)
@@ -124,6 +133,7 @@ class Externalizer:
                 await self._wait_for_work()
                 async with self._committing:
                     await self._commit(self._next_batch())
+                await self.scrubber.keep_pace()
                 # Lets the wake-up leave, and the readers refill.
                 await anyio.sleep(0)
 
@@ -239,6 +249,7 @@ class Externalizer:
         await self._tell_assemblers(sessions if len(sessions) <= _WAKE_UP_BYTES and not batch.forgotten else b"")
         if self._pointers:
             self._pointers.wake()
+        self._eraser.note(batch.touched.values())
         self._count.inc(len(batch.admitted))
         for scope, item in batch.admitted:
             if item.rejected:
@@ -263,20 +274,27 @@ class Externalizer:
                 return batch
 
     def _apply(self, work: _Work) -> Batch:
-        probe = self._probe_due
-        with commit(self._files, self._packer) as batch:
+        probe, tags_start_over = self._probe_due, self._tags_start_over
+        emitted = self._pointers.emitted if self._pointers else 0
+
+        def change(batch: Batch) -> None:
             if probe:
                 batch.progress.probe, batch.progress.probe_tag = probe
-            if self._tags_start_over:
+            if tags_start_over:
                 batch.progress.tags = Position()
             batch.add_events(work.events)
             batch.add_ahead(work.ahead)
             batch.add_tags(work.tags)
-            if self._pointers:
-                batch.progress.emitted = max(batch.progress.emitted, self._pointers.emitted)
+            batch.progress.emitted = max(batch.progress.emitted, emitted)
+
+        views = checkpoint_folder(self._files.path)
+        with commit(self._files, self._packer) as batch:
+            change(batch)
             # Before the commit, so that no crash can leave them behind.
-            for key in batch.forgotten:
-                remove_checkpoints(checkpoint_folder(self._files.path), key)
+            remove_checkpoints(views, batch.forgotten)
+        # And after it, since an assembler may have saved one in between.
+        remove_checkpoints(views, batch.forgotten)
+        self.scrubber.note(change, sum(len(record.body) for records in work for record in records), batch)
         self._progress, self._tags_start_over = batch.progress, False
         if self._probe_due is probe:
             self._probe_due = None

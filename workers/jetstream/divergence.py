@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from keepline.bus.requester import NoAnswer
 from keepline.pipeline.store.layout import Progress
-from keepline.pipeline.store.writer import read_tombstone
+from keepline.pipeline.store.tombstones import read_tombstone
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.stream_messages import Position
 from keepline.workers.jetstream.probe import PROBE_SHA256, write_probe

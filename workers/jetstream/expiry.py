@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 import anyio.to_thread
 
+from keepline.pipeline.store.files import sync_folder
 from keepline.pipeline.store.layout import scope_key
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import EVERY_SESSION, Scope, has_wildcard, unescape
@@ -65,8 +66,8 @@ class Expiry:
         return not has_wildcard(scope) and any(agent == one or fnmatchcase(agent, one) for one in self._agents)
 
 
-async def expire(streams: Streams, quiet: Quiet, export_to: Path | None, erase: bool) -> bool:
-    """Export a session if asked to, and forget it. False if it has woken since, and so was kept."""
+async def expire(streams: Streams, quiet: Quiet, export_to: Path | None, erase: bool) -> int:
+    """Export a session if asked to, and forget it. Returns its tombstone's sequence, or 0 if it woke and was kept."""
     session = SessionInLog(streams.of_shard(quiet.shard), quiet.scope)
     if export_to is not None:
         await _export(session, quiet, export_to)
@@ -96,7 +97,7 @@ async def _export(session: SessionInLog, quiet: Quiet, folder: Path) -> None:
                 # Another worker may have begun to delete it meanwhile, and then has the whole of it.
                 if await session.start() == start:
                     Path(file.name).replace(path)
-                    _sync_folder(folder)
+                    sync_folder(folder)
             finally:
                 Path(file.name).unlink(missing_ok=True)
     except OSError as error:
@@ -108,11 +109,3 @@ def _file_name(quiet: Quiet) -> str:
     agent, name = (quote(unescape(token), safe="", errors="surrogatepass")[:80] for token in quiet.scope)
     when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(quiet.since))
     return f"{when}_{agent}_{name}_{scope_key(quiet.scope).hex()[:8]}-{quiet.seq}.jsonl"
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

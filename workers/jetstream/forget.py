@@ -1,4 +1,4 @@
-"""Removing a session for good: the only way in which keepline deletes anything."""
+"""Removing a session for good."""
 
 import anyio
 
@@ -9,7 +9,7 @@ from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import Streams
 
 # For a classifier or an externalizer that had the session's last event in hand. A session that was quiet has none.
-_STRAGGLER_SECONDS = 1.0
+STRAGGLER_SECONDS = 1.0
 
 
 async def find_session(streams: Streams, scope: Scope) -> list[SessionInLog]:
@@ -21,10 +21,11 @@ async def find_session(streams: Streams, scope: Scope) -> list[SessionInLog]:
     raise KeeplineError("not_found", f"the log holds no session {name} of the agent {agent}")
 
 
-async def forget(session: SessionInLog, *, if_last: int | None = None, erase: bool = True) -> bool:
-    """With `if_last`, only if that is still the sequence of its last message. Returns whether it was forgotten.
+async def forget(session: SessionInLog, *, if_last: int | None = None, erase: bool = True) -> int:
+    """With `if_last`, only if that is still the sequence of its last message. Otherwise it returns 0.
 
-    The tombstone stays in the log, so a store that is offline now drops the session when it returns.
+    It returns the sequence of the tombstone, which stays in the log, so that a store which is offline now drops the
+    session when it returns.
     """
     try:
         tombstone = await session.publish_tombstone("forgotten", if_last)
@@ -33,14 +34,14 @@ async def forget(session: SessionInLog, *, if_last: int | None = None, erase: bo
             raise
         last = await session.last_seq()
         if error.code == "conflict" or if_last not in (None, last):
-            return False
+            return 0
         await session.remove_events(last + 1, erase=erase)
         tombstone = await session.publish_tombstone("forgotten")
     # The events go last, so that a session whose removal was cut short is still listed.
     await session.remove_derived(erase=erase)
     await session.remove_events(tombstone, erase=erase)
     if if_last is None:
-        await anyio.sleep(_STRAGGLER_SECONDS)
+        await anyio.sleep(STRAGGLER_SECONDS)
     if not await session.last_seq():
         await session.remove_derived(erase=erase)
-    return True
+    return tombstone

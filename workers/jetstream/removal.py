@@ -29,7 +29,10 @@ async def remove(streams: Streams, stream: str, subject: str, before: int, erase
     if not erase and before > 1 and is_recent(streams):
         await through_election(partial(streams.api, f"STREAM.PURGE.{stream}", {"filter": subject, "seq": before}, 30))
         return
-    seqs = (await _sequences(streams, stream, subject, before))[::-1]
+    await delete(streams, stream, (await _sequences(streams, stream, subject, before))[::-1], erase)
+
+
+async def delete(streams: Streams, stream: str, seqs: list[int], erase: bool = True) -> None:
     for start in range(0, len(seqs), _AT_ONCE):
         deletions = (partial(_delete, streams, stream, seq, erase) for seq in seqs[start : start + _AT_ONCE])
         await asyncio.gather(*map(through_election, deletions))

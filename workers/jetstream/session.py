@@ -8,23 +8,27 @@ from functools import partial
 from typing import Literal
 
 import anyio
+import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 
 from keepline.pipeline.session.intake import Intake, LoggedEvent
 from keepline.pipeline.store.layout import scope_key
-from keepline.pipeline.store.writer import read_tag, read_tombstone
+from keepline.pipeline.store.tombstones import COPY_HEADER, Copy, read_tombstone
+from keepline.pipeline.store.writer import read_tag
 from keepline.pipeline.transcripts.export import export_header, export_line
+from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.headers import CONDITION
 from keepline.schemas.records import TOMBSTONE_HEADER, TOMBSTONE_VERSION, Tag
+from keepline.schemas.requests import Pointer
 from keepline.schemas.stream_messages import StreamMessage
 from keepline.schemas.subjects import Scope, unescape
-from keepline.workers.jetstream.removal import is_recent, remove
+from keepline.workers.jetstream.removal import delete, is_recent, remove
 from keepline.workers.jetstream.streams import ELECTION_SECONDS, POINTERS, Streams, through_election
 from keepline.workers.jetstream.wakeup import Wakeup
 
-Reason = Literal["forgotten", "rewritten", "moved"]
+Reason = Literal["forgotten", "erased", "rewritten", "moved"]
 
 _MOST_ATTEMPTS = 1000
 
@@ -58,7 +62,7 @@ class SessionInLog:
         return [record async for record in self.read(*self._tombstones, 0) if read_tombstone(record)]
 
     async def forgotten_at(self) -> int:
-        """The server's time at which the session was last forgotten; 0 if never."""
+        """The server's time at which the session was last forgotten, or had a value erased; 0 if never."""
         return max(map(time_forgotten, await self.tombstones()), default=0)
 
     async def start(self) -> int:
@@ -90,7 +94,7 @@ class SessionInLog:
                     tags[tag.seq, tag.sha256] = tag
         return [event._replace(tag=tags.get((event.seq, event.sha256))) for event in events]
 
-    async def publish_tombstone(self, reason: Reason, if_last: int | None = None) -> int:
+    async def publish_tombstone(self, reason: Reason, if_last: int | None = None, copy: Copy | None = None) -> int:
         """Publish the tombstone at which every store drops the session. Returns its sequence.
 
         Raises `conflict` if `if_last` is given and is no longer the sequence of the session's last message.
@@ -98,6 +102,8 @@ class SessionInLog:
 
         async def publish(condition: dict[str, str]) -> int:
             headers = {TOMBSTONE_HEADER: str(TOMBSTONE_VERSION), **condition}
+            if copy:
+                headers[COPY_HEADER] = jsontext.dumps(copy).decode()
             return await through_election(lambda: self.streams.publish(self._tombstones[1], reason.encode(), headers))
 
         if if_last is None:
@@ -114,14 +120,16 @@ class SessionInLog:
             except KeeplineError as error:
                 if error.code != "conflict":
                     raise
-        raise KeeplineError("overloaded", "the log is too busy to forget by age; nats-server 2.11 has no such limit")
+        raise KeeplineError(
+            "overloaded", "the log is too busy to remove a session safely; nats-server 2.11 has no such limit"
+        )
 
-    async def remove_events(self, before: int, *, erase: bool = False) -> None:
+    async def remove_events(self, before: int, *, erase: bool = True) -> None:
         """`erase` has the server overwrite the bytes."""
         await remove(self.streams, *self._events, before, erase)
 
     async def remove_derived(
-        self, *, pointers: bool = True, erase: bool = False, ends: dict[str, int] | None = None
+        self, *, pointers: bool = True, erase: bool = True, ends: dict[str, int] | None = None
     ) -> None:
         """Tags and pointers, all or up to each stream's sequence in `ends`. A later event's tag is made again."""
 
@@ -131,6 +139,12 @@ class SessionInLog:
 
         await asyncio.gather(remove_all(*self._tags), *([remove_all(*self._pointers)] if pointers else []))
 
+    async def remove_derived_before(self, seq: int) -> None:
+        """The tags and pointers of events below a sequence, which may have been written after those of later ones."""
+        tags = [one.seq async for one in self.tag_messages() if (tag := read_tag(one)) and tag.seq < seq]
+        pointers = [one.seq async for one in self.read(*self._pointers, 0) if _event_of(one) < seq]
+        await asyncio.gather(delete(self.streams, self._tags[0], tags), delete(self.streams, POINTERS, pointers))
+
     async def read(self, stream: str, subject: str, after: int) -> AsyncIterator[StreamMessage]:
         """Each message comes from the stream's leader, so none that was acknowledged is missed."""
         while record := await through_election(partial(self.streams.get, stream, seq=after + 1, next_by_subj=subject)):
@@ -138,10 +152,20 @@ class SessionInLog:
             yield record
 
 
+def _event_of(pointer: StreamMessage) -> int:
+    """0 for a message that is no pointer."""
+    with suppress(msgspec.MsgspecError):
+        return msgspec.json.decode(pointer.body, type=Pointer).seq
+    return 0
+
+
 def time_forgotten(tombstone: StreamMessage) -> int:
-    """0 for a tombstone with another reason. One that `restore` carried into an emptied log names its first time."""
+    """When older copies of the session became void: it was forgotten, or a value was erased. Otherwise 0.
+
+    A tombstone that `restore` carried into an emptied log names its first time.
+    """
     reason, _, first_time = tombstone.body.partition(b" ")
-    return int(first_time or tombstone.time_ns) if reason == b"forgotten" else 0
+    return int(first_time or tombstone.time_ns) if reason in (b"forgotten", b"erased") else 0
 
 
 async def shard_of(streams: Streams, scope: Scope) -> int | None:

@@ -22,6 +22,9 @@ REQUEST_SECONDS = Histogram(
     "keepline_request_seconds", "Time from a request to its reply.", ["verb"], buckets=_SECONDS, registry=REGISTRY
 )
 PROMPT_TOKENS = Histogram("keepline_prompt_tokens", "Tokens in a prompt.", buckets=_TOKENS, registry=REGISTRY)
+SCRUBBED = Gauge(
+    "keepline_scrubbed_sequence", "Text removed up to this sequence is gone from the store's file.", registry=REGISTRY
+)
 READY = Gauge("keepline_ready", "1 while /readyz says that the worker is ready.", registry=REGISTRY)
 
 

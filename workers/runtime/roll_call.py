@@ -34,6 +34,8 @@ class Presence(msgspec.Struct, frozen=True, omit_defaults=True):
     policy: str
     # Of this process. A host's name and a pid may both come again, in containers above all.
     id: str = ""
+    # Of an externalizer: the sequence up to which removed text is gone from its store's file.
+    scrubbed: int = 0
     # Only in an answer to the roll call: the workers that cannot answer for themselves.
     silent_peers: "list[Presence]" = []
 
@@ -55,6 +57,7 @@ def self_describer(role: str, settings: Settings) -> Callable[[], Presence]:
             lag=max(lags, default=None),
             policy=policy,
             id=own_id,
+            scrubbed=int(next(iter(metrics.SCRUBBED.collect())).samples[0].value),
         )
 
     return describe

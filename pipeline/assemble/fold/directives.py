@@ -1,6 +1,6 @@
 """Events that steer the view: `task`, `pin`, `unpin`, `share`, `summary` and `score`.
 
-`retract` and `rewind` change which items the fold is given.
+`retract`, `drop` and `rewind` change which items the fold is given.
 """
 
 from keepline.pipeline.assemble.fold import append

@@ -137,13 +137,13 @@ async def test_deferred_tools(agent_for, format, model):
     long_run.check_deferred(provider, format)
 
 
-async def test_instructions_that_change_on_every_call_are_sent_with_a_warning(agent_for, caplog):
+async def test_instructions_that_change_on_every_call_replace_the_last(agent_for):
     with provider_stand_in(LongRun(6)) as provider:
         agent = agent_for(provider)
         agent.instructions = lambda context, _: f"This is call {context.usage.requests}."
         await Runner.run(agent, CONSTRAINT)
     assert [request["instructions"] for request in provider.requests] == [f"This is call {n}." for n in range(6)]
-    assert caplog.text.count("changes on every call") == 1
+    assert "This is call 4." not in str(provider.requests[-1])
 
 
 async def test_a_run_that_starts_again_is_told_of_the_call_that_was_cut_short(agent_for, name):

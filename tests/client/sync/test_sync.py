@@ -53,14 +53,14 @@ async def test_identical_messages_are_each_kept(session, restarted):
     assert await shown(session) == history
 
 
-async def test_an_edit_in_place_rewinds_and_the_old_branch_stays_readable(session):
+async def test_an_edit_in_place_is_stored_alone_and_the_original_stays_readable(session):
     history = chat("one", "two", "three", "four")
     await session.sync(history)
     history[2]["content"] = "THREE"
-    assert await session.sync(history) == 2
-    assert await kinds(session) == ["message"] * 4 + ["rewind", "message", "message"]
+    assert await session.sync(history) == 1
+    assert await kinds(session) == ["message"] * 5
     assert await shown(session) == history
-    assert await session.read("3") == "three"
+    assert (await session.read("3"), await session.run_tool("keepline_expand", {"ref": "3"})) == ("three", "THREE")
 
 
 async def test_going_back_to_a_branch_seen_before_publishes_no_message(session, restarted):
@@ -76,7 +76,9 @@ async def test_an_edited_system_prompt_is_an_edit_and_the_lists_outlive_it(sessi
     await session.sync([system("Be brief."), *chat("one")])
     await session.set_tools([tool("read")])
     history = [system("Be thorough."), *chat("one")]
-    assert await session.sync(history) == 2
+    assert await session.sync(history) == 1
+    assert (await session.assemble(9000, recall=False)).request == {"messages": history, "tools": [tool("read")]}
+    await session.sync(history := [system("Be kind."), *chat("another")])
     assert (await session.assemble(9000, recall=False)).request == {"messages": history, "tools": [tool("read")]}
 
 
@@ -146,15 +148,15 @@ def test_a_date_that_a_person_changes_is_an_edit():
 
 @pytest.mark.parametrize("opening", [0, 1, 2])
 @pytest.mark.parametrize("repeats", [False, True])
-async def test_a_host_that_trims_loses_nothing(session, restarted, opening, repeats):
+async def test_a_host_that_says_that_it_trims_loses_nothing(session, restarted, opening, repeats):
     texts = ["go on" if repeats and n % 2 == 0 else f"text {n}" for n in range(24)]
     whole = [system("Be brief."), *chat(*texts)][not opening :]
     for length in range(opening + 1, len(whole) + 1):
         window = whole[:opening] + whole[opening:length][-5:]
-        assert await (session if length % 4 else restarted()).sync(window) >= 1
+        assert await (session if length % 4 else restarted()).sync(window, keep_trimmed=True) >= 1
     assert await shown(session) == whole
     regenerated = {"role": "assistant", "content": "another answer"}
-    assert await session.sync([*window[:-1], regenerated]) == 1
+    assert await session.sync([*window[:-1], regenerated], keep_trimmed=True) == 1
     assert await shown(session) == [*whole[:-1], regenerated]
 
 
@@ -215,7 +217,7 @@ async def test_a_history_of_several_pages_is_resumed_without_reading_its_content
     history = chat(*map(str, range(2100)))
     await session.sync(history[:-1])
     resumed = restarted()
-    resumed._synchronizer._read_raw = None
+    resumed._synchronizer._reader._read_raw = None
     assert await resumed.sync(history) == 1
 
 
@@ -233,8 +235,8 @@ async def test_the_prompt_follows_any_run_of_edits(session, restarted, seed):
             history[chance.randrange(2, len(history))]["content"] = chance.choice(["yes", "no", "maybe"])
         elif seen:
             history = chance.choice(seen)
-        published = await (session if chance.random() < 0.7 else restarted()).sync(history)
-        assert not (published and history in seen)
+        await (session if chance.random() < 0.7 else restarted()).sync(history)
+        assert await restarted().sync(history) == 0
         seen.append(history)
         assert await shown(session) == history
 

@@ -10,6 +10,7 @@ from jsonschema import Draft202012Validator
 from keepline.bus.connection import connect
 from keepline.bus.requester import Requester
 from keepline.client import KeeplineError
+from keepline.schemas.erasure import describe
 from support.messages import busy_steps, tool
 
 ROOT = Path(__file__).parents[3]
@@ -82,6 +83,8 @@ async def use_everything(client, connection, name):
     await planner.publish({"ref": 8, "score": 0.5}, kind="score")
     for direct in (planner.pin, planner.unpin, planner.retract):
         await direct("8")
+    await planner.publish({"ref": "9-10"}, kind="drop")
+    await planner.publish(describe("a value that no event holds"), kind="erase")
     await planner.search("work3")
     await planner.load(["deploy"])
     await planner.state()

@@ -19,7 +19,7 @@ class Saved:
     def load(self, scope, name):
         return self.views.get(name)
 
-    def save(self, scope, name, view):
+    def save(self, scope, number, name, view):
         self.views[name] = view
 
 

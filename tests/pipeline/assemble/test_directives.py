@@ -75,7 +75,7 @@ def test_what_is_retracted_leaves_no_trace_in_prompts_searches_or_listings(forma
         extend(session, busy_steps(4, name=f"more{session.record.head}_"))
     assert session.ask("search", query="HUNTER_2291")["hits"] == []
     assert "HUNTER_2291" not in "".join(pages(session, "1-5"))
-    assert "HUNTER_2291" in "".join(pages(session, "2"))
+    assert "HUNTER_2291" in "".join(pages(session, "2", all_branches=True))
 
 
 def test_retracting_one_result_leaves_the_others():
@@ -91,8 +91,9 @@ def test_after_a_rewind_the_prompt_is_the_one_of_that_time_and_the_rest_stays_re
     session = session_of(REQUEST, busy_steps(15), directive("tools", [tool("later")]), FETCH, busy_steps(9, name="b"))
     then = assemble(session, 3000, format, at="31")
     assert assemble(extend(session, directive("rewind", ref="31")), 3000, format)["request"] == then["request"]
-    assert pages(session, "34") == [PAGE]
-    assert ["rewind" in line for line in "".join(pages(session, "31-32")).splitlines()] == [False, True]
+    assert pages(session, "34", all_branches=True) == [PAGE]
+    listing = "".join(pages(session, "31-32", all_branches=True))
+    assert ["rewind" in line for line in listing.splitlines()] == [False, True]
 
 
 def test_a_rewind_can_itself_be_undone():

@@ -29,7 +29,7 @@ MODELS = {
     "openai-responses": [None, "gpt-5", "gpt-5.4"],
 }
 # Skills and memory do so when their change is too long for a notice at the end.
-MAY_CHANGE_THE_PREFIX = ("tools", "skills", "memory", "retract", "rewind")
+MAY_CHANGE_THE_PREFIX = ("tools", "skills", "memory", "retract", "drop", "rewind")
 each_seed = pytest.mark.parametrize("seed", SEEDS)
 
 
@@ -86,7 +86,7 @@ class SavedViews:
         self.loaded += name in self.views
         return self.views.get(name)
 
-    def save(self, scope, name, view):
+    def save(self, scope, number, name, view):
         self.views[name] = view
 
 
@@ -124,7 +124,7 @@ def test_every_event_can_be_had_back(seed):
     for position, (body, _) in enumerate(run.events, 1):
         published = body if isinstance(body, bytes) else jsontext.dumps(body)
         assert raw_bytes(run.session, position, max_tokens=5000) == published
-        assert isinstance(run.session.ask("expand", ref=position)["text"], str)
+        assert isinstance(run.session.ask("expand", ref=position, all_branches=True)["text"], str)
 
 
 @each_seed
@@ -184,7 +184,7 @@ def test_closed_steps_keep_their_bytes_between_evictions(seed):
     for at in range(1, len(items)):
         reading = items[at].reading
         is_edit = reading.kind in MAY_CHANGE_THE_PREFIX or "keepline_load_tools" in _tools_in(items[at])
-        if is_edit or run.evictions[at] != run.evictions[at - 1]:
+        if is_edit or items[at].replaces or items[at - 1].replaces or run.evictions[at] != run.evictions[at - 1]:
             sent = None
         elif _opens_a_step(items[at - 1], items[at]):
             sent = cached_start(run.replies[at - 1]["request"])

@@ -63,7 +63,7 @@ def test_a_range_of_results_alone_still_gets_shorter():
 def test_an_outline_tells_nothing_of_what_was_retracted():
     session = session_of(task(1, 2), user("Next."), busy_steps(40), directive("retract", ref="1-6"))
     outline = read(session, "1-80")
-    assert "part" not in outline.lower() and "6 retracted" in outline
+    assert "part" not in outline.lower() and "6 removed" in outline
 
 
 def test_speakers_are_named_in_an_item_a_listing_and_an_outline():

@@ -130,7 +130,7 @@ def test_a_failed_call_says_so():
 )
 def test_a_hit_is_out_of_date_only_where_the_log_shows_it(later, outdated):
     session = session_of(read("a", "/srv/app/limits.py", "QUOTA = 1"), later)
-    assert [hit["outdated"] for hit in hits(session, "quota")] == [outdated]
+    assert [hit["outdated"] for hit in hits(session, "quota", all_branches=True)] == [outdated]
 
 
 def test_a_commit_is_not_made_out_of_date_by_the_next():

@@ -2,7 +2,7 @@
 
     python tests/pipeline/store/make_fixture.py
 
-It replaces fixtures/<version>.tar.gz for the present version. Those of released versions are never made again.
+It replaces fixtures/store-<version>.tar.gz for the store's present version. Released ones are never made again.
 """
 
 import base64
@@ -10,18 +10,18 @@ import io
 import json
 import tarfile
 import tempfile
-import tomllib
 from pathlib import Path
 
 from keepline.cli.connect import with_streams
 from keepline.client import BlockingClient
+from keepline.ops.erase import erase_value
 from keepline.ops.stack import Stack
+from keepline.pipeline.store.layout import STORE_VERSION
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.forget import find_session, forget
 from keepline.workers.settings import load_settings
 
 FOLDER = Path(__file__).parent / "fixtures"
-VERSION = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]["version"]
 
 TOOL = {"name": "read_file", "description": "Read a file.", "input_schema": {"type": "object"}}
 CALL = {"id": "c1", "type": "function", "function": {"name": "read_file", "arguments": '{"path": "pond/heron.py"}'}}
@@ -78,6 +78,24 @@ def publish(stack):
         assert client.session("keeper", "forgotten").state().head == "0"
         for name, events in SESSIONS.items():
             assert client.session("keeper", name).state().head == str(len(events))
+        revised = client.session("keeper", "revised")
+        texts = [
+            "Count the herons.",
+            "Yes.",
+            "And the ducks.",
+            "Yes.",
+            "The gate's code is hunter2.",
+            "Yes.",
+            "Feed the ducks.",
+            "No.",
+        ]
+        history = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+        revised.sync(history)
+        revised.sync([*history[:2], *history[4:6], {"role": "user", "content": "Feed the fish."}, history[7]])
+        with_streams(
+            load_settings(url=stack.url), lambda streams: erase_value(streams, Scope("keeper", "revised"), "hunter2")
+        )
+        published["revised"] = [revised.read_raw(str(ref)) for ref in range(1, int(revised.state().head) + 1)]
     return {name: [base64.b64encode(body).decode() for body in bodies] for name, bodies in published.items()}
 
 
@@ -90,7 +108,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         with Stack(Path(folder)) as stack:
             published = json.dumps(publish(stack)).encode()
-        with tarfile.open(FOLDER / f"{VERSION}.tar.gz", "w:gz") as archive:
+        with tarfile.open(FOLDER / f"store-{STORE_VERSION}.tar.gz", "w:gz") as archive:
             for name in ("nats", "store/data.mdb"):
                 archive.add(Path(folder) / name, name, filter=anonymous)
             member = tarfile.TarInfo("published.json")

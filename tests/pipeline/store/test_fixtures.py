@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 from keepline.ops.stack import Stack
+from keepline.pipeline.store.layout import STORE_VERSION
 from support.operating import connected, history, keepline, operate, said
 
 ARCHIVES = sorted((Path(__file__).parent / "fixtures").glob("*.tar.gz"))
 
 
-def test_the_first_version_is_among_them():
-    assert "0.1.0.tar.gz" in [archive.name for archive in ARCHIVES]
+def test_the_first_version_and_the_present_one_are_among_them():
+    assert {"0.1.0.tar.gz", f"store-{STORE_VERSION}.tar.gz"} <= {archive.name for archive in ARCHIVES}
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
@@ -23,7 +24,9 @@ def test_its_store_and_its_log_each_give_every_event_back(archive, tmp_path):
         opened.extraction_filter = getattr(tarfile, "data_filter", None)
         opened.extractall(tmp_path)
     published = json.loads((tmp_path / "published.json").read_text())
-    assert keepline("verify", "--offline", "--store", tmp_path / "store", "--json").json["events"] == 16
+    assert keepline("verify", "--offline", "--store", tmp_path / "store", "--json").json["events"] == sum(
+        map(len, published.values())
+    )
 
     def check(client):
         for name, bodies in published.items():

@@ -1,0 +1,48 @@
+"""`keepline erase`."""
+
+import getpass
+import sys
+from typing import Annotated
+
+import typer
+
+from keepline.cli import options, output
+from keepline.cli.connect import with_streams
+from keepline.cli.forget import confirm, report_on_stores
+from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.limits import MAX_ERASED_BYTES
+from keepline.schemas.subjects import Scope
+from keepline.schemas.textfiles import decode_text
+from keepline.workers.settings import load_settings
+
+commands = typer.Typer()
+
+
+@commands.command()
+def erase(
+    agent: options.Agent,
+    session: options.SessionName,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    url: options.Url = None,
+    config: options.Config = None,
+) -> None:
+    """Replace one value, read from standard input, with a marker throughout a session. Its refs stay."""
+    from keepline.ops.erase import count_holders, erase_value
+
+    settings, scope = load_settings(config, url=url), Scope.named(agent, session)
+    value, named = _read_value(), f"the session {quoted(session)} of the agent {quoted(agent)}"
+    held_by = output.count(with_streams(settings, lambda streams: count_holders(streams, scope, value)), "event")
+    if not yes:
+        if not sys.stdin.isatty():
+            raise bad_request(f"the value is in {held_by}. Nothing was erased, since nobody can be asked; pass --yes")
+        confirm(f"the value from {held_by} of {named}")
+    report_on_stores(settings, with_streams(settings, lambda streams: erase_value(streams, scope, value)))
+    output.say(f"erased the value from {held_by} of {named}")
+
+
+def _read_value() -> str:
+    """Without the white space around it, such as the line break that `echo` adds."""
+    if sys.stdin.isatty():
+        return getpass.getpass("The value to erase (it is not shown): ").strip()
+    # Room for the longest value in UTF-32, and for one that is too long to be seen as such.
+    return decode_text(sys.stdin.buffer.read(8 * MAX_ERASED_BYTES)).strip()

@@ -1,0 +1,253 @@
+"""Which of a branch's messages a host's history still holds. No I/O.
+
+Both are cut into pieces: a turn of the model, which may be several messages, or any other message. A wrong pairing of
+two equal pieces costs only room in the log. What a history does not hold is kept in two cases alone: the host has said
+that it trims, or it has put a summary there.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from keepline.client.sync.echoes import Gist, Label, groups_of, key_of, rest_of
+from keepline.client.sync.fingerprints import Fingerprint
+from keepline.client.sync.tree import Slot, StoredMessage
+
+# Past a difference, so many of the history's pieces are looked for, each in so many places at either end of the branch.
+_LOOK_AHEAD, _PLACES_TRIED = 8, 16
+# A run of equal pieces this long is no chance.
+_LONG_RUN = 16
+_LONGEST_SPLIT = 256
+
+
+class Handed(Struct, frozen=True, gc=False):
+    """A message as the host handed it over. Each request makes thousands, which the collector need not look at."""
+
+    body: bytes
+    fingerprint: Fingerprint
+    gist: Gist
+
+
+class HandedPiece(Struct, frozen=True, gc=False):
+    # Its index in the history.
+    start: int
+    messages: Sequence[Handed]
+    # Its key, or its digest if it says nothing. Then the digest of a single message.
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, start: int, messages: Sequence[Handed]) -> "HandedPiece":
+        digest = messages[-1].fingerprint.digest
+        if len(messages) == 1 and (key := messages[0].gist.key):
+            return cls(start, messages, (key, digest))
+        return cls(start, messages, (key_of([message.gist for message in messages]) or digest,))
+
+    @property
+    def gist(self) -> Gist:
+        return self.messages[0].gist
+
+    @property
+    def gists(self) -> list[Gist]:
+        return [message.gist for message in self.messages]
+
+
+class StoredPiece(Struct, gc=False):
+    # Indexes in the branch: of what the host was shown, and of the recall rounds that went with it.
+    shown: list[int]
+    hidden: list[int]
+    # The last message that was shown.
+    last: StoredMessage
+
+    @property
+    def label(self) -> Label:
+        return self.last.label
+
+    @property
+    def start(self) -> int:
+        return min(self.shown[:1] + self.hidden[:1])
+
+    @property
+    def end(self) -> int:
+        return max(self.shown[-1:] + self.hidden[-1:]) + 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        keys = self.label.keys
+        return keys if keys and len(self.shown) > 1 else (*keys, self.last.fingerprint.digest)
+
+
+class Pair(NamedTuple):
+    stored: int
+    # For a stored piece that is only kept: the first handed piece that comes after it.
+    handed: int
+    is_kept: bool = False
+
+
+@dataclass
+class History:
+    messages: Sequence[Handed]
+    summary_at: int | None = None
+    keep_trimmed: bool = False
+    # False where the session may be a stranger's whose words happen to be the same so far.
+    is_certain: bool = True
+    # Turns that were paired although their thinking differs. Only their stored text shows whether that was right.
+    doubts: dict[tuple[StoredMessage, str], str] = field(default_factory=dict)
+
+    @cached_property
+    def pieces(self) -> list[HandedPiece]:
+        groups = groups_of([message.gist.is_turn for message in self.messages])
+        return [HandedPiece.of(group.start, self.messages[group]) for group in groups]
+
+
+class Matching:
+    """`pairs` go up in both `stored` and `handed`."""
+
+    def __init__(self, branch: Sequence[Slot], history: History) -> None:
+        self._is_certain, self._doubts = history.is_certain, history.doubts
+        known = {key for _, shown in branch if shown for key in shown.label.keys}
+        self.handed = [piece for whole in history.pieces for piece in _split(whole, known)]
+        # The last are recall rounds that no reply has followed.
+        self.stored, self.last_hidden = _stored_pieces(branch, {name for one in self.handed for name in one.names})
+        if history.summary_at is not None and history.is_certain and self.stored:
+            self.pairs = self._around_summary(history.summary_at)
+        else:
+            self.pairs = self._paired(0, 0)
+            if history.keep_trimmed and history.is_certain:
+                self._keep_trimmed()
+
+    def _is_same(self, at: int, to: int) -> bool:
+        if not (0 <= at < len(self.stored) and 0 <= to < len(self.handed)):
+            return False
+        stored, handed = self.stored[at], self.handed[to]
+        if handed.names[0] not in stored.last.label.keys and set(handed.names).isdisjoint(stored.names):
+            return False
+        if stored.last.label.role == "t":
+            return self._has_no_other_thinking(stored.last, handed)
+        return self._is_certain or stored.last.fingerprint.dates == handed.messages[0].fingerprint.dates
+
+    def _has_no_other_thinking(self, stored: StoredMessage, handed: HandedPiece) -> bool:
+        """A host may drop a turn's thinking, or keep only its last streamed piece. Other words are an edit."""
+        text = "".join([message.gist.rest for message in handed.messages if message.gist.rest])
+        if not text or (rest := rest_of(handed.gists)) in stored.label.rests:
+            return True
+        if (verdict := (stored.fragments or {}).get(rest)) is None:
+            self._doubts[stored, rest] = text
+        return verdict is not False
+
+    def _run(self, at: int, to: int) -> int:
+        return next((n for n in range(_LONG_RUN) if not self._is_same(at + n, to + n)), _LONG_RUN)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for at, piece in enumerate(self.stored):
+            for name in set(piece.names):
+                found.setdefault(name, []).append(at)
+        return found
+
+    def _copies(self, to: int, start: int) -> set[int]:
+        """Some of the places, from `start` on, where a handed piece may be stored."""
+        found: set[int] = set()
+        for known in (self._by_name.get(name, []) for name in self.handed[to].names):
+            first = bisect_left(known, start)
+            found.update(known[first : first + _PLACES_TRIED], known[max(first, len(known) - _PLACES_TRIED) :])
+        return found
+
+    def _paired(self, at: int, to: int) -> list[Pair]:
+        """In time that grows with the history's length alone, which difflib does not promise."""
+        pairs: list[Pair] = []
+        while at < len(self.stored) and to < len(self.handed):
+            if not self._is_same(at, to):
+                ahead = range(to, min(to + _LOOK_AHEAD, len(self.handed)))
+                runs = [(-run, n, m) for n in ahead for m in self._copies(n, at) if (run := self._run(m, n))]
+                if not runs:
+                    to = ahead.stop
+                    continue
+                _, n, m = min(runs)
+                while m > at and n > to and self._is_same(m - 1, n - 1):
+                    m, n = m - 1, n - 1
+                at, to = m, n
+            pairs.append(Pair(at, to))
+            at, to = at + 1, to + 1
+        return pairs
+
+    def _around_summary(self, summary_at: int) -> list[Pair]:
+        """The originals stay, up to the first piece that both have: the summary itself, or a turn after it."""
+        summary = next((n for n, piece in enumerate(self.handed) if piece.start >= summary_at), len(self.handed))
+        at, to = len(self.stored), summary
+        for n in range(summary, len(self.handed)):
+            is_telling = n == summary or self.handed[n].gist.is_turn
+            if is_telling and (best := max(((self._run(m, n), m) for m in self._copies(n, 0)), default=(0, 0)))[0]:
+                at, to = best[1], n
+                break
+        # The system text is still the host's to change.
+        system = int(bool(to) and self.handed[0].gist.is_system)
+        same_system = [Pair(0, 0)] if system and at and self._is_same(0, 0) else []
+        replaced = int(bool(system) and self.stored[0].label.role in ("s", ""))
+        self.handed = [*self.handed[:system], *self.handed[to:]]
+        return [*same_system, *(Pair(m, system, True) for m in range(replaced, at)), *self._paired(at, system)]
+
+    def _keep_trimmed(self) -> None:
+        """What the history lacks before the first turn that it has, unless it may have changed something there."""
+        pairs = self.pairs
+        if pairs and pairs[-1].stored == len(self.stored) - 1:
+            # Models repeat themselves, so the first turn of a trimmed history may have been paired with an older one.
+            # Only a history that goes on from the session's end is read so: any other may have gone back.
+            for n in reversed(range(len(pairs) - 1)):
+                later, (_, handed, _) = pairs[n + 1], pairs[n]
+                is_opening = not any(piece.gist.is_turn for piece in self.handed[: min(handed + 1, _LOOK_AHEAD)])
+                if not is_opening and handed == later.handed - 1 and self._is_same(later.stored - 1, handed):
+                    pairs[n] = Pair(later.stored - 1, handed)
+        first = next((n for n, pair in enumerate(pairs) if self.handed[pair.handed].gist.is_turn), len(pairs) - 1)
+        if first < 0:
+            return
+        opening, (end, handed, _) = pairs[: first + 1], pairs[first]
+        paired = {pair.stored: pair for pair in opening}
+        known = {pair.handed for pair in opening}
+        if any(n not in known and not self.handed[n].gist.is_system for n in range(handed)):
+            return
+        lacking = [m for m in range(end) if m not in paired and self.stored[m].label.role != "s"]
+        is_note = bool(lacking) and all(self.stored[m].label.role == "u" for m in lacking)
+        if is_note and any(self.stored[m].label.role == "u" for m in paired if m < lacking[0]):
+            return
+        kept = (Pair(m, next(pair.handed for pair in opening if pair.stored > m), True) for m in lacking)
+        self.pairs = sorted([*kept, *pairs])
+
+
+def _split(piece: HandedPiece, known: set[str]) -> Iterator[HandedPiece]:
+    """Turns with nothing between them look like one in a history, but may have been stored one by one."""
+    while len(piece.messages) > 1 and piece.names[0] not in known:
+        sizes = range(1, min(len(piece.messages), _LONGEST_SPLIT))
+        starts = (HandedPiece.of(piece.start, piece.messages[:size]) for size in sizes)
+        if (first := next((one for one in starts if one.names[0] in known), None)) is None:
+            break
+        yield first
+        piece = HandedPiece.of(piece.start + len(first.messages), piece.messages[len(first.messages) :])
+    yield piece
+
+
+def _stored_pieces(branch: Sequence[Slot], handed: set[str]) -> tuple[list[StoredPiece], list[int]]:
+    groups: list[StoredPiece] = []
+    for at, (_, shown) in enumerate(branch):
+        if shown and (not shown.aside or shown.fingerprint.digest in handed):
+            indexes = [at]
+            # Only the last message of a turn has its keys, and says how many they stand for.
+            while len(indexes) < shown.label.span and groups and not groups[-1].label.keys:
+                indexes[:0] = groups.pop().shown
+            groups.append(StoredPiece(indexes, [], shown))
+    pieces: list[StoredPiece] = []
+    hidden: list[int] = []
+    for group in groups:
+        if not group.last.label.hidden or not handed.isdisjoint(group.names[:1]):
+            group.hidden, hidden = hidden, []
+            pieces.append(group)
+        elif not hidden and pieces and group.label.role != "t" and pieces[-1].label.role in ("t", ""):
+            # The result of a recall call that a turn made beside its calls to the host.
+            pieces[-1].hidden += group.shown
+        else:
+            hidden += group.shown
+    return pieces, hidden

@@ -1,0 +1,68 @@
+"""What a search or an expand may read.
+
+A model reaches the conversation that it is in, and nothing that its host has taken out of it. An operator reaches every
+event as it was published.
+"""
+
+from typing import Protocol
+
+from keepline.pipeline.session.log import Lineage, SessionLog
+from keepline.pipeline.session.summary import still_holds
+from keepline.schemas.records import Item
+
+
+class Reach(Protocol):
+    log: SessionLog
+    head: int
+    lineage: Lineage
+
+    def has(self, item: Item) -> bool: ...
+
+    def may_read(self, item: Item, result: int | None) -> bool:
+        """Whether `expand` gives the item, or that one of its results."""
+
+    def remark(self, item: Item) -> str:
+        """Why an item that is within reach is no part of the conversation. Empty if it is."""
+
+
+class AllBranches:
+    def __init__(self, log: SessionLog, head: int) -> None:
+        self.log, self.head, self.lineage = log, head, Lineage(log.edits(), head)
+
+    def has(self, item: Item) -> bool:
+        return True
+
+    def may_read(self, item: Item, result: int | None) -> bool:
+        return True
+
+    def remark(self, item: Item) -> str:
+        lineage, place = self.lineage, item.replaces or item.position
+        if lineage.is_left_behind(item.position):
+            return "left behind by a rewind"
+        if (shown := lineage.replacements.get(place, place)) != item.position and shown != place:
+            return f"replaced by ref {shown}"
+        return "dropped" if lineage.is_removed(place) else ""
+
+
+class OwnBranch:
+    def __init__(self, log: SessionLog, head: int) -> None:
+        self.head, self.lineage = head, Lineage(log.edits(), head)
+        self._published, self.log = log, self.lineage.shown(log)
+
+    def has(self, item: Item) -> bool:
+        reading, lineage = item.reading, self.lineage
+        if reading.kind == "share" and reading.parts:
+            # What a teammate sent was still sent, wherever the agent has gone back to.
+            return not lineage.hides(item.position)
+        if not lineage.includes(item.position):
+            return False
+        if reading.kind == "tools":
+            return not any(later.reading.kind == "tools" for later in lineage.items(self.log, item.position))
+        return reading.kind != "summary" or bool(item.rejected) or still_holds(self._published, item, lineage)
+
+    def may_read(self, item: Item, result: int | None) -> bool:
+        lineage, position = self.lineage, item.position
+        return self.has(item) and not (lineage.hides(position, result) if result else lineage.hides_any_of(position))
+
+    def remark(self, item: Item) -> str:
+        return ""

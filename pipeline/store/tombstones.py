@@ -1,0 +1,55 @@
+"""A tombstone: an operator's message in EVENTS at which every store drops a session. Its body says why."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+
+from keepline.pipeline.session.intake import LoggedEvent
+from keepline.pipeline.store.layout import SCOPE_KEY_BYTES
+from keepline.schemas.errors import KeeplineError, quoted
+from keepline.schemas.records import TOMBSTONE_HEADER, TOMBSTONE_VERSION
+from keepline.schemas.stream_messages import StreamMessage
+
+# After these, the session is published again.
+COPIED = (b"rewritten", b"erased")
+COPY_HEADER = "Keepline-Copy"
+
+
+class Copy(msgspec.Struct, frozen=True):
+    """What follows the tombstone of an erasure."""
+
+    events: int
+    digest: str
+    # The salts of the values that an operator has ordered out of the whole session.
+    everywhere: list[str]
+
+    @classmethod
+    def of(cls, events: Sequence[LoggedEvent], everywhere: list[str]) -> "Copy":
+        return cls(len(events), hashlib.sha256(b"".join(event.sha256 for event in events)).hexdigest(), everywhere)
+
+    def is_whole_in(self, events: Sequence[LoggedEvent]) -> bool:
+        return Copy.of(events[: self.events], self.everywhere) == self
+
+
+def copy_after(tombstone: StreamMessage) -> Copy | None:
+    with suppress(KeyError, msgspec.MsgspecError):
+        return msgspec.json.decode(tombstone.headers[COPY_HEADER], type=Copy)
+    return None
+
+
+def read_tombstone(record: StreamMessage) -> bytes | None:
+    """The scope key of the session that a message on a `forget` subject removes. A stray ack has no header."""
+    version = record.headers.get(TOMBSTONE_HEADER)
+    if version is None:
+        return None
+    if version != str(TOMBSTONE_VERSION):
+        raise KeeplineError(
+            "unsupported_version",
+            f"tombstone {record.seq} has format {quoted(version)}; this keepline reads {TOMBSTONE_VERSION}. Upgrade it",
+        )
+    try:
+        return bytes.fromhex(record.subject.rpartition(".")[2])[:SCOPE_KEY_BYTES]
+    except ValueError:
+        return None

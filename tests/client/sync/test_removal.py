@@ -1,0 +1,211 @@
+"""What a host no longer sends leaves the prompt and the model's recall, and the rest is not stored again."""
+
+import asyncio
+import json
+
+import pytest
+
+from keepline.client import KeeplineError
+from keepline.client.sync.echoes import gist_of, key_of
+from keepline.client.sync.fingerprints import fingerprint_of
+
+pytestmark = pytest.mark.anyio
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+
+
+def chat(*texts):
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+def turn(text, *calls, **more):
+    listed = [
+        {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(given)}}
+        for id, name, given in calls
+    ]
+    return {"role": "assistant", "content": text, **more} | ({"tool_calls": listed} if calls else {})
+
+
+def result(id, text):
+    return {"role": "tool", "tool_call_id": id, "content": text}
+
+
+async def shown(session):
+    return (await session.assemble(100_000, recall=False)).request["messages"]
+
+
+async def all_that_the_model_can_read(session):
+    head = int((await session.state()).head)
+    refs = [*map(str, range(1, head + 1)), f"1-{head}", "step:1", "head"]
+    pages = [await session.run_tool("keepline_expand", {"ref": ref, "all_branches": True}) for ref in refs]
+    return str([await shown(session), pages, await session.run_tool("keepline_search", {"query": "plum"})])
+
+
+async def recalled(session, query, reply):
+    """A hidden round in which the model searches, and then its `reply`."""
+    found = await session.run_tool("keepline_search", {"query": query})
+    await session.sync_reply(rounds := [turn("", ("r1", "keepline_search", {"query": query})), result("r1", found)])
+    await session.sync_reply([reply])
+    return rounds
+
+
+@pytest.mark.parametrize("reply", ["Done.", None], ids=["repeated replies", "distinct replies"])
+@pytest.mark.parametrize(("start", "end"), [(0, 2), (0, 120), (40, 42), (40, 160), (150, 200)])
+async def test_turns_that_are_deleted_anywhere_go_and_no_other_is_stored_again(session, start, end, reply):
+    texts = [reply if n % 2 and reply else f"{'plum' if start <= n < end else 'fig'}stone {n}" for n in range(200)]
+    await session.sync(history := [SYSTEM, *chat(*texts)])
+    del history[1 + start : 1 + end]
+    assert await session.sync(history) == 0
+    assert await shown(session) == history
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+    assert (await session.search("plumstone")).hits
+
+
+async def test_a_window_that_slides_stores_each_message_once(session):
+    whole = chat(*(f"text {n}" for n in range(30)))
+    for length in range(6, 31):
+        assert await session.sync([SYSTEM, *whole[length - 6 : length]]) == (7 if length == 6 else 1)
+    assert "text 23" not in str(await shown(session))
+
+
+async def test_a_place_that_was_emptied_takes_a_message_again(session):
+    history = chat(*"abcdef")
+    await session.sync(history)
+    await session.sync(history[:2] + history[4:])
+    assert await session.sync(history) == 2
+    assert await shown(session) == history
+
+
+async def test_an_inserted_message_stands_where_the_host_has_it(session):
+    await session.sync(history := chat(*"abcdef"))
+    history[2:2] = chat("x", "y")
+    await session.sync(history)
+    assert await shown(session) == history
+
+
+async def test_turns_with_nothing_between_them_are_stored_once(session):
+    history = chat("Discuss.")
+    for n in range(5):
+        history.append(turn(f"Speaker {n} agrees."))
+        assert await session.sync(history) == 1 + (n == 0)
+
+
+async def test_a_masked_result_keeps_its_calls_labels_and_a_dropped_call_no_longer_waits(session):
+    read = turn("", ("c1", "read_file", {"path": "a.env"}))
+    history = [
+        *chat("Go."),
+        read,
+        result("c1", "KEY=plumstone"),
+        turn("", ("c2", "deploy", {})),
+        *chat("More.", "Yes."),
+    ]
+    await session.sync(history)
+    history[2:4] = [result("c1", "KEY=[removed]")]
+    assert await session.sync(history) == 1
+    assert (await shown(session), (await session.state()).pending_calls) == (history, [])
+    assert "result of read_file" in await session.run_tool("keepline_search", {"query": "KEY"})
+
+
+@pytest.mark.parametrize("instead", [[], chat("It is [removed].", "Noted.")], ids=["deleted", "masked"])
+async def test_recall_rounds_and_thinking_go_with_any_message_before_them(session, instead):
+    history = [SYSTEM, *chat("It is plumstone.", "Noted.", "What was it?")]
+    await session.sync(history)
+    await recalled(session, "plumstone", turn("I have it.", reasoning_content="It was plumstone."))
+    history += [turn("I have it."), *chat("Good.")]
+    await session.sync(history)
+    assert str(await shown(session)).count("plumstone") == 4
+    history[1:3] = instead
+    await session.sync(history)
+    assert await shown(session) == history
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+@pytest.mark.parametrize("changes", ["system", "note"])
+@pytest.mark.parametrize("query", ["fig", "plumstone"])
+async def test_a_recall_round_outlasts_text_that_passes_unless_it_read_that(session, changes, query):
+    history = chat("I like figs.", "Noted.", "What do I like?")
+    passing = {"role": "system" if changes == "system" else "user", "content": "The word is plumstone."}
+    await session.sync([passing, *history] if changes == "system" else [SYSTEM, *history, passing])
+    rounds = await recalled(session, query, turn("Figs."))
+    await session.sync([SYSTEM, *history, turn("Figs."), *chat("Yes.")])
+    kept = [message for message in await shown(session) if message["role"] == "tool"]
+    assert kept == (rounds[1:] if query == "fig" else [])
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+async def test_thinking_that_the_host_has_changed_is_an_edit(session):
+    await session.sync([*chat("Hi."), turn("Hello.", reasoning_content="plumstone"), *chat("More.")])
+    await session.sync([*chat("Hi."), turn("Hello.", reasoning_content="[removed]"), *chat("More.")])
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+async def test_the_last_streamed_piece_of_a_thought_is_no_edit(session, client, name):
+    """OpenAI's SDK for Node.js keeps no more of a field that it does not know."""
+    await session.sync(chat("Hi."))
+    await session.sync_reply([reply := turn("Hello.", reasoning_content="Let me think.")])
+    assert await client.session("agent", name).sync([*chat("Hi."), reply | {"reasoning_content": " think."}]) == 0
+
+
+async def test_a_note_of_a_new_date_goes_with_its_system_text(session):
+    for text in ("For plumstone, on 2026-03-01.", "For plumstone, on 2026-03-02.", "For everybody."):
+        await session.sync([{"role": "system", "content": text}, *chat("one", "two")])
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+async def test_a_message_after_a_summary_can_still_be_masked(session):
+    await session.sync(stored := [SYSTEM, *chat("one", "two", "three", "four", "plumstone", "six")])
+    await session.sync([SYSTEM, *chat("Summary."), stored[4], *chat("[removed]", "six")], summary_at=1)
+    assert await shown(session) == [*stored[:5], *chat("[removed]", "six")]
+
+
+async def test_a_host_that_trims_keeps_its_turns_though_every_reply_is_the_same(session):
+    whole = chat(*(text for n in range(10) for text in (f"Order {n}.", "Done.")))
+    for length in range(1, 21, 2):
+        await session.sync([SYSTEM, whole[0], *whole[1:length][-4:]], keep_trimmed=True)
+    assert await shown(session) == [SYSTEM, *whole[:19]]
+
+
+async def test_a_session_that_a_release_has_synced_goes_on_and_loses_what_its_host_removes(session):
+    """Its ids have labels without a role, and nothing that tells of thinking."""
+    stored = [
+        SYSTEM,
+        *chat("It is plumstone.", "Noted.", "What was it?"),
+        turn("I know.", reasoning_content="plumstone"),
+    ]
+    for position, message in enumerate(stored, 1):
+        name = f"sync:{fingerprint_of(message).digest}::1.{key_of([gist_of(message)])}:{position}"
+        await session.publish(message, id=name)
+    history = [*stored[:-1], turn("I know."), *chat("Good.")]
+    assert await session.sync(history) == 1
+    del history[1:3]
+    await session.sync(history)
+    assert await shown(session) == history
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+async def test_writers_with_other_histories_never_mix_them_on_one_branch(client, name):
+    handles = [client.session("agent", name) for _ in range(3)]
+    histories = [chat(*(f"{word} {n}" for n in range(12))) for word in ("plum", "fig", "pear")]
+    await asyncio.gather(*(handle.sync(history) for handle, history in zip(handles, histories, strict=True)))
+    for handle, history in zip(handles, histories, strict=True):
+        assert (await handle.assemble(9000, at=handle.synced_head)).request["messages"] == history
+
+
+async def test_a_child_inherits_no_rule_that_was_removed(session):
+    await session.sync(history := chat("Never mention plumstone.", "Yes.", "Always be kind.", "Yes."))
+    history[0] = chat("Never mention figs.")[0]
+    await session.sync(history)
+    inherited = str(await shown(await session.child("Look.")))
+    assert ("plumstone" in inherited, "figs" in inherited) == (False, True)
+
+
+async def test_what_was_rewound_or_retracted_is_for_operators_alone(session):
+    for message in chat("one", "plumstone two", "plumstone three"):
+        await session.publish(message)
+    await session.retract("2")
+    await session.rewind("2")
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+    assert [await session.read(ref) for ref in "23"] == ["plumstone two", "plumstone three"]
+    with pytest.raises(KeeplineError, match="no longer part"):
+        await session.expand("3", all_branches=False)
+    assert (await session.expand("3", all_branches=False, at="3")).text == "plumstone three"
