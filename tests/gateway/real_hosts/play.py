@@ -1,4 +1,4 @@
-"""Plays a long session with one real host, and writes what happened as JSON: play.py HOST INSTALLS FOLDER.
+"""Plays a long session with one real host, and writes what happened as JSON: play.py HOST INSTALLS FOLDER [compact].
 
 It refuses to run unless loopback is its only network interface.
 """
@@ -6,15 +6,16 @@ It refuses to run unless loopback is its only network interface.
 import fcntl
 import json
 import os
+import secrets
 import shutil
 import socket
 import struct
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from keepline.client import BlockingClient
-from keepline.gateway.directory import LIST_SESSION
 from keepline.ops.stack import Stack
 from support.command import KEEPLINE, keepline_json
 from support.provider_stand_in import Reply
@@ -23,6 +24,8 @@ from support.streaming_stand_in import streaming_stand_in
 TASK = "Never push to main. Survey the project, step by step."
 SUBTASK = "You are the scout: list the folder."
 FACT = "the lighthouse keeper prefers marmalade"
+# With `compact`, the usage of these steps says that the window is full.
+FULL_AT, FULL_TOKENS = (20, 35), 990_000
 SUBAGENT_AT, PAUSE_AT, RECALL_AT, STEPS = 12, 35, 55, 62
 CLAUDE = "claude-sonnet-4-6"
 BUDGETS = {"opencode": 24_000, "codex": 26_000, "pi": 16_000, "hermes": 28_000, "mini": 12_000, "sdks": 9000}
@@ -56,10 +59,10 @@ SETTINGS = {
     + "".join(
         f"{name} = false\n" for name in ("plugins", "remote_plugin", "apps", "daemon_auto_start", "daemon_updates")
     ),
-    ".hermes/config.yaml": json.dumps(
-        {name: {"enabled": False} for name in ("compression", "model_catalog", "lsp", "curator")}
-        | {"security": {"tirith_enabled": False, "allow_lazy_installs": False}}
-    ),
+    ".pi/agent/settings.json": json.dumps({"compaction": {"keepRecentTokens": 2000}}),
+}
+HERMES_SETTINGS = {name: {"enabled": False} for name in ("model_catalog", "lsp", "curator")} | {
+    "security": {"tirith_enabled": False, "allow_lazy_installs": False}
 }
 
 
@@ -89,13 +92,19 @@ def commands(host, installs, home):
 class Model:
     """It runs a command at each step, and looks an early result up once that has left the prompt."""
 
-    def __init__(self, host):
+    def __init__(self, host, compacts):
         self.host, self.turns, self.subagent_turns = host, [], []
+        self.compacts, self.compactions = compacts, 0
+        # By the thread that serves a request: how its reply is to be changed.
+        self.current = threading.local()
         self.shell = SHELLS.get(host, lambda command: ("bash", {"command": command}))
 
     def __call__(self, request):
-        if not request.get("tools"):
-            return Reply("A survey")
+        self.current.is_compaction = request.get("input", [{}])[-1].get("type") == "compaction_trigger"
+        self.current.is_full = False
+        if self.current.is_compaction or not request.get("tools"):
+            self.compactions += self.current.is_compaction or "summarization" in json.dumps(request)
+            return Reply(f"A survey of {len(self.turns)} steps")
         if "Review the conversation above" in json.dumps(request.get("messages") or request["input"]):
             # Hermes asks this beside the conversation.
             return Reply("Nothing to save.")
@@ -109,6 +118,7 @@ class Model:
             return Reply("Listing.", [self.shell("ls")]) if len(self.subagent_turns) < 3 else Reply("It holds notes.")
         self.turns.append(request)
         step = len(self.turns)
+        self.current.is_full = self.compacts and step in FULL_AT
         calls = dict(enumerate(SUBAGENTS.get(self.host, ()), SUBAGENT_AT))
         calls |= {1: self.shell("sh survey.sh"), RECALL_AT: ("keepline_search", {"query": "lighthouse keeper"})}
         if self.host == "mini" and step >= STEPS:
@@ -124,13 +134,23 @@ class Model:
         told = (item for item in items if item.get("role") == "user" or item.get("type") == "agent_message")
         return any(SUBTASK in json.dumps(item) and "It holds notes" not in json.dumps(item) for item in told)
 
-
-def in_namespaces(reply):
-    """Codex declares its tools for subagents in a namespace, which a call must name."""
-    for item in reply.get("output", ()):
-        if item.get("name") in dict(SUBAGENTS["codex"]):
-            item["namespace"] = "collaboration"
-    return reply
+    def reshaped(self, reply):
+        chat = reply["choices"][0]["message"].get("tool_calls", ()) if "choices" in reply else ()
+        for item in (*reply.get("output", ()), *reply.get("content", ()), *chat):
+            # Real providers draw the ids of calls by chance.
+            if item.get("type") in ("function", "function_call", "tool_use"):
+                item["call_id" if "call_id" in item else "id"] = f"call_{secrets.token_hex(12)}"
+            # Codex declares its tools for subagents in a namespace, which a call must name.
+            if "output" in reply and item.get("name") in dict(SUBAGENTS["codex"]):
+                item["namespace"] = "collaboration"
+        if getattr(self.current, "is_compaction", False):
+            reply["output"] = [
+                {"type": "compaction", "id": f"cmp_{self.compactions}", "encrypted_content": secrets.token_hex(12)}
+            ]
+        if getattr(self.current, "is_full", False):
+            counts = {"input_tokens", "prompt_tokens", "total_tokens"} & reply["usage"].keys()
+            reply["usage"] |= dict.fromkeys(counts, FULL_TOKENS)
+        return reply
 
 
 def bring_up_loopback():
@@ -140,12 +160,13 @@ def bring_up_loopback():
         fcntl.ioctl(any_socket, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
-def main(host, installs, folder):
+def main(host, installs, folder, compacts):
     bring_up_loopback()
     home, project = folder / "home", folder / "project"
     survey = f"seq -f 'finding %g matters little' 1 60; echo {FACT}; seq -f 'finding %g matters little' 61 120"
     for path, text in {
         project / "survey.sh": survey,
+        home / ".hermes/config.yaml": json.dumps(HERMES_SETTINGS | {"compression": {"enabled": compacts}}),
         **{home / n: t for n, t in SETTINGS.items()},
     }.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -153,8 +174,10 @@ def main(host, installs, folder):
     keys = dict.fromkeys(("OPENAI_API_KEY", "CODEX_API_KEY", "ANTHROPIC_API_KEY"), "made-up")
     path = os.pathsep.join([str(installs / "node22/bin"), "/usr/bin", "/bin"])
     environment = {"HOME": str(home), "PATH": path, "LANG": "C.UTF-8", **keys, **QUIET}
-    model, runs = Model(host), []
-    with Stack(folder / "data") as stack, streaming_stand_in(model, reshape=in_namespaces) as provider:
+    # The stack keeps its token where the commands look for it.
+    os.environ["HOME"] = str(home)
+    model, runs = Model(host, compacts), []
+    with Stack(folder / "data", private=True) as stack, streaming_stand_in(model, reshape=model.reshaped) as provider:
         flags = ["--url", stack.url, "--upstream", provider.base_url, "--budget", str(BUDGETS[host])]
         for command in commands(host, installs, home):
             done = subprocess.run(
@@ -168,12 +191,17 @@ def main(host, installs, folder):
             )
             runs.append({"status": done.returncode, "out": done.stdout, "err": done.stderr})
         with BlockingClient.connect(stack.url) as client:
-            names = {row["session"] for row in keepline_json("sessions", "--json", url=stack.url)} - {LIST_SESSION}
+            names = {row["session"] for row in keepline_json("sessions", "--json", url=stack.url)}
             kinds = [[event.kind for event in client.session(host, name).state(1).events] for name in names]
     report = {"runs": runs, "turns": model.turns, "subagent_turns": model.subagent_turns, "sessions": kinds}
-    facts = {"budget": BUDGETS[host], "recall_at": RECALL_AT, "refusals": provider.refusals}
+    facts = {
+        "budget": BUDGETS[host],
+        "recall_at": RECALL_AT,
+        "refusals": provider.refusals,
+        "compactions": model.compactions,
+    }
     (folder / "report.json").write_text(json.dumps(report | facts))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
+    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), "compact" in sys.argv[4:])

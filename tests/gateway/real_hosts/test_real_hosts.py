@@ -23,13 +23,15 @@ ISOLATED = ["unshare", "--map-root-user", "--net"]
 HERE = Path(__file__).parent
 
 
-def play(host, folder):
+def play(host, folder, *more):
     if not (INSTALLS / (host if host in ("hermes", "mini") else "node")).exists():
         pytest.skip(f"{host} is not installed in AGENT_HOSTS")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("no network namespace can be made here")
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": str(HERE.parents[1])}
-    subprocess.run([*ISOLATED, sys.executable, HERE / "play.py", host, INSTALLS, folder], env=environment, check=True)
+    subprocess.run(
+        [*ISOLATED, sys.executable, HERE / "play.py", host, INSTALLS, folder, *more], env=environment, check=True
+    )
     report = json.loads((folder / "report.json").read_text())
     assert report["refusals"] == []
     for run in report["runs"]:
@@ -72,7 +74,7 @@ def test_a_long_session(host, tmp_path):
     assert not any("keepline_search" in run["out"] + run["err"] for run in report["runs"])
 
     assert len(report["sessions"]) == 1 + has_subagent
-    assert not any("rewind" in kinds for kinds in report["sessions"])
+    assert not any({"rewind", "drop"} & set(kinds) for kinds in report["sessions"])
     breaks = [(a, b) for a, b in pairwise(turns) if cached_parts(a) != cached_parts(b)[: len(cached_parts(a))]]
     assert 3 <= len(breaks) <= len(turns) // 3
     assert all(tokens(after) < tokens(before) for before, after in breaks), "the prefix changed without an eviction"
@@ -80,6 +82,17 @@ def test_a_long_session(host, tmp_path):
     said = re.search(r"keepline: ([\d,]+) tokens sent .* would have sent ([\d,]+)", report["runs"][-1]["err"])
     sent, unmanaged = (int(number.replace(",", "")) for number in said.groups())
     assert 0 < sent < unmanaged
+
+
+@pytest.mark.parametrize("host", ["opencode", "codex", "pi", "hermes"])
+def test_a_host_that_compacts_keeps_its_session_and_its_originals(host, tmp_path):
+    report = play(host, tmp_path, "compact")
+    turns, recall = report["turns"], report["recall_at"]
+    assert report["compactions"] >= 1
+    assert all("Never push to main." in json.dumps(turn) for turn in turns)
+    assert ["marmalade" in json.dumps(turns[n]) for n in (recall - 1, recall)] == [False, True]
+    assert len(report["sessions"]) == 1 + (host != "pi")
+    assert not any("rewind" in kinds for kinds in report["sessions"])
 
 
 def test_the_sdks_of_node(tmp_path):
