@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_NAMES = "Any of assemble, since, turn, load, history, bystander, gateway, ingest, replay, memory, store. Default: all."
+_NAMES = (
+    "Any of assemble, since, turn, load, history, bystander, gateway, ingest, replay, memory, store, erase. "
+    "Default: all."
+)
 _URL = "Load this deployment, whose log keeps the events. Default: a stack of its own on loopback."
 
 

@@ -32,23 +32,38 @@ async def bystander(bench: Bench) -> None:
         await one.settle()
     large = [await _large_turn(bench, f"large-{number}") for number in range(_LARGE_RESULTS)]
 
-    idle = _series(bench, "idle")
-    bench.say("timing idle calls")
-    for _ in timing.rounds(sizes.bystander_rounds, idle):
-        await _call_each(agent, idle)
+    idle = await time_idle(bench, agent)
     loads: dict[str, Load] = {
         f"beside {_COLD_SESSIONS} cold sessions": [one.warm for one in cold],
         f"beside {_LARGE_RESULTS} results of {sizes.large_result_kb / 1000:g} MB": large,
     }
     for name, load in loads.items():
-        bench.say(f"timing {name}")
-        loaded = _series(bench, name)
-        await _time_beside(agent, loaded, load)
-        for quiet, busy in zip(idle, loaded, strict=True):
-            bench.result.add(
-                f"{busy.name}: slowest / idle p50", ratio(busy.percentile(100), quiet.p50), at_most=_TARGET
-            )
+        await time_beside(bench, agent, idle, name, load)
     await agent.audit()
+
+
+async def time_idle(bench: Bench, agent: Agent) -> list[Series]:
+    idle = _series(bench, "idle")
+    bench.say("timing idle calls")
+    for _ in timing.rounds(bench.sizes.bystander_rounds, idle):
+        await _call_each(agent, idle)
+    return idle
+
+
+async def time_beside(bench: Bench, agent: Agent, idle: list[Series], name: str, load: Load) -> None:
+    bench.say(f"timing {name}")
+    loaded, finished = _series(bench, name), anyio.Event()
+
+    async def run_load() -> None:
+        await timing.for_each(load, lambda work: work(), len(load))
+        finished.set()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(run_load)
+        while not finished.is_set():
+            await _call_each(agent, loaded)
+    for quiet, busy in zip(idle, loaded, strict=True):
+        bench.result.add(f"{busy.name}: slowest / idle p50", ratio(busy.percentile(100), quiet.p50), at_most=_TARGET)
 
 
 def _series(bench: Bench, name: str) -> list[Series]:
@@ -60,19 +75,6 @@ async def _call_each(agent: Agent, series: list[Series]) -> None:
     result = await agent.call_tool()
     await turns.time_idle(partial(agent.turn, result), agent.check)
     await pages.time_idle(partial(agent.session.expand, "1"), lambda page: expect(page.text, "the page is empty"))
-
-
-async def _time_beside(agent: Agent, series: list[Series], load: Load) -> None:
-    finished = anyio.Event()
-
-    async def run_load() -> None:
-        await timing.for_each(load, lambda work: work(), len(load))
-        finished.set()
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(run_load)
-        while not finished.is_set():
-            await _call_each(agent, series)
 
 
 async def _large_turn(bench: Bench, name: str) -> Callable[[], Awaitable[None]]:

@@ -27,7 +27,7 @@ _STALL_SECONDS = 60
 _POLL_SECONDS = 0.005
 
 
-class _Sessions:
+class Sessions:
     """Sessions with their bodies encoded beforehand, so that keepline and the floor send the same bytes."""
 
     def __init__(self, bench: Bench) -> None:
@@ -110,7 +110,7 @@ def check_pointers(seen: dict[tuple[str, str], requests.Pointer], sessions: list
 
 
 async def ingest(bench: Bench) -> None:
-    sessions = _Sessions(bench)
+    sessions = Sessions(bench)
     await bench.warm_up()
     # The floor runs before and after, so that drift cancels.
     bare = await sessions.publish_bare()
@@ -125,7 +125,7 @@ async def ingest(bench: Bench) -> None:
 
 
 async def replay(bench: Bench) -> None:
-    stack, sessions = bench.stack, _Sessions(bench)
+    stack, sessions = bench.stack, Sessions(bench)
     assert stack
     bystander = await bench.warm_up()
     ingested = await sessions.ingest()
@@ -168,7 +168,7 @@ async def _opened(path: Path) -> StoreFiles:
 
 
 async def store(bench: Bench) -> None:
-    stack, sessions = bench.stack, _Sessions(bench)
+    stack, sessions = bench.stack, Sessions(bench)
     assert stack
     await sessions.ingest()
     await sessions.read_back()

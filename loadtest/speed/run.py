@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from keepline.bus.connection import connect
 from keepline.client import Client
-from keepline.loadtest.speed import bystander, gateway, history, idle, intake, load, memory
+from keepline.loadtest.speed import bystander, erase, gateway, history, idle, intake, load, memory
 from keepline.loadtest.speed.bench import NEEDS_OWN_STACK, Bench
 from keepline.loadtest.speed.failures import FAILURES, describe
 from keepline.loadtest.speed.floor import running_floor
@@ -45,6 +45,7 @@ SCENARIOS = {
     "replay": Scenario(intake.replay, needs_own_stack=True),
     "memory": Scenario(memory.memory, needs_own_stack=True),
     "store": Scenario(intake.store, needs_own_stack=True),
+    "erase": Scenario(erase.erase, needs_own_stack=True),
 }
 
 

@@ -69,6 +69,7 @@ def test_the_gateway_is_timed_beside_a_stand_in_and_a_bare_proxy(runner, stack):
         ("replay", [(3, None)]),
         ("memory", [(None, 250), (None, 250), (None, 251), (None, 140)]),
         ("store", [(None, 1.2)]),
+        ("erase", [(None, 50)] * 2),
     ],
 )
 def test_on_its_own_stack(runner, tmp_path, scenario, bounds):
