@@ -1,8 +1,13 @@
+import time
+
 import pytest
 
 from keepline.loadtest.chaos.cluster import NODES, Cluster
 from keepline.loadtest.chaos.deployment import Deployment
+from support.gateway import ChatHost, gateway
 from support.operating import connected, converse, history, keepline, operate, said, totals
+from support.remains import holders
+from support.streaming_stand_in import streaming_stand_in
 
 pytestmark = pytest.mark.slow
 
@@ -49,4 +54,34 @@ def test_refs_and_prompts_survive_a_change_in_the_number_of_shards(tmp_path):
         for shard, store in stores.items():
             assert operate(cluster, "verify", "--shard", shard, store=store).json["problems"] == []
         assert sum(totals(store)["sessions"] for store in stores.values()) == len(names)
+        deployment.stop(*deployment.workers())
+
+
+def test_across_shards_a_conversation_is_found_and_what_is_removed_leaves_every_file(tmp_path):
+    """It takes minutes: the servers' own Raft logs let go of a message at their next snapshot."""
+    forgotten, erased = "plumtree-4000-forgotten", "plumtree-5000-erased"
+    with Cluster(tmp_path, shards=2) as cluster:
+        deployment = Deployment(cluster, replicas=2)
+        deployment.start(*deployment.workers())
+        with connected(cluster) as client:
+            for name in ("old", "new"):
+                converse(client.session("coder", name), 3, forgotten if name == "old" else erased)
+                client.session("coder", name).assemble(4000)
+            assert keepline("forget", "coder", "old", "--yes", "--url", cluster.url).status == 0
+            assert keepline("erase", "coder", "new", "--yes", "--url", cluster.url, input=erased).status == 0
+            assert all("$SYS" in path for text in (forgotten, erased) for path in holders(tmp_path, text))
+            # Both replicas' externalizers see this, and may set out to mend it at once.
+            client.session("coder", "new").publish(said(f"Again {erased}."))
+            assert client.session("coder", "new").read("9") == "Again [erased]."
+        deadline = time.monotonic() + 300
+        with streaming_stand_in() as provider, gateway(cluster.url, provider.base_url, agent="shop") as url:
+            hosts = [ChatHost(url, stream=False) for _ in range(6)]
+            for step in range(3):
+                for number, host in enumerate(hosts):
+                    host.say(f"Step {step} of number {number}.")
+                    host.step()
+        assert len(keepline("sessions", "shop", "--json", "--url", cluster.url).json) == len(hosts)
+        while left := holders(tmp_path, forgotten) + holders(tmp_path, erased):
+            assert time.monotonic() < deadline, left
+            time.sleep(5)
         deployment.stop(*deployment.workers())
