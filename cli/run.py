@@ -19,6 +19,10 @@ commands = typer.Typer()
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+class _Stopped(KeyboardInterrupt):
+    """A plain KeyboardInterrupt that passes through `exec`, as in an import, makes Python die of SIGINT at its exit."""
+
+
 @commands.command()
 def up(
     data: Annotated[Path, typer.Option(help="The folder for the streams and the store.")] = Path("keepline-data"),
@@ -93,4 +97,4 @@ def _interrupt(*_: object) -> None:
     # A second signal must not cut the clean-up short. A handler, because children would inherit SIG_IGN.
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
-    raise KeyboardInterrupt
+    raise _Stopped
