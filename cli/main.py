@@ -72,6 +72,7 @@ def keepline(
 
 
 def main() -> None:
+    output.buffer_stdout()
     try:
         try:
             app(prog_name="keepline")

@@ -29,6 +29,12 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), well_formed(text))
 
 
+def buffer_stdout() -> None:
+    """Under PYTHONUNBUFFERED, Python drops the rest of a text of which a busy terminal has taken only a part."""
+    if isinstance(raw := getattr(sys.stdout, "buffer", None), io.RawIOBase):
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(raw), sys.stdout.encoding, line_buffering=True)
+
+
 def _stdout() -> TextIO:
     """Like standard error, it escapes a character that its encoding lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
