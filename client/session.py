@@ -114,7 +114,8 @@ class Session:
         its oldest turns; and with `summary_at`, the messages that a summary at that index stands for. `usage` belongs
         to the model's newest turn. `tools` is published if it differs from the session's list.
         """
-        history = History(self._synchronizer.read(messages), summary_at, keep_trimmed)
+        summary = None if summary_at is None else range(summary_at, summary_at + 1)
+        history = History(self._synchronizer.read(messages), summary, keep_trimmed)
         return await self._synchronizer.sync(history, format or self.format, usage, self._answering.headers(), tools)
 
     async def sync_reply(self, messages: Iterable[Any], *, format: Format | None = None, usage: Any = None) -> None:

@@ -69,8 +69,8 @@ class SortedRequest(NamedTuple):
     kind: Literal["turn", "separate", "question", "extended"]
     history: list[Json]
     added: Sequence[Json] = ()
-    # The index of a summary with which the host has replaced older messages.
-    summary_at: int | None = None
+    # The indexes of a summary with which the host has replaced older messages.
+    summary: range | None = None
 
 
 def name_in(headers: Mapping[str, str], header: str) -> str:
@@ -101,23 +101,23 @@ def sort_request(headers: Mapping[str, str], history: list[Json], has_tools: boo
     has_tools = has_tools or any(item.get("type") == "additional_tools" for item in history[:4])
     if not history or marked == "prewarm" or (not has_tools and _is_separate_job(headers, history, marked)):
         return SortedRequest("separate", history)
-    summary_at, review_at = _landmarks(history, "x-opencode-session-id" in headers)
+    summary, review_at = _landmarks(history, "x-opencode-session-id" in headers)
     if review_at is not None:
-        return _unless_empty(SortedRequest("question", history[:review_at], history[review_at:], summary_at), history)
+        return _unless_empty(SortedRequest("question", history[:review_at], history[review_at:], summary), history)
     last = history[-1]
     said = "".join(texts_of(last.get("content"))[-1:]) if last.get("role") == "user" else ""
     if marked == "compaction" or last.get("type") == "compaction_trigger" or said.startswith(_COMPACTION_PROMPTS):
-        return _unless_empty(SortedRequest("extended", *_split_last_block(history), summary_at), history)
+        return _unless_empty(SortedRequest("extended", *_split_last_block(history), summary), history)
     if can_prefill and last.get("role") == "assistant":
-        return _unless_empty(SortedRequest("extended", history[:-1], [last], summary_at), history)
+        return _unless_empty(SortedRequest("extended", history[:-1], [last], summary), history)
     if marked == "auxiliary" or said.startswith(_QUESTIONS):
         has_reply = any(message.get("role") == "assistant" for message in history)
         return (
-            SortedRequest("question", *_split_last_block(history), summary_at)
+            SortedRequest("question", *_split_last_block(history), summary)
             if has_reply
             else SortedRequest("separate", history)
         )
-    return SortedRequest("turn", history, summary_at=summary_at)
+    return SortedRequest("turn", history, summary=summary)
 
 
 def _unless_empty(request: SortedRequest, whole: list[Json]) -> SortedRequest:
@@ -134,22 +134,21 @@ def _is_separate_job(headers: Mapping[str, str], history: list[Json], marked: st
     return any(text.startswith(_SEPARATE_JOBS) for text in texts_of(history[0].get("content")))
 
 
-def _landmarks(history: list[Json], is_opencode: bool) -> tuple[int | None, int | None]:
+def _landmarks(history: list[Json], is_opencode: bool) -> tuple[range | None, int | None]:
     """The indexes of the newest summary and of the prompt for a review."""
-    summary_at = review_at = None
+    summary = review_at = None
     for n, message in enumerate(history):
         if message.get("type") == "compaction":
-            summary_at = n
+            summary = range(n, n + 1)
         elif message.get("role") == "user":
             for text in texts_of(message.get("content")):
                 if text.startswith(_SUMMARIES):
-                    summary_at = n
+                    summary = range(n, n + 1)
                 elif is_opencode and n <= 1 and text == _OPENCODE_SUMMARY and n + 1 < len(history):
-                    # The question is the same at every compaction, so only the answer tells one from the next.
-                    summary_at = n + 1
+                    summary = range(n, n + 2)
                 elif text.startswith(_REVIEWS):
                     review_at = n
-    return summary_at, review_at
+    return summary, review_at
 
 
 def _split_last_block(history: list[Json]) -> tuple[list[Json], list[Json]]:

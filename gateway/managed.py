@@ -53,7 +53,7 @@ class Managed:
         may_choose = self._wire.tool_choice() in ("auto", "none", "required") and self._wire.has_one_choice()
         self._with_recall = settings.recall and may_choose
         keep_trimmed = _keep_trimmed(headers, settings.keep_trimmed)
-        self._history = History(sessions.read(self._request.history), self._request.summary_at, keep_trimmed)
+        self._history = History(sessions.read(self._request.history), self._request.summary, keep_trimmed)
         self._path = None if self._caller.session else Path(self._history.pieces, self._caller.run)
 
     async def turn(self, on_first_prompt: Callable[[Session, Context], None]) -> bool:

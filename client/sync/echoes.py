@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from keepline.client import events
 from keepline.client.sync.fingerprints import short_hash, without_incidentals
 from keepline.schemas import jsontext
-from keepline.schemas.vocabulary import EXPAND_TOOL, RECALL_TOOLS
+from keepline.schemas.vocabulary import RECALL_TOOLS
 
 _BOOKKEEPING = ("id", "status", "internal_chat_message_metadata_passthrough")
 # What Claude Code, opencode and Hermes leave in place of an old result.
@@ -23,12 +23,10 @@ _WITHOUT_WORDS = frozenset(
 )
 _PLAIN_BLOCKS = ("text", "output_text", "tool_use")
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
-_HIT = re.compile(r"^ref ([0-9]{1,15})", re.MULTILINE)
-_NUMBERED_REF = re.compile(r"([0-9]{1,15})(?:\.[0-9]+|-([0-9]{1,15}))?")
-_EVERY_REF = (1, 10**15 - 1)
-_MOST_REFS_LISTED = 16
+_THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 _LABEL = re.compile(
-    r"(h?)([tsru]?)([0-9]{1,9})((?:\.[0-9a-f]{24})*)((?:~[0-9a-f]{24})*)((?:@[0-9]{1,15}-[0-9]{1,15})*)"
+    r"(h?)([tsru]?)([0-9]{1,9})((?:\.[0-9a-f]{24})*)((?:~[0-9a-f]{24})*)"
+    r"(?:\+([0-9]{1,9}))?(?:@([0-9a-f]{24})-([0-9]{1,15}))?"
 )
 
 
@@ -37,8 +35,6 @@ class Call(NamedTuple):
     # Of its id, name and arguments.
     digest: str
     is_recall: bool
-    # The refs that a call to keepline_expand names.
-    reads: tuple[int, int] | None = None
 
 
 class Gist(NamedTuple):
@@ -58,8 +54,15 @@ class Gist(NamedTuple):
     is_system: bool = False
     # Of an assistant message: its other words, such as thinking, without white space. None if it has no other part.
     rest: str | None = None
-    # If it calls one of keepline's tools or answers such a call: the ranges of refs that this reads.
-    read_refs: tuple[tuple[int, int], ...] = ()
+    # How many of those other parts are not thinking, such as the results of a provider's own tools.
+    extras: int = 0
+    # Of a message with results: its key once the host has cleared them all.
+    cleared_key: str = ""
+
+    @property
+    def role(self) -> str:
+        """t for a turn of the model, r for a result, s for system text and u for any other."""
+        return "t" if self.is_turn else "r" if self.answers else "s" if self.is_system else "u"
 
 
 class Label(NamedTuple):
@@ -70,25 +73,28 @@ class Label(NamedTuple):
     # The keys stand for this many messages, of which this is the last.
     span: int = 1
     keys: tuple[str, ...] = ()
-    # t for a turn of the model, s for system text, r for a result and u for any other. Releases up to 0.2.0 wrote none.
+    # See `Gist`. Releases up to 0.2.0 wrote none.
     role: str = ""
     # The hashes of what a turn has besides its text and calls: alone, and with the rounds before it.
     rests: tuple[str, ...] = ()
-    # The refs that its calls to keepline's tools read, or that their results quote.
-    read_refs: tuple[tuple[int, int], ...] = ()
+    extras: int = 0
+    # If it came with a summary that is not stored: that one's digest, and the ref of the first message after it.
+    summary: tuple[str, int] | None = None
 
     def __str__(self) -> str:
         start = f"{'h' if self.hidden else ''}{self.role}{self.span}"
         marked = [*(f".{key}" for key in self.keys), *(f"~{rest}" for rest in self.rests)]
-        return "".join([start, *marked, *(f"@{first}-{last}" for first, last in self.read_refs)])
+        extras = f"+{self.extras}" if self.extras else ""
+        return "".join([start, *marked, extras, "@{}-{}".format(*self.summary) if self.summary else ""])
 
     @classmethod
     def read(cls, text: str) -> "Label | None":
         if not (match := _LABEL.fullmatch(text)):
             return None
-        hidden, role, span, keys, rests, refs = match.groups()
-        ranges = tuple((int(first), int(last)) for first, last in (one.split("-") for one in refs.split("@")[1:]))
-        return cls(bool(hidden), int(span), tuple(keys.split(".")[1:]), role, tuple(rests.split("~")[1:]), ranges)
+        hidden, role, span, keys, rests, extras, digest, ref = match.groups()
+        own_keys, own_rests = tuple(keys.split(".")[1:]), tuple(rests.split("~")[1:])
+        summary = (digest, int(ref)) if digest else None
+        return cls(bool(hidden), int(span), own_keys, role, own_rests, int(extras or 0), summary)
 
 
 def is_of_the_model(message: dict[str, Any]) -> bool:
@@ -100,13 +106,16 @@ def gist_of(message: dict[str, Any]) -> Gist:
         is_reference = message.get("type") == "item_reference"
         said = "" if message.get("type") == "reasoning" else "".join("".join(texts_of(message.get("content"))).split())
         calls = tuple(_calls(message))
-        read = tuple(call.reads for call in calls if call.reads)
         item = str(message.get("id") or "")
         key = _item_key(item) if is_reference else _turn_key(said, calls)
-        return Gist(True, said, calls, item, is_reference, key=key, rest=_rest(message), read_refs=read)
+        parts = _other_parts(message)
+        rest = "".join("".join(strings_in(parts)).split()) if parts else None
+        extras = sum(part.get("type") not in _THINKING_BLOCKS for part in _objects(parts))
+        return Gist(True, said, calls, item, is_reference, key=key, rest=rest, extras=extras)
     results = dict(_results(message))
-    if any(_CLEARED.fullmatch("".join(texts_of(output))) for output in results.values()):
-        return Gist(False, answers=tuple(results), key=_answers_key(tuple(results)))
+    cleared_key = _cleared_key(message, tuple(results)) if results else ""
+    if results and all(_CLEARED.fullmatch("".join(texts_of(output))) for output in results.values()):
+        return Gist(False, answers=tuple(results), key=cleared_key, cleared_key=cleared_key)
     kept = {name: value for name, value in message.items() if name not in _BOOKKEEPING}
     if results:
         kept.pop("name", None)
@@ -114,10 +123,8 @@ def gist_of(message: dict[str, Any]) -> Gist:
         case [{"type": "input_text", "text": text}]:
             kept["output"] = text
     is_system = message.get("role") in ("system", "developer")
-    searches = (text for output in results.values() for text in texts_of(output) if text.startswith("ref "))
-    hits = tuple((int(ref), int(ref)) for text in searches for ref in _HIT.findall(text))
     key = short_hash(without_incidentals(kept))
-    return Gist(False, answers=tuple(results), key=key, is_system=is_system, read_refs=hits)
+    return Gist(False, answers=tuple(results), key=key, is_system=is_system, cleared_key=cleared_key)
 
 
 def groups_of(of_the_model: Sequence[bool]) -> Iterator[slice]:
@@ -157,14 +164,11 @@ def labels_of(gists: Sequence[Gist], from_history: bool) -> list[Label]:
     recall_ids: set[str] = set()
     for group in (gists[each] for each in groups_of([gist.is_turn for gist in gists])):
         keys, rests = [key_of(group)], list[str]()
-        read_refs = tuple(dict.fromkeys(refs for gist in group for refs in gist.read_refs))
         if not group[0].is_turn:
             answers = group[0].answers
             hidden = bool(answers) and recall_ids.issuperset(answers)
-            keys += [_answers_key(answers)] if answers else []
-            role = "r" if answers else "s" if group[0].is_system else "u"
+            keys.append(group[0].cleared_key)
         else:
-            role = "t"
             rounds += group
             rests = [rest_of(group), rest_of(rounds)]
             calls = [call for gist in group for call in gist.calls]
@@ -181,11 +185,8 @@ def labels_of(gists: Sequence[Gist], from_history: bool) -> list[Label]:
                 keys += [_item_key(item) for item in (item_before, last_call) if item]
         if not hidden:
             said_before, item_before, rounds = "", "", []
-        if len(read_refs) > _MOST_REFS_LISTED:
-            read_refs = (_EVERY_REF,)
-        last = Label(
-            hidden, len(group), _distinct(keys), role, _distinct(rests), read_refs if hidden or role == "t" else ()
-        )
+        role, extras = group[0].role, sum(gist.extras for gist in group)
+        last = Label(hidden, len(group), _distinct(keys), role, _distinct(rests), extras)
         labels += [*[Label(hidden, role=role)] * (len(group) - 1), last]
     return labels
 
@@ -211,14 +212,12 @@ def _distinct(hashes: Sequence[str]) -> tuple[str, ...]:
     return tuple(filter(None, dict.fromkeys(hashes)))
 
 
-def _rest(message: dict[str, Any]) -> str | None:
-    if message.get("type", "message") == "message":
-        # Some providers give the same thinking in two fields.
-        parts = [message[name] for name in _THINKING_FIELDS if message.get(name)][:1]
-        parts += [block for block in _objects(message.get("content")) if block.get("type") not in _PLAIN_BLOCKS]
-    else:
-        parts = [] if message.get("call_id") or message["type"] == "item_reference" else [message]
-    return "".join("".join(strings_in(parts)).split()) if parts else None
+def _other_parts(message: dict[str, Any]) -> list[Any]:
+    if message.get("type", "message") != "message":
+        return [] if message.get("call_id") or message["type"] == "item_reference" else [message]
+    # Some providers give the same thinking in two fields.
+    parts = [{"type": "thinking", "thinking": message[name]} for name in _THINKING_FIELDS if message.get(name)][:1]
+    return parts + [block for block in _objects(message.get("content")) if block.get("type") not in _PLAIN_BLOCKS]
 
 
 def _turn_key(said: str, calls: Sequence[Call]) -> str:
@@ -230,8 +229,11 @@ def _item_key(item: str) -> str:
     return short_hash(["item", item])
 
 
-def _answers_key(call_ids: Sequence[str]) -> str:
-    return short_hash(["answers", call_ids])
+def _cleared_key(message: dict[str, Any], call_ids: Sequence[str]) -> str:
+    """In Anthropic's format, a person's words may stand beside the results."""
+    blocks = _objects(message.get("content")) if message.get("role") == "user" else []
+    beside = [without_incidentals(block) for block in blocks if block.get("type") != "tool_result"]
+    return short_hash(["answers", call_ids, *beside])
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:
@@ -256,12 +258,7 @@ def _call(shape: str, call_id: Any, name: Any, arguments: Any) -> Call:
         value = jsontext.loads_trusted(arguments) if is_text else arguments
     except (ValueError, RecursionError):
         value = arguments
-    reads = None
-    if name == EXPAND_TOOL and isinstance(value, dict):
-        # Only the session knows which refs a step or "head" stands for.
-        numbered = _NUMBERED_REF.fullmatch(str(value.get("ref")).strip())
-        reads = (int(numbered[1]), int(numbered[2] or numbered[1])) if numbered else _EVERY_REF
-    return Call(str(call_id), short_hash([shape, call_id, name, value or {}]), str(name) in RECALL_TOOLS, reads)
+    return Call(str(call_id), short_hash([shape, call_id, name, value or {}]), str(name) in RECALL_TOOLS)
 
 
 def _results(message: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -1,8 +1,7 @@
 """Which of a branch's messages a host's history still holds. No I/O.
 
 Both are cut into pieces: a turn of the model, which may be several messages, or any other message. A wrong pairing of
-two equal pieces costs only room in the log. What a history does not hold is kept in two cases alone: the host has said
-that it trims, or it has put a summary there.
+two equal pieces costs only room in the log.
 """
 
 from bisect import bisect_left
@@ -90,10 +89,13 @@ class Pair(NamedTuple):
 @dataclass
 class History:
     messages: Sequence[Handed]
-    summary_at: int | None = None
+    # The indexes of the messages that a summary takes.
+    summary: range | None = None
     keep_trimmed: bool = False
     # False where the session may be a stranger's whose words happen to be the same so far.
     is_certain: bool = True
+    # Whether system text with other dates is other text.
+    dates_count: bool = False
     # Turns that were paired although their thinking differs. Only their stored text shows whether that was right.
     doubts: dict[tuple[StoredMessage, str], str] = field(default_factory=dict)
 
@@ -104,30 +106,27 @@ class History:
 
 
 class Matching:
-    """`pairs` go up in both `stored` and `handed`."""
+    """`pairs` go up in both `stored` and `handed`. They are left to `kept.match`."""
 
     def __init__(self, branch: Sequence[Slot], history: History) -> None:
-        self._is_certain, self._doubts = history.is_certain, history.doubts
+        self._dates_count, self._doubts = history.dates_count or not history.is_certain, history.doubts
         known = {key for _, shown in branch if shown for key in shown.label.keys}
         self.handed = [piece for whole in history.pieces for piece in _split(whole, known)]
         # The last are recall rounds that no reply has followed.
         self.stored, self.last_hidden = _stored_pieces(branch, {name for one in self.handed for name in one.names})
-        if history.summary_at is not None and history.is_certain and self.stored:
-            self.pairs = self._around_summary(history.summary_at)
-        else:
-            self.pairs = self._paired(0, 0)
-            if history.keep_trimmed and history.is_certain:
-                self._keep_trimmed()
+        self.pairs: list[Pair] = []
+        # For `Label.summary` of a message that is added.
+        self.summary: tuple[str, int] | None = None
 
-    def _is_same(self, at: int, to: int) -> bool:
+    def is_same(self, at: int, to: int) -> bool:
         if not (0 <= at < len(self.stored) and 0 <= to < len(self.handed)):
             return False
         stored, handed = self.stored[at], self.handed[to]
         if handed.names[0] not in stored.last.label.keys and set(handed.names).isdisjoint(stored.names):
             return False
         if stored.last.label.role == "t":
-            return self._has_no_other_thinking(stored.last, handed)
-        return self._is_certain or stored.last.fingerprint.dates == handed.messages[0].fingerprint.dates
+            return _has_its_extras(stored.label, handed) and self._has_no_other_thinking(stored.last, handed)
+        return not self._dates_count or stored.last.fingerprint.dates == handed.messages[0].fingerprint.dates
 
     def _has_no_other_thinking(self, stored: StoredMessage, handed: HandedPiece) -> bool:
         """A host may drop a turn's thinking, or keep only its last streamed piece. Other words are an edit."""
@@ -138,8 +137,8 @@ class Matching:
             self._doubts[stored, rest] = text
         return verdict is not False
 
-    def _run(self, at: int, to: int) -> int:
-        return next((n for n in range(_LONG_RUN) if not self._is_same(at + n, to + n)), _LONG_RUN)
+    def run(self, at: int, to: int) -> int:
+        return next((n for n in range(_LONG_RUN) if not self.is_same(at + n, to + n)), _LONG_RUN)
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
@@ -149,7 +148,7 @@ class Matching:
                 found.setdefault(name, []).append(at)
         return found
 
-    def _copies(self, to: int, start: int) -> set[int]:
+    def copies(self, to: int, start: int) -> set[int]:
         """Some of the places, from `start` on, where a handed piece may be stored."""
         found: set[int] = set()
         for known in (self._by_name.get(name, []) for name in self.handed[to].names):
@@ -157,65 +156,29 @@ class Matching:
             found.update(known[first : first + _PLACES_TRIED], known[max(first, len(known) - _PLACES_TRIED) :])
         return found
 
-    def _paired(self, at: int, to: int) -> list[Pair]:
+    def paired(self, at: int, to: int) -> list[Pair]:
         """In time that grows with the history's length alone, which difflib does not promise."""
         pairs: list[Pair] = []
         while at < len(self.stored) and to < len(self.handed):
-            if not self._is_same(at, to):
+            if not self.is_same(at, to):
                 ahead = range(to, min(to + _LOOK_AHEAD, len(self.handed)))
-                runs = [(-run, n, m) for n in ahead for m in self._copies(n, at) if (run := self._run(m, n))]
+                runs = [(-run, n, m) for n in ahead for m in self.copies(n, at) if (run := self.run(m, n))]
                 if not runs:
                     to = ahead.stop
                     continue
                 _, n, m = min(runs)
-                while m > at and n > to and self._is_same(m - 1, n - 1):
+                while m > at and n > to and self.is_same(m - 1, n - 1):
                     m, n = m - 1, n - 1
                 at, to = m, n
             pairs.append(Pair(at, to))
             at, to = at + 1, to + 1
         return pairs
 
-    def _around_summary(self, summary_at: int) -> list[Pair]:
-        """The originals stay, up to the first piece that both have: the summary itself, or a turn after it."""
-        summary = next((n for n, piece in enumerate(self.handed) if piece.start >= summary_at), len(self.handed))
-        at, to = len(self.stored), summary
-        for n in range(summary, len(self.handed)):
-            is_telling = n == summary or self.handed[n].gist.is_turn
-            if is_telling and (best := max(((self._run(m, n), m) for m in self._copies(n, 0)), default=(0, 0)))[0]:
-                at, to = best[1], n
-                break
-        # The system text is still the host's to change.
-        system = int(bool(to) and self.handed[0].gist.is_system)
-        same_system = [Pair(0, 0)] if system and at and self._is_same(0, 0) else []
-        replaced = int(bool(system) and self.stored[0].label.role in ("s", ""))
-        self.handed = [*self.handed[:system], *self.handed[to:]]
-        return [*same_system, *(Pair(m, system, True) for m in range(replaced, at)), *self._paired(at, system)]
 
-    def _keep_trimmed(self) -> None:
-        """What the history lacks before the first turn that it has, unless it may have changed something there."""
-        pairs = self.pairs
-        if pairs and pairs[-1].stored == len(self.stored) - 1:
-            # Models repeat themselves, so the first turn of a trimmed history may have been paired with an older one.
-            # Only a history that goes on from the session's end is read so: any other may have gone back.
-            for n in reversed(range(len(pairs) - 1)):
-                later, (_, handed, _) = pairs[n + 1], pairs[n]
-                is_opening = not any(piece.gist.is_turn for piece in self.handed[: min(handed + 1, _LOOK_AHEAD)])
-                if not is_opening and handed == later.handed - 1 and self._is_same(later.stored - 1, handed):
-                    pairs[n] = Pair(later.stored - 1, handed)
-        first = next((n for n, pair in enumerate(pairs) if self.handed[pair.handed].gist.is_turn), len(pairs) - 1)
-        if first < 0:
-            return
-        opening, (end, handed, _) = pairs[: first + 1], pairs[first]
-        paired = {pair.stored: pair for pair in opening}
-        known = {pair.handed for pair in opening}
-        if any(n not in known and not self.handed[n].gist.is_system for n in range(handed)):
-            return
-        lacking = [m for m in range(end) if m not in paired and self.stored[m].label.role != "s"]
-        is_note = bool(lacking) and all(self.stored[m].label.role == "u" for m in lacking)
-        if is_note and any(self.stored[m].label.role == "u" for m in paired if m < lacking[0]):
-            return
-        kept = (Pair(m, next(pair.handed for pair in opening if pair.stored > m), True) for m in lacking)
-        self.pairs = sorted([*kept, *pairs])
+def _has_its_extras(stored: Label, handed: HandedPiece) -> bool:
+    if not stored.extras or any(gist.is_reference for gist in handed.gists):
+        return True
+    return sum(gist.extras for gist in handed.gists) >= stored.extras
 
 
 def _split(piece: HandedPiece, known: set[str]) -> Iterator[HandedPiece]:

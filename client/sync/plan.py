@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from keepline.client.sync.echoes import Label, labels_of, rest_of
 from keepline.client.sync.fingerprints import Fingerprint
+from keepline.client.sync.kept import match
 from keepline.client.sync.matching import Handed, HandedPiece, History, Matching, Pair, StoredPiece
 from keepline.client.sync.tree import DATES, MessageTree, Slot, StoredMessage
 
@@ -62,9 +63,9 @@ def entries_of(messages: Sequence[Handed], labels: Sequence[Label]) -> list[Entr
 def plan_for(tree: MessageTree, history: History, has_other_tools: bool = False) -> Plan:
     """The plan that publishes least. Of equals, the one that stays on the current branch."""
 
-    def cheapest(position: int, rewinds: int) -> Plan:
-        branch = tree.branch(position)
-        matching = Matching(branch, history)
+    def cheapest(position: int, rewinds: int, branch: Sequence[Slot] | None = None) -> Plan:
+        branch = tree.branch(position) if branch is None else branch
+        matching = match(branch, history)
         whole = _Planner(branch, matching, history, position, has_other_tools, matching.pairs)
         start = _unbroken_start(matching.pairs)
         planner = whole
@@ -74,10 +75,14 @@ def plan_for(tree: MessageTree, history: History, has_other_tools: bool = False)
             planner = min(planner, whole, key=lambda one: one.plan.cost + (one.cut is not None))
         if planner.cut is None:
             planner.plan.cost += rewinds
+            if rewinds:
+                _revise_again(planner.plan, tree.branch(position), branch)
             return planner.plan
-        # The branch had other drops and replacements then, so it is compared again as it was.
         before = branch[planner.cut - 1].place if planner.cut else tree.after_event[0].place
-        plan = cheapest(before.until, 1)
+        # The branch had other drops and replacements then, so it is compared again as it was. But where messages are
+        # kept that the history lacks, that would bring back those that the host has since removed.
+        may_keep = history.summary is not None or history.keep_trimmed
+        plan = cheapest(before.until, 1, branch[: planner.cut] if may_keep else None)
         plan.unknown, plan.lacking = whole.plan.unknown, whole.plan.lacking
         return plan
 
@@ -86,6 +91,17 @@ def plan_for(tree: MessageTree, history: History, has_other_tools: bool = False)
         return plan
     others = (cheapest(until, 1) for until in islice(_other_branches(tree, history, plan), _BRANCHES_TRIED))
     return min([plan, *(other for other in others if not other.keeps_more)], key=lambda one: one.cost)
+
+
+def _revise_again(plan: Plan, then: Sequence[Slot], wanted: Sequence[Slot]) -> None:
+    """Add the drops and replacements that a rewind undoes."""
+    revised = {*plan.replacements, *plan.dropped}
+    for old, (_, shown) in zip(then, wanted, strict=True):
+        if shown is not old.shown and old.ref not in revised:
+            if shown:
+                plan.replacements[old.ref] = Entry(shown.position, shown.fingerprint, shown.label)
+            else:
+                plan.dropped.append(old.ref)
 
 
 def _unbroken_start(pairs: Sequence[Pair]) -> Sequence[Pair]:
@@ -130,12 +146,11 @@ class _Planner:
         pairs: Sequence[Pair],
     ) -> None:
         self.plan = plan = Plan(position, keeps_more=any(pair.is_kept for pair in pairs))
-        self._branch, self._matching, self._is_certain = branch, matching, history.is_certain
+        self._branch, self._matching = branch, matching
         self._copies = {pair.handed: matching.stored[pair.stored] for pair in matching.pairs if not pair.is_kept}
-        # The position of the oldest message that goes, and of the oldest that takes every later recall round with it.
-        # With other tools a stranger may have come, who must not see what was read of the last one's.
-        self._removed_from = self._spoiled_from = 0 if has_other_tools and not history.is_certain else position
-        self._gone: set[int] = set()
+        # The position of the oldest message that goes. With other tools a stranger may have come, who must not see what
+        # was read of the last one's.
+        self._removed_from = 0 if has_other_tools and not history.is_certain else position
         self._has_new_system = False
         stored, handed = self._keep(pairs)
         # The index in the branch from which it is left behind.
@@ -144,6 +159,8 @@ class _Planner:
             self._remove(matching.last_hidden)
         self._settle_dates()
         plan.added = [entry for n in range(handed, len(matching.handed)) for entry in self._entries(n)]
+        if plan.added and matching.summary:
+            plan.added[0] = plan.added[0]._replace(label=plan.added[0].label._replace(summary=matching.summary))
         plan.added_from = matching.handed[handed].start if plan.added else len(history.messages)
         plan.cost += len(plan.added)
         paired = {pair.stored for pair in matching.pairs}
@@ -160,7 +177,7 @@ class _Planner:
             stored, handed = pair.stored, pair.handed
             piece = matching.stored[stored]
             if pair.is_kept:
-                self._remove(piece.hidden if self._is_spoiled(piece.hidden, piece.shown) else [])
+                self._remove(piece.hidden if self._is_spoiled(piece.hidden) else [])
             elif not self._settle(piece, handed):
                 break
             stored, handed = stored + 1, handed + (not pair.is_kept)
@@ -176,29 +193,15 @@ class _Planner:
         if len(new) > len(places):
             return False
         for n in range(stored, pair.stored):
-            position = self._shown(pieces[n].shown[0]).position
-            self._removed_from = min(self._removed_from, position)
+            self._removed_from = min(self._removed_from, self._shown(pieces[n].shown[0]).position)
             self._has_new_system |= pieces[n].label.role in ("s", "")
-            if not self._is_passing(n, is_replaced=bool(new)):
-                self._spoiled_from = min(self._spoiled_from, position)
         self._remove(old, dict(zip(places, new, strict=False)))
         self.plan.cost += len(new) + (len(old) > len(new))
         return True
 
-    def _is_passing(self, n: int, is_replaced: bool) -> bool:
-        """System text, or a note that one request had. Some hosts change those with every call."""
-        pieces = self._matching.stored
-        if not self._is_certain or pieces[n].label.role == "s":
-            return self._is_certain
-        turns_since = islice((later for later in islice(pieces, n, None) if later.label.role == "t"), 2)
-        return pieces[n].label.role == "u" and not is_replaced and len(list(turns_since)) < 2
-
-    def _is_spoiled(self, hidden: Sequence[int], turn: Sequence[int] = ()) -> bool:
-        """Whether recall rounds were made after a message that goes. One that only passes counts if they read it."""
-        if not hidden or (newest := self._shown(hidden[-1]).position) <= self._removed_from:
-            return False
-        read = [refs for at in (*hidden, *turn) for refs in self._shown(at).label.read_refs]
-        return newest > self._spoiled_from or any(first <= ref <= last for first, last in read for ref in self._gone)
+    def _is_spoiled(self, hidden: Sequence[int]) -> bool:
+        """Whether recall rounds were made after a message that goes."""
+        return bool(hidden) and self._shown(hidden[-1]).position > self._removed_from
 
     def _settle(self, piece: StoredPiece, n: int) -> bool:
         """For a piece that both have. False if the host's copy must take over, and does not fit its places."""
@@ -213,7 +216,7 @@ class _Planner:
         has_more = is_own and (
             not piece.label.role or (bool(piece.label.rests) and rest_of(handed.gists) not in piece.label.rests)
         )
-        if not has_more and not self._is_spoiled(piece.hidden, piece.shown):
+        if not has_more and not self._is_spoiled(piece.hidden):
             return True
         if not is_own or (not has_more and handed.names[0] in piece.label.keys[:1]):
             self._remove(piece.hidden)
@@ -234,7 +237,6 @@ class _Planner:
 
     def _remove(self, indexes: Sequence[int], instead: dict[int, Entry] | None = None) -> None:
         instead = instead or {}
-        self._gone.update(self._branch[at].ref for at in indexes)
         self.plan.replacements |= {self._branch[at].ref: entry for at, entry in instead.items()}
         self.plan.dropped += [self._branch[at].ref for at in indexes if at not in instead]
 

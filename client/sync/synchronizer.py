@@ -181,7 +181,9 @@ class Synchronizer:
                 own = gist_of(jsontext.loads_trusted(await self._read_raw(str(stored.position)))).rest or ""
                 stored.fragments = {**(stored.fragments or {}), rest: own.endswith(text)}
                 is_right = is_right and own.endswith(text)
-            if is_right:
+            if is_right and not history.dates_count and len((await self._new_dates(plan))[1]) > _MOST_DATES_TOLD:
+                history.dates_count = True
+            elif is_right:
                 return plan
 
     async def _publish(
@@ -228,7 +230,10 @@ class Synchronizer:
         for place, entry in plan.replacements.items():
             due.append(await self._message(entry, {names.FORMAT: format, names.REPLACES: str(place)}))
         due += [_directive("drop", f"{first}-{last}") for first, last in plan.dropped_ranges]
-        due += await self._new_dates(plan)
+        dates, phrases = await self._new_dates(plan)
+        if phrases:
+            note = jsontext.dumps({"role": "system", "content": "\n".join(["The system prompt now reads:", *phrases])})
+            due.append(_Outgoing(f"{DATES}:{dates}", note, {names.KEY: _DATES_KEY}))
         newest_turn = _newest_turn(plan.added)
         for n, entry in enumerate(plan.added):
             due.append(await self._message(entry, {names.FORMAT: format, **(reply if n in newest_turn else {})}))
@@ -259,19 +264,23 @@ class Synchronizer:
             known[position] = _list_name(await self._read_raw(str(position)))
         return known[position]
 
-    async def _new_dates(self, plan: Plan) -> list[_Outgoing]:
-        """The stored system prompt keeps its bytes, and so the provider's cache. A note gives the new date."""
+    async def _new_dates(self, plan: Plan) -> tuple[str, list[str]]:
+        """The stored system prompt keeps its bytes, and so the provider's cache. A note gives the new dates.
+
+        Returns their hash and the phrases that hold them, if the model has not been told yet.
+        """
         changed = [(old, new) for old, new in plan.dated if new.fingerprint.dates != old.fingerprint.dates]
         dates = short_hash([new.fingerprint.dates for _, new in changed]) if changed else ""
         if not plan.dated or dates == plan.dates:
-            return []
+            return dates, []
         phrases = []
         for old, new in changed or plan.dated:
             outdated = dated_phrases(jsontext.loads_trusted(await self._read_raw(str(old.position))) if changed else {})
             phrases += [phrase for phrase in dated_phrases(jsontext.loads_trusted(new.body)) if phrase not in outdated]
-        text = "\n".join(["The system prompt now reads:", *phrases[:_MOST_DATES_TOLD]])
-        note = jsontext.dumps({"role": "system", "content": text})
-        return [_Outgoing(f"{DATES}:{dates}", note, {names.KEY: _DATES_KEY})]
+        # Dates that have only changed places are in no new phrase.
+        return dates, phrases or [
+            phrase for _, new in changed for phrase in dated_phrases(jsontext.loads_trusted(new.body))
+        ]
 
 
 def read_history(

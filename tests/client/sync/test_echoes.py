@@ -70,7 +70,7 @@ async def test_a_reply_with_both_kinds_of_call_keeps_its_hidden_result_on_any_br
     assert await shown(session) == [*OPENING, *mixed, result("c1")]
 
 
-async def test_after_an_edit_the_stored_copies_are_published_again(session, restarted):
+async def test_after_an_edit_the_hosts_copy_stands_for_a_reply_and_its_rounds(session, restarted):
     await session.sync(OPENING)
     await session.sync_reply(ROUND)
     await session.sync_reply([turn("Reading.", READ) | {"signature": "s"}])
@@ -78,7 +78,7 @@ async def test_after_an_edit_the_stored_copies_are_published_again(session, rest
     history = [*edited, turn("Let me look. Reading.", READ), result("c1")]
     await session.sync(history)
     assert await restarted().sync(history) == 0
-    assert await shown(session) == [*edited, *ROUND, turn("Reading.", READ) | {"signature": "s"}, result("c1")]
+    assert await shown(session) == history
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 """What a host no longer sends leaves the prompt and the model's recall, and the rest is not stored again."""
 
 import asyncio
+import itertools
 import json
+import os
+import random
 
 import pytest
 
@@ -44,9 +47,8 @@ async def all_that_the_model_can_read(session):
 async def recalled(session, query, reply):
     """A hidden round in which the model searches, and then its `reply`."""
     found = await session.run_tool("keepline_search", {"query": query})
-    await session.sync_reply(rounds := [turn("", ("r1", "keepline_search", {"query": query})), result("r1", found)])
+    await session.sync_reply([turn("", ("r1", "keepline_search", {"query": query})), result("r1", found)])
     await session.sync_reply([reply])
-    return rounds
 
 
 @pytest.mark.parametrize("reply", ["Done.", None], ids=["repeated replies", "distinct replies"])
@@ -121,15 +123,14 @@ async def test_recall_rounds_and_thinking_go_with_any_message_before_them(sessio
 
 
 @pytest.mark.parametrize("changes", ["system", "note"])
-@pytest.mark.parametrize("query", ["fig", "plumstone"])
-async def test_a_recall_round_outlasts_text_that_passes_unless_it_read_that(session, changes, query):
+@pytest.mark.parametrize("query", ["fig", "plumstone", "plumstones"])
+async def test_a_recall_round_goes_with_text_that_passes_since_its_query_may_quote_that(session, changes, query):
     history = chat("I like figs.", "Noted.", "What do I like?")
     passing = {"role": "system" if changes == "system" else "user", "content": "The word is plumstone."}
     await session.sync([passing, *history] if changes == "system" else [SYSTEM, *history, passing])
-    rounds = await recalled(session, query, turn("Figs."))
-    await session.sync([SYSTEM, *history, turn("Figs."), *chat("Yes.")])
-    kept = [message for message in await shown(session) if message["role"] == "tool"]
-    assert kept == (rounds[1:] if query == "fig" else [])
+    await recalled(session, query, turn("Figs."))
+    await session.sync(history := [SYSTEM, *history, turn("Figs."), *chat("Yes.")])
+    assert await shown(session) == history
     assert "plumstone" not in await all_that_the_model_can_read(session)
 
 
@@ -156,6 +157,147 @@ async def test_a_message_after_a_summary_can_still_be_masked(session):
     await session.sync(stored := [SYSTEM, *chat("one", "two", "three", "four", "plumstone", "six")])
     await session.sync([SYSTEM, *chat("Summary."), stored[4], *chat("[removed]", "six")], summary_at=1)
     assert await shown(session) == [*stored[:5], *chat("[removed]", "six")]
+
+
+WORK = chat(*(f"{word} {n}" for n in range(4) for word in ("Read part", "I have read part")))
+(SUMMARY,) = chat("Summary.")
+
+
+async def after_each_restart(client, name, history, wanted):
+    """Twice, with more messages, since what the first sync stores must be known to the next."""
+    for more in (chat("Go on."), [turn("Going."), *chat("Thanks.")]):
+        history, wanted, session = history + more, wanted + more, client.session("agent", name)
+        published = await session.sync(history, summary_at=history.index(SUMMARY))
+        assert await shown(session) == wanted
+    assert published == len(more)
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+@pytest.mark.parametrize("tail", [[], WORK[-2:]], ids=["no tail", "a tail"])
+@pytest.mark.parametrize("at_once", [False, True])
+async def test_what_the_host_changes_before_a_summary_is_changed(session, client, name, tail, at_once):
+    def head(word):
+        return [SYSTEM, {"role": "developer", "content": f"Rights: {word}"}, *chat(f"Rules: {word}"), WORK[0]]
+
+    await session.sync([*head("plumstone"), *WORK[1:]])
+    if not at_once:
+        await session.sync([*head("plumstone"), SUMMARY, *tail], summary_at=4)
+    wanted = [*head("fig"), *WORK[1:], *([] if tail else [SUMMARY])]
+    await after_each_restart(client, name, [*head("fig"), SUMMARY, *tail], wanted)
+
+
+@pytest.mark.parametrize("tail", [[], WORK[-2:]], ids=["no tail", "a tail"])
+async def test_a_changed_message_before_a_summary_takes_every_original_that_it_may_be(session, client, name, tail):
+    await session.sync([SYSTEM, *WORK[:2], *chat("plumstone", "Noted."), *WORK[2:]])
+    wanted = [SYSTEM, *chat("[removed]"), WORK[1], turn("Noted."), *WORK[2:], *([] if tail else [SUMMARY])]
+    await after_each_restart(client, name, [SYSTEM, *chat("[removed]"), WORK[2], SUMMARY, *tail], wanted)
+
+
+@pytest.mark.parametrize("before", [False, True])
+async def test_a_message_that_comes_with_a_summary_is_sent(session, client, name, before):
+    await session.sync([SYSTEM, *WORK])
+    plan = {"role": "developer", "content": "The plan is in plan.md."}
+    new = [plan, SUMMARY] if before else [SUMMARY, plan]
+    await after_each_restart(client, name, [SYSTEM, *new, *WORK[-2:]], [SYSTEM, *WORK[:-2], *new, *WORK[-2:]])
+
+
+@pytest.mark.parametrize("instead", [[], chat("[removed]", "Noted.")], ids=["deleted", "masked"])
+async def test_the_first_messages_after_a_summary_can_be_removed(session, client, name, instead):
+    await session.sync([SYSTEM, *WORK, *(tail := chat("plumstone", "Noted.", "More.", "Yes."))])
+    await session.sync([SYSTEM, SUMMARY, *tail, *(later := chat("Next.", "Done."))], summary_at=1)
+    tail[:2] = instead
+    await after_each_restart(client, name, [SYSTEM, SUMMARY, *tail, *later], [SYSTEM, *WORK, *tail, *later])
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KEEPLINE_SEEDS", 12))))
+async def test_through_summaries_and_edits_the_prompt_has_the_history_and_no_removed_message(session, seed):
+    chance, numbers = random.Random(seed), itertools.count()
+
+    def exchange():
+        return chat(f"asked {next(numbers)}", f"answered {next(numbers)}")
+
+    head, summary, tail, removed = [SYSTEM], [], [*exchange(), *exchange()], []
+    await session.sync([*head, *tail])
+    for _ in range(12):
+        before = await shown(session)
+        move, at = (
+            chance.choice(["on", "compact", "mask", "delete", "insert", "back"]),
+            2 * chance.randrange(len(tail) // 2),
+        )
+        if move == "compact":
+            asked = [message for message in (*head, *tail[:at]) if message["role"] == "user"]
+            head = [head[0], *(message for message in asked if chance.random() < 0.5)]
+            summary, tail = chat(f"summary {next(numbers)}"), chance.choice([[], tail[at:]])
+        elif move == "mask":
+            part = chance.choice([head, tail])
+            removed.append(part[at := chance.randrange(len(part))])
+            part[at] = part[at] | {"content": f"masked {next(numbers)}"}
+        elif move == "delete":
+            removed += tail[at : at + 2]
+            del tail[at : at + 2]
+        elif move == "back":
+            removed, tail = removed + tail[at:], tail[:at]
+        elif move == "insert":
+            tail[at:at] = exchange()
+        tail += exchange()
+        history, summary_at = [*head, *summary, *tail], len(head) if summary else None
+        await session.sync(history, summary_at=summary_at)
+        after = await shown(session)
+        assert after[-len(tail) :] == tail, move
+        assert all(after.count(message) == 1 for message in head), move
+        assert not any(message in after for message in removed), move
+        assert move not in ("on", "compact") or after[: len(before)] == before, move
+        assert await session.sync(history, summary_at=summary_at) == 0, move
+
+
+@pytest.mark.parametrize("keeps", [{"summary_at": 1}, {"keep_trimmed": True}], ids=["summary", "trimmed"])
+@pytest.mark.parametrize("instead", [[], chat("[removed]", "Noted.")], ids=["deleted", "masked"])
+async def test_going_back_does_not_bring_back_what_was_removed_from_turns_that_are_kept(session, keeps, instead):
+    await session.sync([SYSTEM, *WORK[:2], *chat("plumstone", "Noted."), *WORK[2:]])
+    await session.sync(whole := [SYSTEM, *WORK[:2], *instead, *WORK[2:]])
+    start = [SYSTEM, *([SUMMARY] if "summary_at" in keeps else [])]
+    await session.sync([*start, *WORK[-4:]], **keeps)
+    await session.sync([*start, *WORK[-4:-2], *chat("Another way.")], **keeps)
+    assert await shown(session) == [*whole[:-2], *chat("Another way.")]
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+def blocks(role, *content):
+    return {"role": role, "content": list(content)}
+
+
+def answer(id, text="[Old tool result content cleared]"):
+    return {"type": "tool_result", "tool_use_id": id, "content": text}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([answer("a", "big"), answer("b", "plumstone")], [answer("a"), answer("b", "[removed]")]),
+        ([answer("a", "big"), answer("b", "big"), {"type": "text", "text": "plumstone"}], [answer("a"), answer("b")]),
+        ([answer("a", "big"), answer("b", "big")], [answer("a"), answer("b"), {"type": "text", "text": "Stop."}]),
+    ],
+)
+async def test_a_cleared_result_excuses_no_other_change_in_its_message(session, old, new):
+    calls = blocks("assistant", *({"type": "tool_use", "id": id, "name": "read", "input": {}} for id in "ab"))
+    await session.sync([*chat("Go."), calls, blocks("user", *old)], format="anthropic")
+    assert await session.sync([*chat("Go."), calls, blocks("user", *new)], format="anthropic") == 1
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+async def test_a_result_of_the_providers_own_tool_goes_when_the_host_drops_it(session):
+    found = {"type": "mcp_tool_result", "tool_use_id": "m", "content": [{"type": "text", "text": "plumstone"}]}
+    call, said = {"type": "mcp_tool_use", "id": "m", "name": "crm", "input": {}}, {"type": "text", "text": "Found."}
+    await session.sync([*chat("Go."), blocks("assistant", call, found, said), *chat("Yes.")], format="anthropic")
+    assert await session.sync([*chat("Go."), blocks("assistant", said), *chat("Yes.")], format="anthropic") == 1
+    assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+async def test_system_text_with_more_new_dates_than_a_note_holds_replaces_the_last(session):
+    for day in (10, 17):
+        slots = "\n".join(f"Room {n}: 2026-03-{day} 10:00" for n in range(30))
+        await session.sync(history := [{"role": "system", "content": slots}, *chat("one", "two")])
+    assert await shown(session) == history
 
 
 async def test_a_host_that_trims_keeps_its_turns_though_every_reply_is_the_same(session):
