@@ -17,6 +17,9 @@ from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
+# Room for the longest value in UTF-32, with white space around it.
+_MOST_BYTES_READ = 8 * MAX_ERASED_BYTES
+
 
 @commands.command()
 def erase(
@@ -42,7 +45,10 @@ def erase(
 
 def _read_value() -> str:
     """Without the white space around it, such as the line break that `echo` adds."""
+    if sys.stdin is None:
+        raise bad_request("standard input is closed; the value is read from there")
     if sys.stdin.isatty():
         return getpass.getpass("The value to erase (it is not shown): ").strip()
-    # Room for the longest value in UTF-32, and for one that is too long to be seen as such.
-    return decode_text(sys.stdin.buffer.read(8 * MAX_ERASED_BYTES)).strip()
+    if len(given := sys.stdin.buffer.read(_MOST_BYTES_READ + 1)) > _MOST_BYTES_READ:
+        raise bad_request(f"the value has more than {MAX_ERASED_BYTES:,} bytes, which is the limit")
+    return decode_text(given).strip()

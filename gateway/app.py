@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 
 import anyio
 from cachetools import LRUCache
@@ -135,20 +136,23 @@ class Gateway:
     async def _serve(self, visit: _Visit) -> None:
         path, headers = visit.request.scope["path"].rstrip("/"), visit.request.headers
         route = next((route for end, route in _ROUTES.items() if path.endswith(end)), None)
-        target, body = visit.target, visit.body
-        if route and visit.request.method == "POST":
+        target, body, caller = visit.target, visit.body, caller_of(headers)
+        visit.agent = visit.agent or self._settings.agent or caller.host or "gateway"
+        parse = cache(partial(bodies.parse, body, headers.get("content-encoding", ""), self._settings.max_body_bytes))
+        is_post = visit.request.method == "POST"
+        if route and is_post:
             shape, only_counts = route
-            wire = shape(bodies.parse(body, headers.get("content-encoding", ""), self._settings.max_body_bytes))
-            caller = caller_of(headers)
-            visit.agent = visit.agent or self._settings.agent or caller.host or "gateway"
+            wire = shape(parse())
             visit.set_kind("separate")
             if not wire.cannot_be_managed():
                 request = sort_request(headers, wire.history(), bool(wire.tools), wire.continues_its_last_message())
                 if request.kind != "separate" and await self._try_to_manage(visit, caller, wire, request, only_counts):
                     return
-            may_ask = time.monotonic() >= self._resting_until
-            if (clean := await self._censor.request(visit.agent, caller.session, wire.body, may_ask)) is not wire.body:
-                target, body = target.for_new_body(), jsontext.dumps(clean)
+        # Other paths carry conversations too, such as the one at which OpenAI compacts them.
+        if is_post and body and (route or "json" in headers.get("content-type", "")):
+            clean = await self._censor.cleaner(visit.agent, caller, time.monotonic() >= self._resting_until)
+            if clean and (cleaned := clean(parse())) != parse():
+                target, body = target.for_new_body(), jsontext.dumps(cleaned)
         async with self._upstreams.ask(target, body) as response:
             await visit.host.relay(response)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import anyio
 from cachetools import LRUCache
 
 from keepline.client import redact_secrets
 from keepline.gateway.formats.wire import Json
+from keepline.gateway.hosts import Caller
 from keepline.gateway.sessions import Sessions
 from keepline.schemas import jsontext
 from keepline.schemas.bodies import Erased
@@ -15,8 +17,8 @@ from keepline.schemas.erasure import without_erased
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.event_texts import redact_event
 
-# The fields of a request that hold its conversation. Others may hold credentials that the provider needs.
-_CONVERSATION = ("system", "instructions", "messages", "input")
+# Only these are redacted, since other fields may hold credentials that the provider needs.
+_CONVERSATION = ("system", "instructions", "messages", "input", "prompt", "prediction")
 # Such a request is served while keepline is down, with what the gateway last knew to be erased.
 _PATIENCE_SECONDS = 5.0
 _LISTS_REMEMBERED = 4096
@@ -33,14 +35,21 @@ class Censor:
             known = self._last_known.get(key, [])
             self._last_known[key] = [*known, *(one for one in erased if one not in known)]
 
-    async def request(self, agent: str, session: str, body: Json, may_ask: bool = True) -> Json:
-        """`body` itself if there is nothing to take out. With no `session`, what any of the agent's has erased goes."""
-        if may_ask:
-            with anyio.move_on_after(_PATIENCE_SECONDS), suppress(KeeplineError):
+    async def cleaner(self, agent: str, caller: Caller, may_ask: bool = True) -> Callable[[Json], Json] | None:
+        """None if there is nothing to take out of the caller's requests.
+
+        With no session, what any of the agent's has erased goes. A subagent's requests lose what its parent's do.
+        """
+        sessions = {caller.session, caller.parent or caller.session}
+        with anyio.move_on_after(_PATIENCE_SECONDS), suppress(KeeplineError):
+            for session in sessions if may_ask else ():
                 self._last_known[agent, session] = await (await self._sessions()).erased(agent, session)
-        erased = self._last_known.get((agent, session), [])
-        if not erased and not self._redacts:
-            return body
-        before = jsontext.dumps({name: body[name] for name in _CONVERSATION if name in body})
-        after = without_erased(redact_event(before, redact_secrets) if self._redacts else before, erased)
-        return body if after == before else body | jsontext.loads_trusted(after)
+        erased = [one for session in sessions for one in self._last_known.get((agent, session), [])]
+        return partial(self._cleaned, erased) if erased or self._redacts else None
+
+    def _cleaned(self, erased: list[Erased], body: Json) -> Json:
+        if self._redacts:
+            conversation = jsontext.dumps({name: body[name] for name in _CONVERSATION if name in body})
+            body = body | jsontext.loads_trusted(redact_event(conversation, redact_secrets))
+        cleaned: Json = jsontext.loads_trusted(without_erased(jsontext.dumps(body), erased))
+        return cleaned

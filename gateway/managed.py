@@ -146,16 +146,19 @@ class Managed:
                 # A conflict means that another request has begun the session.
                 if error.code != "conflict":
                     raise
-        if parent or not self._caller.session:
-            # It may be a fork or a subagent of a session from which a value was erased.
+        inherited = list(await self._sessions.erased(self._agent, parent)) if parent else []
+        if not self._caller.session or any(message.gist.is_turn for message in self._history.messages):
+            # It may be a fork of a session from which a value was erased.
             bodies = [jsontext.dumps(self._wire.tools), *(message.body for message in self._history.messages)]
             for erased in await self._sessions.erased(self._agent, ""):
-                if any(without_erased(body, [erased]) != body for body in bodies):
-                    await session.publish(erased, kind="erase", id=f"erase:{erased.salt}")
+                if erased not in inherited and any(without_erased(body, [erased]) != body for body in bodies):
+                    inherited.append(erased)
+        for erased in inherited:
+            await session.publish(erased, kind="erase", id=f"erase:{erased.salt}")
 
     async def _censored(self, messages: Sequence[Json]) -> list[Json]:
-        request = await self._censor.request(self._agent, self._caller.session, {"messages": list(messages)})
-        return list(request["messages"])
+        clean = await self._censor.cleaner(self._agent, self._caller)
+        return list(clean({"messages": list(messages)})["messages"] if clean else messages)
 
 
 def _keep_trimmed(headers: Mapping[str, str], configured: bool) -> bool:

@@ -8,8 +8,10 @@ import hashlib
 import json
 import secrets
 from collections.abc import Sequence
-from urllib.parse import quote
+from typing import Any
+from urllib.parse import quote, quote_plus
 
+from keepline.schemas import jsontext
 from keepline.schemas.bodies import Erased, Spelling
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.event_texts import redact_event
@@ -27,6 +29,10 @@ _BYTES_SAMPLED = 8
 _NO_CHANCE_BYTES = 12
 # A call's argument may be JSON text, inside the JSON text of its arguments, inside the event.
 _ESCAPE_DEPTH = 3
+# Some writers of JSON escape more than they must: PHP's the slash, and Go's what HTML uses.
+_FURTHER_ESCAPES = (str.maketrans({"/": "\\/"}), str.maketrans({one: f"\\u{ord(one):04x}" for one in "&<>"}))
+# What percent-encoders leave as it is.
+_LEFT_PLAIN = ("", "/", "!*'()")
 
 
 def describe(value: str) -> Erased:
@@ -42,7 +48,8 @@ def describe(value: str) -> Erased:
     for _ in range(_ESCAPE_DEPTH):
         level = [json.dumps(text, ensure_ascii=only_ascii)[1:-1] for text in level for only_ascii in (False, True)]
         texts = [*texts, *level]
-    texts += [quote(value, safe=""), json.dumps(value)[1:-1].replace("/", "\\/")]
+    texts += [json.dumps(value)[1:-1].translate(escapes) for escapes in _FURTHER_ESCAPES]
+    texts += [quote_plus(value), *(quote(value, safe=plain) for plain in _LEFT_PLAIN)]
     salt = secrets.token_hex(16)
     # The longest first, so that no escape is left half.
     spellings = sorted({text.encode() for text in texts}, key=len, reverse=True)
@@ -58,7 +65,22 @@ def without_erased(body: bytes, erased: Sequence[Erased]) -> bytes:
         body = redact_event(body, lambda text: text_without_erased(text, erased))
     except KeeplineError:
         return _marked(body, erased)
+    if _marked(body, erased) != body:
+        value = jsontext.loads_trusted(body)
+        body = body if (marked := _beyond_texts(value, erased)) == value else jsontext.dumps(marked)
+    # Only a value that is itself JSON can be left by now. It goes even if the event is then malformed.
     return _marked(body, erased, _NO_CHANCE_BYTES)
+
+
+def _beyond_texts(value: Any, erased: Sequence[Erased]) -> Any:
+    """With a marker also in names, ids and numbers. A number that holds one becomes a string."""
+    if isinstance(value, list):
+        return [_beyond_texts(inner, erased) for inner in value]
+    if isinstance(value, dict):
+        return {_beyond_texts(name, erased): _beyond_texts(inner, erased) for name, inner in value.items()}
+    text = str(value).encode(errors="surrogatepass")
+    marked = _marked(text, erased, _NO_CHANCE_BYTES if isinstance(value, str) else 0)
+    return value if marked == text else marked.decode(errors="surrogatepass")
 
 
 def text_without_erased(text: str, erased: Sequence[Erased]) -> str:

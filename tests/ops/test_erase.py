@@ -4,6 +4,7 @@ import json
 import subprocess
 import threading
 
+import httpx
 import pytest
 
 from keepline.ops.stack import Stack
@@ -59,6 +60,7 @@ def test_the_value_leaves_every_file_and_the_rest_stays_at_its_refs(shared, agen
 
     assert "pass --yes" in erase(shared, name, key).error.message
     assert erase(shared, name, "a value that it never held", "--yes").error.code == "not_found"
+    assert "more than 16,384 bytes" in erase(shared, name, "a" * 300_000, "--yes").error.message
     assert history(session) == before
     assert "from 5 events" in erase(shared, name, key, "--yes").out
 
@@ -111,6 +113,32 @@ def test_the_gateway_passes_it_on_in_no_kind_of_request(shared, name, key, heade
             title = [{"role": "system", "content": "You are a title generator."}, said(key)]
             sdk.chat.completions.create(model="gpt-4o", messages=title)
     assert [(key in text, "[erased]" in text) for text in map(json.dumps, provider.requests)] == [(False, True)] * 4
+    assert holders(shared.data, key) == []
+
+
+def test_nor_does_it_pass_in_a_fork_in_a_subagent_among_the_tools_or_at_another_path(shared, name, key):
+    with streaming_stand_in([Reply("Done.")]) as provider, gateway(shared.url, provider.base_url, agent=name) as url:
+
+        def post(messages, thread, parent="", path=ChatHost.path, **fields):
+            headers = {"thread-id": thread, "x-codex-parent-thread-id": parent}
+            httpx.post(
+                url + path, json={"model": "gpt-4o", "messages": messages, **fields}, headers=headers, timeout=60
+            )
+
+        done, title = (
+            {"role": "assistant", "content": "Done."},
+            {"role": "system", "content": "You are a title generator."},
+        )
+        post([said(key)], "main")
+        keepline("erase", name, "main", "--yes", "--url", shared.url, input=key)
+        post([said("Look.")], "child", "main")
+        provider.seen.clear()
+        post([said(key), done, said("Another way.")], "fork")
+        post([said("Look."), done, said(key)], "child", "main")
+        post([title, said(key)], "other child", "main")
+        post([title, said("Hi.")], "main", tools=[], prediction={"type": "content", "content": key})
+        post([], "main", path="/v1/responses/compact", tools=[{"name": "read", "description": key}])
+        assert [(key.encode() in one.body, b"[erased]" in one.body) for one in provider.seen] == [(False, True)] * 5
     assert holders(shared.data, key) == []
 
 

@@ -1,4 +1,5 @@
 import json
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ WRITERS = [
     json.dumps,
     lambda value: json.dumps(value, ensure_ascii=False),
     lambda value: json.dumps(value).replace("/", "\\/"),
+    lambda value: json.dumps(value).replace("<", "\\u003c").replace(">", "\\u003e"),
 ]
 
 
@@ -22,7 +24,7 @@ def event(text, write):
     return {"role": "assistant", "content": f"{text} and {write({'out': text})}", "tool_calls": [call]}
 
 
-@pytest.mark.parametrize("write", WRITERS, ids=["ascii", "utf-8", "slashes"])
+@pytest.mark.parametrize("write", WRITERS, ids=["ascii", "utf-8", "slashes", "html"])
 @pytest.mark.parametrize("value", VALUES)
 def test_a_value_goes_however_it_is_escaped(value, write):
     erased = json.loads(without_erased(write(event(f"={value};", write)).encode(), [describe(value)]))
@@ -44,6 +46,20 @@ def test_a_number_in_arguments_goes_and_the_message_stays_valid():
         jsontext.dumps({"role": "assistant", "content": [thought, call]}), [describe("4000123456789010")]
     )
     assert json.loads(body)["content"] == [call | {"input": {"card": MARKER}}]
+
+
+@pytest.mark.parametrize("number", [481516, 481516234299, 4815.162342])
+def test_a_number_in_a_tools_schema_goes_and_the_list_stays_valid(number):
+    def tools(default):
+        return [{"name": "bill", "input_schema": {"properties": {"account": {"default": default, "minimum": 1}}}}]
+
+    assert json.loads(without_erased(jsontext.dumps(tools(number)), [describe(str(number))])) == tools(MARKER)
+
+
+@pytest.mark.parametrize("encode", [quote, quote_plus, lambda value: quote(value, safe="!*'()")])
+def test_a_value_goes_from_a_url(encode):
+    value = "wJalr/XUtn+FEMI (K7)=x"
+    assert text_without_erased(f"?key={encode(value)}&", [describe(value)]) == f"?key={MARKER}&"
 
 
 def test_a_word_that_is_also_a_role_goes_from_the_text_alone():
