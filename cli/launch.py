@@ -89,7 +89,13 @@ def _is_ours_on_the_usual_port(settings: Settings) -> bool:
 async def _run(launch: "Launch") -> int:
     """The exit status, as a shell gives it."""
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
-        process = await anyio.open_process(launch.command, env=launch.environment, stdin=None, stdout=None, stderr=None)
+        try:
+            process = await anyio.open_process(
+                launch.command, env=launch.environment, stdin=None, stdout=None, stderr=None
+            )
+        except OSError as error:
+            output.note(f"keepline: cannot run {quoted(launch.command[0])}: {error.strerror}")
+            return 126
 
         async def pass_on_signals() -> None:
             async for number in signals:

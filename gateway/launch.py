@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from keepline.gateway.access import KEY_IN_PROJECT
-from keepline.gateway.upstream import Route
+from keepline.gateway.upstream import Route, checked_url
 from keepline.schemas.errors import bad_request
 
 # For each provider: the variable of its own SDK, an older one, and the path of its default base URL.
@@ -90,6 +90,8 @@ class Launcher:
     def _redirect_variables(self, provider: str, given: Mapping[str, str]) -> None:
         current, older, _ = _VARIABLES[provider]
         url, older_url = given.get(current), given.get(older)
+        for name in filter(given.get, (current, older)):
+            checked_url(given[name], f"the variable {name}")
         if older_url and not url:
             if self._host in _READ_BOTH:
                 url = older_url
@@ -136,4 +138,7 @@ def _setting(file: Path, parse: Callable[[str], Any], *names: str) -> str | None
         raise bad_request(f"cannot tell from {file} where your key goes ({error}); pass --upstream") from None
     for name in names:
         value = value.get(name) if isinstance(value, dict) else None
-    return value if isinstance(value, str) else None
+    if not value or not isinstance(value, str):
+        return None
+    checked_url(value, f"{names[-1]} in {file}")
+    return value

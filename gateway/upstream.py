@@ -53,10 +53,10 @@ class Upstreams:
         self._defaults: set[str] = set()
         for provider in ("openai", "anthropic", "chatgpt"):
             url = settings.upstream or getattr(settings, f"{provider}_upstream")
-            self._bases[provider] = _checked(url)
+            self._bases[provider] = checked_url(url)
             if not settings.upstream and url == getattr(GatewaySettings(), f"{provider}_upstream"):
                 self._defaults.add(provider)
-        self._origins = {route.origin: _checked(route.origin) for route in routes if route.origin}
+        self._origins = {route.origin: checked_url(route.origin) for route in routes if route.origin}
         self._has_one = bool(settings.upstream)
         self._client = httpx.AsyncClient(
             timeout=httpx.Timeout(settings.upstream_seconds, connect=_CONNECT_SECONDS),
@@ -124,14 +124,14 @@ def _provider_of(path: str, headers: Headers) -> str:
     return "anthropic" if is_anthropic else "openai"
 
 
-def _checked(upstream: str) -> httpx.URL:
+def checked_url(upstream: str, what: str = "an upstream") -> httpx.URL:
     """The error leaves the value out, since it may hold a password."""
     try:
         url = httpx.URL(upstream)
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
-        raise bad_request("an upstream must be an http:// or https:// URL without a user, a query or a fragment")
+        raise bad_request(f"{what} must be an http:// or https:// URL without a user, a query or a fragment")
     return url
 
 

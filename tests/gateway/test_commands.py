@@ -66,6 +66,13 @@ def test_a_command_that_does_not_exist_starts_nothing(tmp_path):
     assert (b"there is no command 'no-such-agent'" in done.stderr, list(tmp_path.iterdir())) == (True, [])
 
 
+def test_a_command_that_cannot_be_run_says_why(stack, tmp_path):
+    (script := tmp_path / "agent").write_text("no interpreter is named")
+    script.chmod(0o700)
+    done = keepline("run", "--data", tmp_path / "data", "--url", stack.url, "--", script, status=126)
+    assert (b"Exec format error" in done.stderr, b"Traceback" in done.stderr) == (True, False)
+
+
 def test_up_runs_a_gateway_when_asked(tmp_path):
     command = [*KEEPLINE, "up", "--data", tmp_path, "--port", "0", "--gateway", "127.0.0.1:0"]
     with streaming_stand_in() as provider:

@@ -135,6 +135,12 @@ def test_pi_obeys_its_settings_and_no_variable(run, tmp_path):
         run("pi")
 
 
+@pytest.mark.parametrize("url", ["http://[::1/v1", "127.0.0.1:9"])
+def test_a_variable_that_holds_no_url_is_named(run, url):
+    with pytest.raises(KeeplineError, match="the variable OPENAI_API_BASE must be an http"):
+        run("agent", OPENAI_API_BASE=url)
+
+
 def test_claude_is_asked_to_mark_its_side_requests_and_no_proxy_comes_between(run):
     _, launch = run("/bin/claude", "-p", NO_PROXY="internal")
     wanted = {"CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1", "NO_PROXY": "internal,127.0.0.1"}
