@@ -55,8 +55,9 @@ class World:
         thinking = f"I remember {chance.choice(sorted(own))}." if own and chance.random() < 0.4 else None
         if len(self.rounds[name]) == 1:
             others = [*sorted(removed)[-2:], *chance.choices(self.markers or ["zq"], k=2)]
-            calls = [("keepline_search", {"query": f'"{word[:7]}"'}) for word in (*sorted(own)[:1], *others, "zq")]
-            calls += [("keepline_expand", {"ref": ref}) for ref in (str(chance.randint(1, 30)), "1-14")]
+            calls = [("keepline_expand", {"ref": ref}) for ref in (str(chance.randint(1, 30)), "1-14")]
+            # Its own comes last, since a full prompt may have room for the newest results alone.
+            calls += [("keepline_search", {"query": f'"{word[:7]}"'}) for word in ("zq", *others, *sorted(own)[:1])]
             return Reply(chance.choice(["", "Let me look."]), calls, thinking)
         calls = chance.choice(
             [[], [("read", {"path": "a"})], [("read", {"path": "a"}), ("keepline_search", {"query": "zq"})]]
