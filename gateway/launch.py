@@ -69,8 +69,9 @@ class Launcher:
         environment = self._environment
         added = {name: redirect.url(gateway) for name, redirect in self._variables.items()}
         # A proxy could not reach this machine's loopback.
-        exempt = ",".join(filter(None, [environment.get("no_proxy") or environment.get("NO_PROXY"), "127.0.0.1"]))
-        added |= {"NO_PROXY": exempt, "no_proxy": exempt}
+        for name in ("NO_PROXY", "no_proxy"):
+            # Programs differ in which of the two they read first, so each keeps its own value.
+            added[name] = _with_loopback(environment.get(name) or environment.get(name.swapcase(), ""))
         if self._host == "opencode" and not added["ANTHROPIC_BASE_URL"].endswith("/v1"):
             added["ANTHROPIC_BASE_URL"] += "/v1"
         elif self._host == "codex":
@@ -109,6 +110,11 @@ class Launcher:
         key, parts = secrets.token_hex(16), urlsplit(url or _VARIABLES[provider][2])
         self.routes[key] = Route(provider, parts._replace(path="").geturl() or (url or ""))
         return _Redirect(key, parts.path.rstrip("/"))
+
+
+def _with_loopback(exempt: str) -> str:
+    """To curl and to Python's urllib, a star means every host only when it stands alone."""
+    return exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1"]))
 
 
 def _configured_urls(host: str, command: Sequence[str], environment: Mapping[str, str]) -> dict[str, str | None]:

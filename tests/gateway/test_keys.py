@@ -147,6 +147,21 @@ def test_claude_is_asked_to_mark_its_side_requests_and_no_proxy_comes_between(ru
     assert (launch.command, wanted.items() <= launch.environment.items()) == (["/bin/claude", "-p"], True)
 
 
+@pytest.mark.parametrize(
+    ("given", "upper", "lower"),
+    [
+        ({}, "127.0.0.1", "127.0.0.1"),
+        ({"no_proxy": "fd00::/8, 10.0.0.0/8"}, "fd00::/8, 10.0.0.0/8,127.0.0.1", "fd00::/8, 10.0.0.0/8,127.0.0.1"),
+        ({"NO_PROXY": "one.test", "no_proxy": "two.test"}, "one.test,127.0.0.1", "two.test,127.0.0.1"),
+        ({"NO_PROXY": "*"}, "*", "*"),
+    ],
+)
+def test_the_command_keeps_its_proxy_and_the_hosts_that_were_exempt(run, given, upper, lower):
+    _, launch = run("python", **given, ALL_PROXY="socks5://proxy.test")
+    kept = [launch.environment[name] for name in ("NO_PROXY", "no_proxy", "ALL_PROXY")]
+    assert kept == [upper, lower, "socks5://proxy.test"]
+
+
 @pytest.mark.parametrize("path", [CHAT, f"/key/{'0' * 32}{CHAT}"])
 def test_the_gateway_of_run_serves_only_its_command(run, path):
     launcher, _ = run("python")
