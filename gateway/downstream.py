@@ -3,7 +3,7 @@
 import time
 
 import anyio
-import httpx
+import httpx2
 from starlette.types import Send
 
 from keepline.gateway.errors import problem_of, status_of
@@ -47,7 +47,7 @@ class Downstream:
         await self.begin(status, [*headers, (b"content-length", str(len(body)).encode())])
         await self.end(body)
 
-    async def relay(self, response: httpx.Response) -> None:
+    async def relay(self, response: httpx2.Response) -> None:
         """The provider's response, unread and unchanged."""
         length = [(name, value) for name, value in response.headers.raw if name.lower() == b"content-length"]
         await self.begin(response.status_code, [*passed_on(response.headers.raw), *length])

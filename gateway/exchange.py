@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import anyio
-import httpx
+import httpx2
 
 from keepline.client import Context, recall
 from keepline.gateway import bodies, metrics
@@ -89,7 +89,7 @@ class Exchange:
             wire.read_whole(wire.host_tools.for_the_host(reply))
         return True
 
-    async def _read_stream(self, response: httpx.Response) -> bool:
+    async def _read_stream(self, response: httpx2.Response) -> bool:
         wire, splitter, size = self._wire, EventSplitter(), 0
         if not self._host.status:
             await self._host.begin(response.status_code, self._headers, wire)
@@ -116,10 +116,10 @@ class Exchange:
             event = ServerEvent(named_event(data) if "type" in data else unnamed_event(data), data)
         return self._wire.read_event(event)
 
-    async def _read_body(self, response: httpx.Response) -> bytes:
+    async def _read_body(self, response: httpx2.Response) -> bytes:
         return await bodies.read_within(response.aiter_bytes(), self._settings.max_body_bytes)
 
-    async def _pass_error(self, response: httpx.Response) -> None:
+    async def _pass_error(self, response: httpx2.Response) -> None:
         if self._host.status:
             await self._pass_body(response.status_code, await self._read_body(response))
         else:

@@ -6,12 +6,13 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import NamedTuple
 
 import anyio
-import httpx
+import httpx2
 from starlette.datastructures import Headers
 
 from keepline.gateway.credentials import check_is_for
 from keepline.gateway.errors import Refusal
 from keepline.schemas.errors import bad_request
+from keepline.workers.runtime.providers import FAILURES, provider_client, proxy_hint
 from keepline.workers.settings import GatewaySettings
 
 RawHeaders = list[tuple[bytes, bytes]]
@@ -37,7 +38,7 @@ class Target(NamedTuple):
     """A request to a provider, but for its body."""
 
     method: str
-    url: httpx.URL
+    url: httpx2.URL
     headers: RawHeaders
 
     def for_new_body(self) -> "Target":
@@ -48,7 +49,7 @@ class Target(NamedTuple):
 
 class Upstreams:
     def __init__(self, settings: GatewaySettings, routes: Iterable[Route] = ()) -> None:
-        self._bases: dict[str, httpx.URL] = {}
+        self._bases: dict[str, httpx2.URL] = {}
         # Those that nobody has named. keepline only takes it that a request is meant for them.
         self._defaults: set[str] = set()
         for provider in ("openai", "anthropic", "chatgpt"):
@@ -58,9 +59,9 @@ class Upstreams:
                 self._defaults.add(provider)
         self._origins = {route.origin: checked_url(route.origin) for route in routes if route.origin}
         self._has_one = bool(settings.upstream)
-        self._client = httpx.AsyncClient(
-            timeout=httpx.Timeout(settings.upstream_seconds, connect=_CONNECT_SECONDS),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
+        self._client = provider_client(
+            timeout=httpx2.Timeout(settings.upstream_seconds, connect=_CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32),
             # The client serves every caller, so it keeps no one's cookies.
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         )
@@ -82,15 +83,15 @@ class Upstreams:
             path = path.removeprefix("/v1")
         try:
             url = base.copy_with(raw_path=prefix + path.encode("latin-1") + (query and b"?" + query))
-        except (httpx.InvalidURL, UnicodeError):
+        except (httpx2.InvalidURL, UnicodeError):
             raise bad_request("the path or the query has a character that a URL cannot hold") from None
         return Target(method, url, passed_on(headers.raw))
 
     @asynccontextmanager
-    async def ask(self, target: Target, body: bytes) -> AsyncIterator[httpx.Response]:
+    async def ask(self, target: Target, body: bytes) -> AsyncIterator[httpx2.Response]:
         """Leaving the block closes the connection, which tells the provider to stop."""
         with _as_refusal(target.url):
-            request = httpx.Request(target.method, target.url, headers=target.headers, content=body)
+            request = httpx2.Request(target.method, target.url, headers=target.headers, content=body)
             response = await self._client.send(request, stream=True)
             try:
                 yield response
@@ -124,23 +125,24 @@ def _provider_of(path: str, headers: Headers) -> str:
     return "anthropic" if is_anthropic else "openai"
 
 
-def checked_url(upstream: str, what: str = "an upstream") -> httpx.URL:
+def checked_url(upstream: str, what: str = "an upstream") -> httpx2.URL:
     """The error leaves the value out, since it may hold a password."""
     try:
-        url = httpx.URL(upstream)
-    except httpx.InvalidURL:
-        url = httpx.URL()
+        url = httpx2.URL(upstream)
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
     if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
         raise bad_request(f"{what} must be an http:// or https:// URL without a user, a query or a fragment")
     return url
 
 
 @contextmanager
-def _as_refusal(url: httpx.URL) -> Iterator[None]:
+def _as_refusal(url: httpx2.URL) -> Iterator[None]:
     try:
         yield
-    except httpx.HTTPError as error:
+    except FAILURES as error:
         # The text of an error in our own request may quote a header.
-        cause = type(error).__name__ if isinstance(error, httpx.LocalProtocolError) else str(error)
-        status = 504 if isinstance(error, httpx.TimeoutException) else 502
-        raise Refusal(status, f"the upstream {url.netloc.decode()} failed: {cause or type(error).__name__}") from None
+        cause = type(error).__name__ if isinstance(error, httpx2.LocalProtocolError) else str(error)
+        status = 504 if isinstance(error, httpx2.TimeoutException) else 502
+        message = f"the upstream {url.netloc.decode()} failed: {cause or type(error).__name__}"
+        raise Refusal(status, message + proxy_hint(error, url)) from None

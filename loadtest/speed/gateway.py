@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 
 import anyio
-import httpx
+import httpx2
 
 from keepline.gateway.sse import EventSplitter
 from keepline.loadtest.speed.bench import Bench
@@ -26,12 +26,12 @@ _TOOLS = [{"type": "function", "function": {"name": "run", "parameters": {"type"
 
 
 async def gateway(bench: Bench) -> None:
-    async with httpx.AsyncClient(timeout=None, trust_env=False) as http, _servers(bench, http) as urls:
+    async with httpx2.AsyncClient(timeout=None, trust_env=False) as http, _servers(bench, http) as urls:
         await _first_byte(bench, http, urls)
         await _chunks(bench, http, urls)
 
 
-async def _first_byte(bench: Bench, http: httpx.AsyncClient, urls: dict[str, str]) -> None:
+async def _first_byte(bench: Bench, http: httpx2.AsyncClient, urls: dict[str, str]) -> None:
     """Each round's history has the last reply and one new message more than the one before, as a host's would."""
     result, agent = bench.result, bench.agent("turns", bench.sizes.budget)
     script = bench.workload.script("host")
@@ -61,7 +61,7 @@ async def _first_byte(bench: Bench, http: httpx.AsyncClient, urls: dict[str, str
     result.add("that, against 8 parses and a turn", ratio(added, 8 * parse.p50 + turn.p50), at_most=1)
 
 
-async def _chunks(bench: Bench, http: httpx.AsyncClient, urls: dict[str, str]) -> None:
+async def _chunks(bench: Bench, http: httpx2.AsyncClient, urls: dict[str, str]) -> None:
     result = bench.result
     delays = {way: result.new_series(f"a chunk's delay: {way}") for way in urls}
     for number in range(max(bench.sizes.rounds // _CHUNKS_IN_A_REPLY, 1)):
@@ -83,8 +83,8 @@ async def _parse(body: bytes) -> object:
 
 
 async def _ask(
-    http: httpx.AsyncClient, url: str, body: bytes, session: str, first_byte: Series, delays: Series | None = None
-) -> tuple[httpx.Headers, str]:
+    http: httpx2.AsyncClient, url: str, body: bytes, session: str, first_byte: Series, delays: Series | None = None
+) -> tuple[httpx2.Headers, str]:
     """The reply's headers and text."""
     wanted, splitter = _CHUNKS_IN_A_REPLY if delays else 1, EventSplitter()
     headers = {CHUNKS: str(wanted), "Keepline-Session": session}
@@ -107,7 +107,7 @@ async def _ask(
 
 
 @asynccontextmanager
-async def _servers(bench: Bench, http: httpx.AsyncClient) -> AsyncIterator[dict[str, str]]:
+async def _servers(bench: Bench, http: httpx2.AsyncClient) -> AsyncIterator[dict[str, str]]:
     """Each in a process of its own. Gives their URLs."""
     python, nats = [sys.executable, "-P", "-m"], bench.connection.connected_url
     environment = {name: value for name, value in os.environ.items() if not name.startswith("KEEPLINE_GATEWAY_")}
@@ -125,7 +125,7 @@ async def _servers(bench: Bench, http: httpx.AsyncClient) -> AsyncIterator[dict[
             while way not in urls:
                 expect(not supervisor.has_died(way), f"the server for {way!r} did not start")
                 await anyio.sleep(0.1)
-                with suppress(httpx.TransportError):
+                with suppress(httpx2.TransportError):
                     await http.get(f"http://127.0.0.1:{port}")
                     urls[way] = f"http://127.0.0.1:{port}"
         yield urls

@@ -8,7 +8,7 @@ import sys
 import time
 
 import anyio
-import httpx
+import httpx2
 import uvicorn
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
@@ -40,7 +40,7 @@ async def stand_in(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 def bare_proxy(upstream: str) -> ASGIApp:
-    client = httpx.AsyncClient(trust_env=False)
+    client = httpx2.AsyncClient(trust_env=False)
 
     async def relay(scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)

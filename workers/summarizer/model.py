@@ -4,10 +4,11 @@ import logging
 from typing import Any, NamedTuple
 
 import anyio
-import httpx
+import httpx2
 
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request
+from keepline.workers.runtime.providers import FAILURES, provider_client, proxy_hint
 from keepline.workers.settings import SummarizerSettings
 
 MAX_ANSWER_BYTES = 1024 * 1024
@@ -47,8 +48,8 @@ class Endpoint:
         key = {"Authorization": f"Bearer {settings.api_key.strip()}"} if settings.api_key.strip() else {}
         # Uncompressed, so that the limit on an answer's size is one on memory too.
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity", **key}
-        self._http = httpx.AsyncClient(headers=headers, timeout=None)
-        logging.getLogger("httpx").setLevel(logging.WARNING)
+        self._http = provider_client(headers=headers, timeout=None)
+        logging.getLogger("httpx2").setLevel(logging.WARNING)
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -67,7 +68,7 @@ class Endpoint:
             else:
                 raise Unavailable(f"the endpoint answered {status}", _retry_after(response))
 
-    async def _post(self, request: dict[str, Any]) -> tuple[httpx.Response, bytes]:
+    async def _post(self, request: dict[str, Any]) -> tuple[httpx2.Response, bytes]:
         seconds, body = self._settings.timeout_seconds, bytearray()
         try:
             # One deadline for it all: an answer that trickles in passes any time-out on a single read.
@@ -79,16 +80,18 @@ class Endpoint:
                             raise BadAnswer(f"the answer is above the limit of {MAX_ANSWER_BYTES:,} bytes")
         except TimeoutError:
             raise BadAnswer(f"no answer within {seconds:g} s") from None
-        except httpx.HTTPError as error:
-            raise Unavailable(f"cannot reach the endpoint: {type(error).__name__}") from None
+        except FAILURES as error:
+            raise Unavailable(
+                f"cannot reach the endpoint: {type(error).__name__}{proxy_hint(error, self._url)}"
+            ) from None
         return response, bytes(body)
 
 
-def _completions_url(base: str) -> httpx.URL:
+def _completions_url(base: str) -> httpx2.URL:
     try:
-        url = httpx.URL(base)
-    except httpx.InvalidURL:
-        url = httpx.URL()
+        url = httpx2.URL(base)
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
     if url.scheme not in ("http", "https") or not url.host:
         raise bad_request('summarizer.url must be an http or https URL, such as "http://127.0.0.1:8080/v1"')
     return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
@@ -104,7 +107,7 @@ def _without_refused(options: dict[str, Any], refusal: bytes) -> dict[str, Any]:
     return accepted
 
 
-def _retry_after(response: httpx.Response) -> float:
+def _retry_after(response: httpx2.Response) -> float:
     try:
         return min(max(0.0, float(response.headers.get("Retry-After", ""))), _LONGEST_RETRY_AFTER)
     except ValueError:
