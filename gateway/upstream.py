@@ -1,5 +1,6 @@
 """The provider's side: which one a request goes to, and with which headers."""
 
+import re
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -24,6 +25,7 @@ _OF_ONE_HOP = frozenset(
 )
 _OF_THE_OLD_BODY = (b"content-encoding", b"accept-encoding")
 _CONNECT_SECONDS = 10.0
+_VERSION = re.compile(r"v\d+(\.\d+)?((alpha|beta)\d*)?")
 
 
 class Route(NamedTuple):
@@ -78,9 +80,10 @@ class Upstreams:
             if provider in self._defaults:
                 check_is_for(provider, method, headers, query)
         prefix = base.raw_path.rstrip(b"/")
+        is_anthropic = _is_anthropic(path, headers) or bool(route and route.provider == "anthropic")
         # ChatGPT's paths have no version, and an upstream is often given with its own.
-        if path.startswith("/v1/") and (prefix.endswith(b"/v1") or (provider == "chatgpt" and not self._has_one)):
-            path = path.removeprefix("/v1")
+        if _has_version(prefix, is_anthropic) or (provider == "chatgpt" and not self._has_one):
+            path = path.removeprefix("/v1") if path.startswith("/v1/") else path
         try:
             url = base.copy_with(raw_path=prefix + path.encode("latin-1") + (query and b"?" + query))
         except (httpx2.InvalidURL, UnicodeError):
@@ -115,14 +118,23 @@ def passed_on(headers: Iterable[tuple[bytes, bytes]], but: Collection[bytes] = (
 def _provider_of(path: str, headers: Headers) -> str:
     if "chatgpt-account-id" in headers:
         return "chatgpt"
-    is_anthropic = (
+    has_its_kind_of_key = "x-api-key" in headers and "authorization" not in headers
+    return "anthropic" if _is_anthropic(path, headers) or has_its_kind_of_key else "openai"
+
+
+def _is_anthropic(path: str, headers: Headers) -> bool:
+    return (
         "/v1/messages" in path
         or path.endswith("/api/hello")
         or "anthropic-version" in headers
-        or ("x-api-key" in headers and "authorization" not in headers)
         or headers.get("authorization", "").startswith("Bearer sk-ant-")
     )
-    return "anthropic" if is_anthropic else "openai"
+
+
+def _has_version(prefix: bytes, is_anthropic: bool) -> bool:
+    """OpenAI's SDKs add no version to a base URL. Anthropic's add /v1, also to one like /v1/ACCOUNT/anthropic."""
+    segments = prefix.decode().split("/")
+    return any(map(_VERSION.fullmatch, segments[-1:] if is_anthropic else segments))
 
 
 def checked_url(upstream: str, what: str = "an upstream") -> httpx2.URL:

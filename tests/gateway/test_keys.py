@@ -14,6 +14,7 @@ from keepline.workers.settings import GatewaySettings
 
 GATEWAY, CHAT = "http://127.0.0.1:9", "/v1/chat/completions"
 OPENAI, ANTHROPIC = {"authorization": "Bearer sk-proj-made-up"}, {"x-api-key": "sk-ant-api03-made-up"}
+VERSIONED = ANTHROPIC | {"anthropic-version": "2023-06-01"}
 LOGIN = {"authorization": "Bearer eyJhbGc.eyJzdWI.c2ln", "chatgpt-account-id": "a"}
 LEFT_OVER = dict.fromkeys(
     ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "https://left-over.test/v1"
@@ -69,6 +70,23 @@ def test_any_other_key_is_refused_until_an_upstream_is_named(path, headers):
         target(path, headers)
     assert (refusal.value.code, "hunter2" in str(refusal.value)) == ("bad_request", False)
     assert target(path, headers, upstream="https://mine.test").url.host == "mine.test"
+
+
+@pytest.mark.parametrize(
+    ("prefix", "before_chat", "before_messages"),
+    [
+        *((prefix, "/v1", "/v1") for prefix in ("", "/api", "/vllm", "/v2-staging", "/dev1")),
+        *((prefix, "", "") for prefix in ("/v1", "/api/v1", "/openai/v1", "/api/paas/v4", "/v1beta1")),
+        *((prefix, "", "/v1") for prefix in ("/v1beta/openai", "/v1/openai", "/v1/ACCOUNT/GATEWAY/provider")),
+    ],
+)
+@pytest.mark.parametrize("slash", ["", "/"])
+def test_an_upstreams_own_version_replaces_the_hosts(prefix, slash, before_chat, before_messages):
+    upstream = f"https://v1.test{prefix}{slash}"
+    for headers in (OPENAI, {"x-api-key": "k"}):
+        assert target(CHAT, headers, upstream=upstream).url.path == f"{prefix}{before_chat}/chat/completions"
+    for path in ("/messages", "/models"):
+        assert target(f"/v1{path}", VERSIONED, upstream=upstream).url.path == prefix + before_messages + path
 
 
 def test_a_probe_without_a_key_or_a_body_passes():
