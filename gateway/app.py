@@ -135,6 +135,9 @@ class Gateway:
 
     async def _serve(self, visit: _Visit) -> None:
         path, headers = visit.request.scope["path"].rstrip("/"), visit.request.headers
+        if "anthropic-version" in headers:
+            # The Vercel AI SDK adds no /v1. Without that header, a path with this end may be one of OpenAI's threads.
+            path = "/v1/messages".join(path.rsplit("/messages", 1))
         route = next((route for end, route in _ROUTES.items() if path.endswith(end)), None)
         target, body, caller = visit.target, visit.body, caller_of(headers)
         visit.agent = visit.agent or self._settings.agent or caller.host or "gateway"

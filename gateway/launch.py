@@ -72,9 +72,7 @@ class Launcher:
         for name in ("NO_PROXY", "no_proxy"):
             # Programs differ in which of the two they read first, so each keeps its own value.
             added[name] = _with_loopback(environment.get(name) or environment.get(name.swapcase(), ""))
-        if self._host == "opencode" and not added["ANTHROPIC_BASE_URL"].endswith("/v1"):
-            added["ANTHROPIC_BASE_URL"] += "/v1"
-        elif self._host == "codex":
+        if self._host == "codex":
             # Any user can read a command line, so the key goes in a header that Codex fills from the environment.
             key, path = self._settings["openai"]
             arguments = ["-c", f"openai_base_url={json.dumps(gateway + path)}", *arguments]

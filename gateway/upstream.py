@@ -25,6 +25,8 @@ _OF_ONE_HOP = frozenset(
 )
 _OF_THE_OLD_BODY = (b"content-encoding", b"accept-encoding")
 _CONNECT_SECONDS = 10.0
+# Anthropic's other paths, such as /api/hello, have no version.
+_LACKS_VERSION = re.compile(r"/(messages|models|files|skills)(/|$)")
 _VERSION = re.compile(r"v\d+(\.\d+)?((alpha|beta)\d*)?")
 
 
@@ -79,6 +81,10 @@ class Upstreams:
             base = self._bases[provider]
             if provider in self._defaults:
                 check_is_for(provider, method, headers, query)
+        # The Vercel AI SDK expects /v1 in its base URL. A base URL that the user has chosen is left as it is.
+        is_our_base = not route.origin if route else provider in self._defaults
+        if provider == "anthropic" and is_our_base and _LACKS_VERSION.match(path):
+            path = f"/v1{path}"
         prefix = base.raw_path.rstrip(b"/")
         is_anthropic = _is_anthropic(path, headers) or bool(route and route.provider == "anthropic")
         # ChatGPT's paths have no version, and an upstream is often given with its own.

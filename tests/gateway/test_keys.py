@@ -89,6 +89,36 @@ def test_an_upstreams_own_version_replaces_the_hosts(prefix, slash, before_chat,
         assert target(f"/v1{path}", VERSIONED, upstream=upstream).url.path == prefix + before_messages + path
 
 
+@pytest.mark.parametrize(
+    ("path", "sent"),
+    [
+        ("/messages", "/v1/messages"),
+        ("/messages/count_tokens", "/v1/messages/count_tokens"),
+        ("/v1/messages", "/v1/messages"),
+        ("/api/hello", "/api/hello"),
+    ],
+)
+def test_anthropic_gets_the_version_that_a_host_left_out(run, path, sent):
+    assert target(path, VERSIONED).url == f"https://api.anthropic.com{sent}"
+    assert target(path, VERSIONED, upstream="https://mine.test").url.path == path
+    launcher, launch = run("node")
+    url = launch.environment["ANTHROPIC_BASE_URL"] + path
+    assert target(url, VERSIONED, launcher.routes).url == f"https://api.anthropic.com{sent}"
+    assert target(url, VERSIONED, launcher.routes, upstream="https://mine.test/a").url.path == f"/a{sent}"
+    assert target(url, VERSIONED, launcher.routes, upstream="https://mine.test/v2").url.path == (
+        "/v2" + sent.removeprefix("/v1")
+    )
+
+
+@pytest.mark.parametrize("program", ["node", "opencode"])
+@pytest.mark.parametrize("prefix", ["", "/v1", "/v1/ACCOUNT/GATEWAY/anthropic"])
+@pytest.mark.parametrize("path", ["/messages", "/v1/messages"])
+def test_a_base_url_of_the_users_gets_the_path_that_it_got_before(run, program, prefix, path):
+    launcher, launch = run(program, ANTHROPIC_BASE_URL=f"https://own.test{prefix}")
+    sent = target(launch.environment["ANTHROPIC_BASE_URL"] + path, VERSIONED, launcher.routes)
+    assert sent.url == f"https://own.test{prefix}{path}"
+
+
 def test_a_probe_without_a_key_or_a_body_passes():
     assert target("/api/hello", {}, method="HEAD").url.host == "api.anthropic.com"
 

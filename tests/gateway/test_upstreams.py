@@ -1,4 +1,4 @@
-"""The gateway and the summarizer reach a provider as OpenAI's SDK does: by its proxies, with its certificates."""
+"""How a provider is reached. The gateway and the summarizer use the proxies and certificates that OpenAI's SDK does."""
 
 import os
 import socket
@@ -16,6 +16,7 @@ from keepline.workers.runtime.loop import run_loop
 from keepline.workers.settings import GatewaySettings, SummarizerSettings
 from keepline.workers.summarizer.model import Endpoint, Unavailable
 from support.command import keepline
+from support.gateway import AnthropicHost
 from support.proxies import ANSWER, HttpProxy, NoProxy, Provider, SocksProxy, certify_localhost, listening
 
 
@@ -165,3 +166,12 @@ def test_under_run_only_the_gateway_goes_by_the_proxy(stack, serve, tmp_path):
     program = "import openai; openai.OpenAI(api_key='made-up').post('/anything', cast_to=object, body={})"
     keepline("run", "--data", tmp_path / "data", "--", sys.executable, "-c", program, url=stack.url, **given)
     assert (provider.seen, proxy.seen) == (["/v1/anything"], [("127.0.0.1", "")])
+
+
+def test_messages_without_a_version_are_managed_only_if_they_are_anthropics(start):
+    at, versioned = start(), {"anthropic-version": "2023-06-01"}
+    request = AnthropicHost("", stream=False).request()
+    asked = [("/messages", versioned), ("/messages/count_tokens", versioned), ("/v1/threads/1/messages", {})]
+    answers = [at.http.post(path, json=request, headers={"keepline-session": "s", **more}) for path, more in asked]
+    assert [answer.headers.get("keepline-handled") for answer in answers] == ["turn", "count", None]
+    assert [seen.path for seen in at.provider.seen] == [path for path, _ in asked]

@@ -1,5 +1,5 @@
 // An agent loop for each SDK, streamed and not. The base URLs come from the environment.
-import { createAnthropic } from "@ai-sdk/anthropic";
+import { anthropic } from "@ai-sdk/anthropic";
 import { openai } from "@ai-sdk/openai";
 import Anthropic from "@anthropic-ai/sdk";
 import { generateText, stepCountIs, streamText, tool } from "ai";
@@ -49,7 +49,7 @@ const vercel = (model) => async (stream) => {
   return stream ? await streamText(request).text : (await generateText(request)).text;
 };
 
-const claude = createAnthropic({ baseURL: `${process.env.ANTHROPIC_BASE_URL}/v1` })("claude-sonnet-4-6");
+const claude = anthropic("claude-sonnet-4-6");
 const answers = [];
 for (const loop of [chat, responses, messages, vercel(openai.chat("gpt-4o")), vercel(openai("gpt-5")), vercel(claude)]) {
   for (const stream of [true, false]) answers.push(await loop(stream));
