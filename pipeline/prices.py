@@ -16,8 +16,14 @@ Dollars = Annotated[float, Meta(ge=0, le=1e6)]
 # Sessions keep their totals apart for prompts above each of these sizes, so a price may change only at one of them.
 Threshold = Literal[100_000, 128_000, 200_000, 256_000, 272_000]
 _THRESHOLDS: tuple[int, ...] = get_args(Threshold)
-# A snapshot's date, or Bedrock's version.
-_SNAPSHOT = re.compile(r"(-(\d{8}|\d{4}-\d\d-\d\d|latest))?(-v\d+-\d+)?$")
+# Bedrock's region and vendor, as in us.openai.gpt-5.5. DeepSeek's name is also the start of its models' names.
+_BEDROCK_PREFIX = re.compile(r"^([a-z-]+\.)?(openai\.|(?=deepseek\.))")
+# OpenRouter's ways to choose among a model's hosts. Its other endings, such as :batch and :free, change the price.
+_ROUTING = re.compile(r":(nitro|floor|exacto)$")
+# Bedrock's version, or Vertex's mark for an open model that it serves.
+_VERSION = re.compile(r"-(v\d+(-\d+)?|maas)$")
+# Vertex's older names have a version before the date.
+_SNAPSHOT = re.compile(r"-((v\d-)?\d{8}|\d{4}-\d\d-\d\d|latest|default)$")
 
 
 class Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -28,6 +34,7 @@ class Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cache_read: Dollars | None = None
     cache_write: Dollars | None = None
     cache_write_1h: Dollars | None = None
+    cache_write_12h: Dollars | None = None
 
 
 class Price(Rates, frozen=True, forbid_unknown_fields=True):
@@ -62,8 +69,9 @@ class Prices:
         read = rates.input if rates.cache_read is None else rates.cache_read
         write = rates.input if rates.cache_write is None else rates.cache_write
         write_1h = write if rates.cache_write_1h is None else rates.cache_write_1h
-        cached = usage.cache_read * read + usage.cache_write * write + usage.cache_write_1h * write_1h
-        return (usage.input * rates.input + cached + usage.output * rates.output) / 1e6
+        write_12h = write if rates.cache_write_12h is None else rates.cache_write_12h
+        written = usage.cache_write * write + usage.cache_write_1h * write_1h + usage.cache_write_12h * write_12h
+        return (usage.input * rates.input + usage.cache_read * read + written + usage.output * rates.output) / 1e6
 
 
 def size_band(prompt_tokens: int) -> int:
@@ -77,9 +85,11 @@ def _plain(name: str) -> str:
 
 def _spellings(model: str) -> tuple[str, ...]:
     """From the name as it was given to the bare one. Gateways put a vendor or a region first."""
-    name = _plain(model.rpartition("/")[2])
-    name = name[max(name.find("claude"), 0) :]
-    return _plain(model), name, _SNAPSHOT.sub("", name)
+    name = _plain(_ROUTING.sub("", _BEDROCK_PREFIX.sub("", model.rpartition("/")[2].lower())))
+    # Azure writes GPT-3.5 without its dot.
+    name = name[max(name.find("claude"), 0) :].replace("gpt-35-", "gpt-3-5-")
+    unversioned = _VERSION.sub("", name)
+    return _plain(model), _plain(model.rpartition("/")[2]), name, unversioned, _SNAPSHOT.sub("", unversioned)
 
 
 @cache

@@ -17,6 +17,8 @@ _Name = Annotated[str, Meta(max_length=256)]
 _DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
 _READS = ("cached_tokens", "cache_read", "cached_input_tokens", "cache_read_tokens", "prompt_cache_hit_tokens")
 _WRITES = ("cache_write_tokens", "cache_creation", "cache_write_input_tokens")
+# Where Anthropic, OpenAI and LiteLLM divide the written tokens by how long they are kept.
+_LIFETIMES = ("cache_creation", "cache_write_tokens_details", "cache_creation_token_details")
 
 
 class Asked(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,7 +37,7 @@ class Asked(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Tokens by the price that they have. The first five do not overlap."""
+    """Tokens by the price that they have. Only `cache_unknown` overlaps another."""
 
     input: int = 0
     cache_read: int = 0
@@ -44,10 +46,16 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     output: int = 0
     # Those of `input` for which the provider did not say whether they came from its cache.
     cache_unknown: int = 0
+    cache_write_12h: int = 0
+
+    @property
+    def written(self) -> int:
+        """All that was written to the cache, for however long."""
+        return self.cache_write + self.cache_write_1h + self.cache_write_12h
 
     @property
     def prompt(self) -> int:
-        return self.input + self.cache_read + self.cache_write + self.cache_write_1h
+        return self.input + self.cache_read + self.written
 
     @property
     def cache_hit_rate(self) -> float | None:
@@ -73,11 +81,13 @@ def read_usage(reported: Mapping[str, Any]) -> Usage:
     found = [beside[0], _first(places, *_READS), beside[1], _first(places, *_WRITES)]
     read = min(found[0] or found[1] or 0, prompt)
     written = min(found[2] or found[3] or 0, prompt - read)
-    lifetimes = [reported["cache_creation"]] if isinstance(reported.get("cache_creation"), dict) else places
+    lifetimes = [place[name] for place in places for name in _LIFETIMES if isinstance(place.get(name), dict)] + places
     for_an_hour = min(_first(lifetimes, "ephemeral_1h_input_tokens") or 0, written)
+    for_12_hours = min(_first(lifetimes, "ttl_12h_tokens", "ephemeral_12h_input_tokens") or 0, written - for_an_hour)
+    briefly = written - for_an_hour - for_12_hours
     output = _first([reported], "completion_tokens", "output_tokens") or 0
     unknown = prompt if found == [None] * 4 else 0
-    return Usage(prompt - read - written, read, written - for_an_hour, for_an_hour, output, unknown)
+    return Usage(prompt - read - written, read, briefly, for_an_hour, output, unknown, for_12_hours)
 
 
 def _first(places: list[Any], *names: str) -> int | None:

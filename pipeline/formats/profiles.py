@@ -1,5 +1,6 @@
 """What keepline knows of a model. The data is in profiles.toml."""
 
+import math
 import re
 import tomllib
 from functools import cache, lru_cache
@@ -16,6 +17,10 @@ from keepline.schemas.vocabulary import Format
 _CHAT_MAX_TOOLS = 128
 _CLAUDE_MAX_IMAGES = 20
 _MOST_LEADING_WORDS = 8
+_LARGEST_DEFAULT_BUDGET = 128_000
+_BUDGET_FOR_AN_UNKNOWN_WINDOW = 64_000
+_LEAST_ROOM = 32_000
+_OPENING_STEP = 8000
 
 CallIds = Literal["", "nine", "named"]
 
@@ -91,6 +96,9 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     copies_habits: bool = False
     # The lifetime of the cache breakpoints that keepline places; "" where it places none.
     cache_ttl: Literal["", "5m", "1h"] = ""
+    # When Chat Completions refuses function tools, by the request's `reasoning_effort`. "none" is never the cause.
+    # "if-effort-is-set": with any other effort. "unless-effort-is-none": also when the request leaves it out.
+    chat_tools_refused: Literal["", "if-effort-is-set", "unless-effort-is-none"] = ""
 
 
 class _Entry(msgspec.Struct, frozen=True):
@@ -117,6 +125,16 @@ def find_profile(model: str | None, format: Format) -> tuple[Profile, str]:
     return profile, f"unknown model {quoted(model)}: using a cautious profile, which counts {profile.factor}x o200k"
 
 
+def default_budget(window: int, opening_tokens: int) -> int:
+    """The budget where none is given. `window` is 0 if unknown, and `opening_tokens` are the system text and tools."""
+    # Half the window leaves room for the output, and keeps below the mark at which hosts compact by themselves.
+    usual = min(window // 2, _LARGEST_DEFAULT_BUDGET) if window else _BUDGET_FOR_AN_UNKNOWN_WINDOW
+    # In steps, so that a small change to the opening seldom changes the budget, which would cost the provider's cache.
+    opening = math.ceil(opening_tokens / _OPENING_STEP) * _OPENING_STEP
+    budget = max(usual, opening + _LEAST_ROOM)
+    return min(budget, window * 9 // 10) if window else budget
+
+
 def _find(model: str) -> _Entry:
     words = _dashed(model.rpartition("/")[2]).split("-")
     # Gateways put a vendor or a region first, as in us.anthropic.claude-opus-5, so a name may start at any word.
@@ -125,8 +143,10 @@ def _find(model: str) -> _Entry:
     for name in names:
         if matches := [(len(each), key) for key in entries for each in entries[key].models if _names(each, name)]:
             return entries[max(matches)[1]]
-    in_family = (entry for name in names for entry in entries.values() if name.startswith(entry.families))
-    return next(in_family, entries["unknown"])
+    for name in names:
+        if matches := [(len(each), key) for key in entries for each in entries[key].families if name.startswith(each)]:
+            return entries[max(matches)[1]]
+    return entries["unknown"]
 
 
 def _names(prefix: str, name: str) -> bool:

@@ -1,5 +1,6 @@
 import pytest
 
+from keepline.pipeline.formats.profiles import find_profile
 from keepline.pipeline.prices import Price, Prices, Rates, size_band
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.usage import Usage
@@ -12,6 +13,12 @@ def test_each_kind_of_token_has_its_rate():
     assert Prices().cost("claude-sonnet-4-5", usage) == pytest.approx(expected)
 
 
+def test_a_write_for_12_hours_has_its_own_rate_and_counts_towards_a_long_prompt():
+    assert Prices().cost("gpt-6.3-astra", Usage(cache_write=1000, cache_write_12h=2000)) == pytest.approx(0.05)
+    assert Prices().cost("gpt-6.3-astra", Usage(cache_write_12h=300_000)) == pytest.approx(12)
+    assert Prices({"mine": Price(1, 0, cache_write=2)}).cost("mine", Usage(cache_write_12h=10**6)) == 2
+
+
 @pytest.mark.parametrize(
     ("name", "same_as"),
     [
@@ -20,13 +27,32 @@ def test_each_kind_of_token_has_its_rate():
         ("us.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5"),
         ("gpt-4o-2024-08-06", "gpt-4o"),
         ("openai/GPT-5.4", "gpt-5.4"),
+        ("anthropic.claude-opus-4-6-v1", "claude-opus-4-6"),
+        ("arn:aws:bedrock:us-east-1:1:inference-profile/global.anthropic.claude-opus-4-6-v1", "claude-opus-4-6"),
+        ("us-gov.openai.gpt-5.4", "gpt-5.4"),
+        ("global.openai.gpt-6.3-astra", "gpt-6.3-astra"),
+        ("openai.gpt-5.6-sol", "gpt-5.6-sol"),
+        ("us.deepseek.r1-v1:0", "deepseek-r1"),
+        ("eu.deepseek.v3.2", "deepseek-v3.2"),
+        ("claude-opus-5@default", "claude-opus-5"),
+        ("claude-3-5-sonnet-v2@20241022", "claude-3-5-sonnet"),
+        ("publishers/anthropic/models/claude-haiku-4-5@20251001", "claude-haiku-4-5"),
+        ("deepseek-ai/deepseek-v3.2-maas", "deepseek-v3.2"),
+        ("models/gemini-4-argon", "gemini-4-argon"),
+        ("azure/gpt-35-turbo", "gpt-3.5-turbo"),
+        ("gpt-5.2-chat-latest", "gpt-5.2-chat"),
+        ("anthropic/claude-sonnet-5.5:nitro", "claude-sonnet-5-5"),
     ],
 )
-def test_a_snapshot_or_a_gateways_name_has_its_models_price(name, same_as):
+def test_a_snapshot_or_a_gateways_name_has_its_models_price_and_profile(name, same_as):
     assert Prices().find(name) is Prices().find(same_as) is not None
+    assert find_profile(name, "openai-chat") == (find_profile(same_as, "openai-chat")[0], "")
 
 
-@pytest.mark.parametrize("name", [None, "", "gpt-4o-audio", "claude-opus-4-99", "ft:gpt-4o:acme", "my-model"])
+@pytest.mark.parametrize(
+    "name",
+    [None, "", "gpt-4o-audio", "claude-opus-4-99", "ft:gpt-4o:acme", "my-model", "openai/gpt-5.5:batch", "deepseek-v9"],
+)
 def test_no_price_is_guessed(name):
     assert Prices().cost(name, Usage(input=1)) is None
 

@@ -9,6 +9,9 @@ ONLY_READ = Usage(input=300, cache_read=700, output=9)
 CHAT, RESPONSES = {"prompt_tokens": 1000, "completion_tokens": 9}, {"input_tokens": 1000, "output_tokens": 9}
 BESIDE = {"cache_read_input_tokens": 700, "cache_creation_input_tokens": 200}
 ANTHROPIC = {"input_tokens": 100, "output_tokens": 9, **BESIDE}
+CACHED = {"cached_tokens": 700, "cache_write_tokens": 200}
+BY_LIFETIME = {"ttl_30m_tokens": 50, "ttl_12h_tokens": 150}
+FOR_12_HOURS = Usage(input=100, cache_read=700, cache_write=50, cache_write_12h=150, output=9)
 REPORTS = {
     "Anthropic": (ANTHROPIC, READ_AND_WRITTEN),
     "Anthropic, for an hour": (
@@ -19,6 +22,23 @@ REPORTS = {
     "Responses": (
         RESPONSES | {"input_tokens_details": {"cached_tokens": 700, "cache_write_tokens": 200}},
         READ_AND_WRITTEN,
+    ),
+    "Responses, for 12 hours": (
+        RESPONSES | {"input_tokens_details": CACHED | {"cache_write_tokens_details": BY_LIFETIME}},
+        FOR_12_HOURS,
+    ),
+    "LiteLLM, for 12 hours": (
+        CHAT
+        | {"prompt_tokens_details": CACHED | {"cache_creation_token_details": {"ephemeral_12h_input_tokens": 150}}},
+        FOR_12_HOURS,
+    ),
+    "LiteLLM, for an hour": (
+        CHAT | {"prompt_tokens_details": CACHED | {"cache_creation_token_details": {"ephemeral_1h_input_tokens": 150}}},
+        Usage(100, 700, 50, 150, 9),
+    ),
+    "more for 12 hours than written": (
+        RESPONSES | {"input_tokens_details": CACHED | {"cache_write_tokens_details": {"ttl_12h_tokens": 900}}},
+        Usage(100, 700, output=9, cache_write_12h=200),
     ),
     "LiteLLM": (CHAT | BESIDE | {"prompt_tokens_details": {"cached_tokens": 700}}, READ_AND_WRITTEN),
     "LangChain": (RESPONSES | {"input_token_details": {"cache_read": 700, "cache_creation": 200}}, READ_AND_WRITTEN),

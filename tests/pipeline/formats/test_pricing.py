@@ -181,7 +181,8 @@ def test_a_deferred_tool_is_free_only_where_the_model_defers(model, format):
         ("claude-opus-5@20260601", "claude-4.7", True),
         ("anthropic/claude-opus-5-5-20261001", "claude-5.1", True),
         ("claude-opus-5-9", "unknown-claude", False),
-        ("gpt-5.9", "unknown-gpt", False),
+        ("gpt-5.9", "unknown-later-gpt", False),
+        ("gpt-next", "unknown-gpt", False),
         ("local-model", "unknown", False),
     ],
 )
