@@ -37,9 +37,14 @@ def savings(
         list[Path], typer.Argument(allow_dash=True, help="Logs, folders of them, or - for standard input.")
     ],
     budget: Annotated[
-        list[int],
-        typer.Option(min=1, max=MAX_BUDGET, help="Tokens for the history, beside the host's own. May be repeated."),
-    ],
+        list[int] | None,
+        typer.Option(
+            min=1,
+            max=MAX_BUDGET,
+            help="Tokens for the whole prompt, with the host's system text and tools. May be repeated. "
+            "Without it, each conversation has the gateway's default.",
+        ),
+    ] = None,
     encoding: options.Encoding = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
@@ -52,7 +57,8 @@ def savings(
     from keepline.pipeline.transcripts.model import NotATranscript
 
     settings = load_settings(config)
-    account = Account(list(dict.fromkeys(budget)), settings.policy, settings.rules(), Prices(settings.prices))
+    budgets: list[int | None] = [*dict.fromkeys(budget)] if budget else [None]
+    account = Account(budgets, settings.policy, settings.rules(), Prices(settings.prices))
     named = [path for path in paths if str(path) != "-"]
     files: list[Path | None] = [*transcript_files(named), *[None] * (len(named) < len(paths))]
     passed_over = 0
@@ -84,12 +90,14 @@ def _print(found: _Json) -> None:
     if found["paid"]:
         _print_comparison(found)
         _print_misses(found["budgets"])
-        _print_sessions([session for session in found["sessions"] if session["paid"]])
+        _print_sessions([session for session in found["sessions"] if session["paid"]], found["budgets"])
     if unknown := found["without_usage"]:
         output.say(f"\nConversations whose logs record no usage: {unknown['conversations']:,}. Their cost is unknown.")
         sent = [each["sent"]["prompt"] for each in unknown["budgets"]]
         columns = ["", "the whole history at each turn", *map(_heading, unknown["budgets"])]
         output.print_table(columns, [["prompt tokens, estimated", unknown["whole_history_tokens"], *sent]])
+        for each in unknown["budgets"]:
+            _print_refusals(each, unknown["conversations"])
         _print_misses(unknown["budgets"])
     if (others := found["not_replayed"])["calls"]:
         output.say(
@@ -120,12 +128,24 @@ def _print_comparison(found: _Json) -> None:
     output.print_table(["", "paid", *map(_heading, budgets)], rows)
     output.say("")
     for each in budgets:
-        output.say(_verdict(paid, each, found["conversations"]))
+        if each["conversations_refused"] < found["conversations"]:
+            output.say(_verdict(paid, each, found["conversations"]))
+        _print_refusals(each, found["conversations"])
+
+
+def _print_refusals(each: _Json, conversations: int) -> None:
+    if refused := each["conversations_refused"]:
+        output.say(
+            f"At {_budget(each)}, keepline would REFUSE {refused:,} of {conversations:,} conversations, whose system "
+            "text and tools leave no room. They are counted as they were paid. Give a larger --budget."
+        )
 
 
 def _verdict(paid: _Json, each: _Json, conversations: int) -> str:
+    if each["sent"] == paid:
+        return f"At {_budget(each)}, keepline would have changed nothing."
     fewer = each["tokens_saved"] / max(paid["prompt"], 1)
-    text = f"At {each['budget']:,}, keepline would have sent {abs(fewer):.0%} {'more' if fewer < 0 else 'fewer'} tokens"
+    text = f"At {_budget(each)}, keepline would have sent {abs(fewer):.0%} {'more' if fewer < 0 else 'fewer'} tokens"
     if paid["cost"]:
         saved = each["cost_saved"]
         text += f" and cost {_money(abs(saved))} ({abs(saved) / paid['cost']:.0%}) {'MORE' if saved < 0 else 'less'}"
@@ -147,7 +167,7 @@ def _print_misses(budgets: list[_Json]) -> None:
     output.print_table(["not in the prompt, though it could be recalled", *map(_heading, budgets)], rows)
 
 
-def _print_sessions(sessions: list[_Json]) -> None:
+def _print_sessions(sessions: list[_Json], budgets: list[_Json]) -> None:
     if len(sessions) < 2:
         return
     sessions.sort(key=lambda session: (session["paid"]["cost"] or 0, session["paid"]["prompt"]), reverse=True)
@@ -156,18 +176,27 @@ def _print_sessions(sessions: list[_Json]) -> None:
             Path(session["name"]).name,
             session["paid"]["calls"],
             session["startup_tokens"],
-            *(_money(bill["cost"]) for bill in (session["paid"], *(each["sent"] for each in session["budgets"]))),
+            _money(session["paid"]["cost"]),
+            *(
+                "refused" if each["conversations_refused"] else _money(each["sent"]["cost"])
+                for each in session["budgets"]
+            ),
         ]
         for session in sessions[:_SESSIONS_SHOWN]
     ]
     output.say("")
-    output.print_table(["costliest", "calls", "start-up", "paid", *map(_heading, sessions[0]["budgets"])], rows)
+    output.print_table(["costliest", "calls", "start-up", "paid", *map(_heading, budgets)], rows)
     if len(sessions) > _SESSIONS_SHOWN:
         output.say(f" and {len(sessions) - _SESSIONS_SHOWN:,} more; --json lists them")
 
 
 def _heading(each: _Json) -> str:
-    return f"keepline at {each['budget']:,}"
+    return f"keepline at {_budget(each)}"
+
+
+def _budget(each: _Json) -> str:
+    """The default has no one number where it differs among the conversations."""
+    return f"{each['budget']:,}" if each["budget"] else "the default budget"
 
 
 def _money(dollars: float | None) -> str:

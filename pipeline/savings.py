@@ -4,6 +4,8 @@ A log gives each prompt's real size, but not all of its text: the host's system 
 and the model's tokenizer may not be public. So the log is first fitted with a line, real tokens = start-up + rate x
 counted tokens, and keepline's prompts are put through the same line. Whether the provider's cache was warm at each call
 is also taken from the log.
+
+Until a prompt first passes the budget, the gateway sends each request as it came, and the log needs no estimate.
 """
 
 from collections.abc import Iterator, Sequence
@@ -56,20 +58,24 @@ def fit(calls: Sequence[LoggedCall], usual_rate: float) -> Fit:
     return Fit(max(first.usage.prompt - round(rate * first.history), 0), rate)
 
 
+def calls_that_fit(calls: Sequence[LoggedCall], budget: int) -> int:
+    """How many calls come before the first whose prompt was over the budget."""
+    return next((number for number, call in enumerate(calls) if call.usage.prompt > budget), len(calls))
+
+
 def with_keepline(calls: Sequence[LoggedCall], prompts: Sequence[Replayed], line: Fit) -> Iterator[Usage]:
-    """The usage of each call, had it been sent keepline's prompt. The model is taken to give the same replies."""
+    """The usage of each call with keepline. The model is taken to give the same replies.
+
+    `prompts` are keepline's for the last calls. Those before them were sent as they came.
+    """
     total = sum((call.usage for call in calls), Usage())
-    before, is_same_history = Usage(), True
-    for (paid, history), prompt in zip(calls, prompts, strict=True):
-        is_same_history = is_same_history and prompt.tokens >= history and not _has_compacted(before, paid)
-        if is_same_history:
-            # Neither side has left anything out yet, so the log is exact. keepline only adds its own tools.
-            added = round(line.rate * (prompt.tokens - history))
-            size, read = paid.prompt + added, paid.cache_read + added * bool(before.prompt and paid.cache_read)
-        else:
-            size = line.real(prompt.tokens)
-            read = _cache_read(line.real(prompt.reusable), before, paid)
-        yield _by_kind(size - read, read, paid, total)
+    first = len(calls) - len(prompts)
+    yield from (call.usage for call in calls[:first])
+    before = None
+    for (paid, _), prompt in zip(calls[first:], prompts, strict=True):
+        # A cached prefix starts with the tools, so nothing is read at the call in which keepline's first appear.
+        read = 0 if before is None else _cache_read(line.real(prompt.reusable), before, paid)
+        yield _by_kind(line.real(prompt.tokens) - read, read, paid, total)
         before = paid
 
 
@@ -89,9 +95,11 @@ def _cache_read(reusable: int, before: Usage, paid: Usage) -> int:
 
 def _by_kind(fresh: int, read: int, paid: Usage, total: Usage) -> Usage:
     """Tokens that are not read from the cache are written to it if the host's were, and for as long."""
-    if not (total.cache_write or total.cache_write_1h):
+    if not total.written:
         return Usage(input=fresh, cache_read=read, output=paid.output)
     plain = min(paid.input, fresh)
-    habit = paid if paid.cache_write or paid.cache_write_1h else total
-    for_an_hour = (fresh - plain) * habit.cache_write_1h // (habit.cache_write + habit.cache_write_1h)
-    return Usage(plain, read, fresh - plain - for_an_hour, for_an_hour, paid.output)
+    written, habit = fresh - plain, paid if paid.written else total
+    for_an_hour = written * habit.cache_write_1h // habit.written
+    for_12_hours = written * habit.cache_write_12h // habit.written
+    briefly = written - for_an_hour - for_12_hours
+    return Usage(plain, read, briefly, for_an_hour, paid.output, cache_write_12h=for_12_hours)

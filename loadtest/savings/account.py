@@ -50,9 +50,16 @@ class AtBudget:
     # One more call for each prompt that lacked something, to fetch it.
     recalls: Bill = field(default_factory=Bill)
     measures: Tally = field(default_factory=Tally)
+    # Conversations whose opening leaves no room in the budget. `sent` has them as they were paid.
+    refused: int = 0
 
     def __add__(self, other: "AtBudget") -> "AtBudget":
-        return AtBudget(self.sent + other.sent, self.recalls + other.recalls, self.measures + other.measures)
+        return AtBudget(
+            self.sent + other.sent,
+            self.recalls + other.recalls,
+            self.measures + other.measures,
+            self.refused + other.refused,
+        )
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,15 @@ class Row:
     has_usage: bool
     models: list[str]
     startup_tokens: int
+    default_budget: int
     paid: Bill
-    budgets: dict[int, AtBudget]
+    budgets: dict[int | None, AtBudget]
 
 
 class Account:
-    def __init__(self, budgets: Sequence[int], policy: Policy, rules: Rules, prices: Prices) -> None:
+    """A budget of None is the gateway's default, which each conversation has by its model and its opening."""
+
+    def __init__(self, budgets: Sequence[int | None], policy: Policy, rules: Rules, prices: Prices) -> None:
         self.budgets = budgets
         self.rows: list[Row] = []
         self.notes: list[str] = []
@@ -105,21 +115,25 @@ class Account:
         keepline = Contender(self._policy, self._rules).variants(ablations=False)["keepline"]
         budgets = {}
         for budget in self.budgets:
+            tokens = budget or conversation.default_budget
             try:
-                outcomes, measures = conversation.replay(keepline, budget, counted)
+                outcomes, measures = conversation.replay(keepline, tokens, counted)
             except KeeplineError as error:
                 if error.code != "budget_too_small":
                     raise
-                self.notes.append(f"{name}: {budget:,} tokens cannot hold its opening, so it is counted as it was paid")
-                budgets[budget] = AtBudget(paid)
+                self.notes.append(
+                    f"{name}: its system text and tools (about {conversation.opening_tokens:,} tokens) leave no room "
+                    f"in a budget of {tokens:,}, so keepline would refuse it; it is counted as it was paid"
+                )
+                budgets[budget] = AtBudget(paid, refused=1)
                 continue
             pairs = list(zip((call.model for call in calls), compress(outcomes, counted), strict=True))
             sent = self._bill((model, outcome.usage) for model, outcome in pairs)
             recalls = self._bill((model, _recall(outcome, sent.usage)) for model, outcome in pairs if outcome.lacked)
             budgets[budget] = AtBudget(sent, recalls, measures)
         models = sorted({call.model for call in calls if call.model})
-        startup = conversation.fit.startup
-        self.rows.append(Row(name, thread.is_subagent, conversation.has_usage, models, startup, paid, budgets))
+        startup, default = conversation.fit.startup, conversation.default_budget
+        self.rows.append(Row(name, thread.is_subagent, conversation.has_usage, models, startup, default, paid, budgets))
 
     def _bill(self, calls: Iterable[tuple[str | None, Usage]]) -> Bill:
         bill = Bill()
@@ -132,6 +146,8 @@ class Account:
 def _recall(outcome: Outcome, habit: Usage) -> Usage:
     """The same prompt once more, from the cache if the session uses one, and a page of `keepline_expand`."""
     read = outcome.usage.prompt if habit.cache_read else 0
-    kind = "cache_write_1h" if habit.cache_write_1h else "cache_write" if habit.cache_write else "input"
+    kind = next(
+        (kind for kind in ("cache_write_12h", "cache_write_1h", "cache_write") if getattr(habit, kind)), "input"
+    )
     fresh = {kind: outcome.usage.prompt - read + DEFAULT_PAGE_TOKENS}
     return Usage(cache_read=read, output=_RECALL_OUTPUT_TOKENS, **fresh)

@@ -11,8 +11,8 @@ from keepline.loadtest.quality.measures import Scorer, Tally
 from keepline.loadtest.quality.policy import PolicyFactory
 from keepline.loadtest.quality.prepared import Prepared, Turn
 from keepline.pipeline.formats.neutral import Json
-from keepline.pipeline.formats.profiles import find_profile
-from keepline.pipeline.savings import LoggedCall, Replayed, fit, with_keepline
+from keepline.pipeline.formats.profiles import default_budget, find_profile
+from keepline.pipeline.savings import LoggedCall, Replayed, calls_that_fit, fit, with_keepline
 from keepline.pipeline.transcripts.model import Thread, TranscriptEvent
 from keepline.pipeline.transcripts.usage import ModelCall
 from keepline.schemas.errors import KeeplineError
@@ -20,8 +20,8 @@ from keepline.schemas.usage import Usage
 
 # Anthropic finds a cached prefix only this many blocks before a prompt's end. Other providers do better.
 _LOOK_BACK = 20
-# A history below this share of the budget is sent whole, which spares asking for its prompt.
-_SURELY_FITS = 0.8
+_SYSTEM_ROLES = ("system", "developer")
+_ONE_TOKEN = " x"
 
 
 class Outcome(NamedTuple):
@@ -48,41 +48,50 @@ class Conversation:
         self._logged = [LoggedCall(call.usage, self._before[at]) for at, call in placed]
         self._profile = find_profile(self.calls[-1].model if placed else None, "openai-chat")[0]
         self.fit = fit(self._logged or [LoggedCall(Usage(), 0)], self._profile.factor)
+        system = sum(1 for _ in takewhile(lambda each: each.message["role"] in _SYSTEM_ROLES, self._messages))
+        # The real tokens of the host's system text and tools, whether or not the log has their text.
+        self.opening_tokens = self.fit.real(self._before[system])
+        self.default_budget = default_budget(self._profile.window, self.opening_tokens)
 
     def replay(self, keepline: PolicyFactory, budget: int, counted: Sequence[bool]) -> tuple[list[Outcome], Tally]:
         """Each call's outcome, and the measures of those that are `counted`. Raises `budget_too_small`."""
-        if self._profile.window >= max(call.usage.prompt for call in self.calls):
-            budget = min(budget, self._profile.window - self.fit.startup)
-        room = max(int(budget / self.fit.rate), 1)
-        prompts, lacked = [], []
+        budget = min(budget, self._profile.window or budget)
+        first = calls_that_fit(self._logged, budget)
+        places = self._places[first:]
+        room = int((budget - self.fit.startup) / self.fit.rate)
+        if places and room < 1:
+            raise KeeplineError("budget_too_small", "the start-up tokens alone fill the budget")
+        prompts, lacked = [], [False] * first
         scorer: Scorer | None = None
         last: list[Content] = []
-        for at, is_counted, request in zip(self._places, counted, self._requests(keepline, room), strict=True):
+        for at, is_counted, request in zip(
+            places, counted[first:], self._requests(keepline, room, places), strict=True
+        ):
             prompt = _contents(request)
             prompts.append(Replayed(sum(each.tokens for each in prompt), _reusable(last, prompt)))
             last, missed = prompt, _missed(scorer)
-            if is_counted and self._before[at] > room and (turn := self._turns.get(at)):
+            if is_counted and (turn := self._turns.get(at)):
                 scorer = scorer or Scorer(self._prepared, room)
                 scorer.score(turn, request)
             lacked.append(_missed(scorer) > missed)
         usages = with_keepline(self._logged, prompts, self.fit)
         return list(map(Outcome, usages, lacked)), scorer.tally if scorer else Tally()
 
-    def _requests(self, keepline: PolicyFactory, room: int) -> Iterator[Json]:
-        probe = keepline(room)
-        probe.add({"role": "user", "content": "?"}, {})
-        tools = probe.prompt().get("tools")
-        own = _contents({"tools": tools, "messages": []})
-        fits = _SURELY_FITS * room - 2 * sum(each.tokens for each in own)
-        session, added = keepline(room), 0
-        for at in self._places:
-            if self._before[at] <= fits or not at:
-                yield {"tools": tools, "messages": [message for message, _ in self._messages[:at]]}
-                continue
+    def _requests(self, keepline: PolicyFactory, room: int, places: Sequence[int]) -> Iterator[Json]:
+        """keepline's prompts without the start-up tokens, which have `room` counted tokens beside them."""
+        if not places:
+            return
+        # The eviction takes shares of the whole budget, so text of the same size stands in for what the log lacks.
+        startup = round(self.fit.startup / self.fit.rate)
+        stand_in = [{"role": "system", "content": _ONE_TOKEN * startup}] if startup else []
+        session, added = keepline(startup + room), 0
+        for message in stand_in:
+            session.add(message, {})
+        for at in places:
             for message, headers in self._messages[added:at]:
                 session.add(message, headers)
-            added = at
-            yield session.prompt()
+            added, request = at, session.prompt()
+            yield request | {"messages": request["messages"][len(stand_in) :]}
 
     @cached_property
     def _prepared(self) -> Prepared:

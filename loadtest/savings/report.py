@@ -9,8 +9,10 @@ from keepline.pipeline.formats.neutral import Json
 ASSUMPTIONS = (
     "The agent takes the same steps and writes the same replies. What it would do with a shorter prompt is not known.",
     "The host's start-up tokens (its system prompt and tools, which the first call shows but the log lacks) are in "
-    "every prompt on both sides. The budget is for the rest.",
-    "keepline's tokens are estimates, scaled to the growth of the log's own prompts. They include its tools.",
+    "every prompt on both sides, and count against the budget.",
+    "Calls are sent as they came until one passes the budget. keepline's tools are added from that call on, which "
+    "reads nothing from the cache.",
+    "From then on keepline's tokens are estimates, scaled to the growth of the log's own prompts.",
     "The cache is warm wherever the log shows that it was, and an eviction rewrites it.",
     "Prices are list prices for the API, or those in your settings. A subscription is charged differently.",
     "Calls that a log does not record, such as the host's own compactions, are on neither side.",
@@ -37,7 +39,7 @@ def as_json(account: Account) -> Json:
     }
 
 
-def _totals(rows: Sequence[Row], budgets: Sequence[int]) -> Json:
+def _totals(rows: Sequence[Row], budgets: Sequence[int | None]) -> Json:
     paid = sum((row.paid for row in rows), Bill())
     has_usage = any(row.has_usage for row in rows)
     return {
@@ -48,15 +50,18 @@ def _totals(rows: Sequence[Row], budgets: Sequence[int]) -> Json:
     }
 
 
-def _at_budget(budget: int, rows: Sequence[Row], paid: Bill) -> Json:
+def _at_budget(budget: int | None, rows: Sequence[Row], paid: Bill) -> Json:
     total = sum((row.budgets[budget] for row in rows), AtBudget())
     counts = total.measures.counts
     missed = {}
     for name, (part, whole) in MEASURES.items():
         lost = counts[whole] - counts[part] if name.endswith("kept") else counts[part]
         missed[name.replace("kept", "missed")] = {"count": lost, "of": counts[whole]}
+    sizes = {budget or row.default_budget for row in rows}
     return {
-        "budget": budget,
+        "budget": sizes.pop() if len(sizes) == 1 else budget,
+        "is_default": budget is None,
+        "conversations_refused": total.refused,
         "sent": _bill(total.sent),
         "tokens_saved": paid.usage.prompt - total.sent.usage.prompt,
         "cost_saved": None if paid.cost is None else _dollars(paid.dollars - total.sent.dollars),
@@ -79,8 +84,9 @@ def _bill(bill: Bill) -> Json:
         "calls": bill.calls,
         "input": usage.input,
         "cache_read": usage.cache_read,
-        "cache_write": usage.cache_write + usage.cache_write_1h,
+        "cache_write": usage.written,
         "cache_write_1h": usage.cache_write_1h,
+        "cache_write_12h": usage.cache_write_12h,
         "prompt": usage.prompt,
         "output": usage.output,
         "largest_prompt": bill.largest_prompt,

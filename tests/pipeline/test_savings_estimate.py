@@ -1,4 +1,4 @@
-from keepline.pipeline.savings import Fit, LoggedCall, Replayed, fit, with_keepline
+from keepline.pipeline.savings import Fit, LoggedCall, Replayed, calls_that_fit, fit, with_keepline
 from keepline.schemas.usage import Usage
 
 LINE = Fit(startup=20_000, rate=1.5)
@@ -24,20 +24,34 @@ def test_a_short_log_takes_the_models_rate_as_far_as_its_usage_allows():
     assert fit([LoggedCall(Usage(input=1100), 1000)], usual_rate=1.6) == Fit(0, 1.1)
 
 
-def test_while_nothing_is_left_out_only_keeplines_tools_are_added():
-    first, second = with_keepline(logged(100, 1000), [Replayed(300, 0), Replayed(1200, 300)], LINE)
-    assert first == Usage(cache_write_1h=20_450, output=9)
-    assert second == Usage(cache_read=20_450, cache_write_1h=1350, output=9)
+def test_calls_fit_until_the_first_that_is_over_the_budget():
+    calls = logged(0, 2000, 4000, 1000)
+    assert [calls_that_fit(calls, budget) for budget in (19_999, 23_000, 25_999, 26_000)] == [0, 2, 2, 4]
+
+
+def test_calls_that_fit_cost_what_was_paid_and_the_first_that_does_not_reads_no_cache():
+    calls = logged(100, 1000, 9000, 10_000)
+    assert list(with_keepline(calls, [Replayed(4000, 1000), Replayed(5000, 4000)], LINE)) == [
+        calls[0].usage,
+        calls[1].usage,
+        Usage(cache_write_1h=26_000, output=9),
+        Usage(cache_read=26_000, cache_write_1h=1500, output=9),
+    ]
 
 
 def test_an_eviction_rewrites_the_cache_and_a_cold_cache_is_cold_on_both_sides():
-    calls = logged(100, 9000, 10_000, 11_000, cold=[3])
-    prompts = [Replayed(100, 0), Replayed(4000, 0), Replayed(5000, 4000), Replayed(6000, 5000)]
+    calls = logged(8000, 9000, 10_000, 11_000, cold=[3])
+    prompts = [Replayed(7000, 0), Replayed(4000, 0), Replayed(5000, 4000), Replayed(6000, 5000)]
     assert [(each.cache_read, each.cache_write_1h) for each in with_keepline(calls, prompts, LINE)][1:] == [
         (20_000, 6000),
         (26_000, 1500),
         (0, 29_000),
     ]
+
+
+def test_keepline_writes_for_12_hours_if_the_host_did():
+    calls = [LoggedCall(Usage(cache_write_12h=LINE.real(9000)), 9000)]
+    assert list(with_keepline(calls, [Replayed(4000, 0)], LINE)) == [Usage(cache_write_12h=26_000)]
 
 
 def test_a_host_without_a_cache_gives_keepline_none():
