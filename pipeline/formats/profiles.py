@@ -19,8 +19,9 @@ _CLAUDE_MAX_IMAGES = 20
 _MOST_LEADING_WORDS = 8
 _LARGEST_DEFAULT_BUDGET = 128_000
 _BUDGET_FOR_AN_UNKNOWN_WINDOW = 64_000
-_LEAST_ROOM = 32_000
-_OPENING_STEP = 8000
+# Each is so many tokens or, for a small model, that part of its window.
+_LEAST_ROOM = (32_000, 4)
+_OPENING_STEP = (8000, 16)
 
 CallIds = Literal["", "nine", "named"]
 
@@ -130,8 +131,8 @@ def default_budget(window: int, opening_tokens: int) -> int:
     # Half the window leaves room for the output, and keeps below the mark at which hosts compact by themselves.
     usual = min(window // 2, _LARGEST_DEFAULT_BUDGET) if window else _BUDGET_FOR_AN_UNKNOWN_WINDOW
     # In steps, so that a small change to the opening seldom changes the budget, which would cost the provider's cache.
-    opening = math.ceil(opening_tokens / _OPENING_STEP) * _OPENING_STEP
-    budget = max(usual, opening + _LEAST_ROOM)
+    step, room = (min(most, window // share) if window else most for most, share in (_OPENING_STEP, _LEAST_ROOM))
+    budget = max(usual, math.ceil(opening_tokens / step) * step + room)
     return min(budget, window * 9 // 10) if window else budget
 
 

@@ -62,7 +62,8 @@ def test_which_models_refuse_tools_in_chat_completions(refused, models):
         (0, 32_001, 72_000),
         (128_000, 41_000, 80_000),
         (128_000, 100_000, 115_200),
-        (8192, 0, 7372),
+        (8192, 0, 4096),
+        (8192, 3000, 5120),
     ],
 )
 def test_the_default_budget_leaves_room_beside_the_opening_and_within_the_window(window, opening, budget):
