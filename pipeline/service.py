@@ -124,6 +124,8 @@ class Service:
 
     def _assemble(self, ledger: Ledger, request: requests.AssembleRequest) -> bytes:
         cached, prompt = self.view_for(ledger, request)
+        if request.blocks:
+            prompt = cached.follower.prompt_in_blocks()
         since = None
         if request.since:
             served = cached.served
@@ -134,7 +136,8 @@ class Service:
         view = cached.follower.view
         history = round((view.history_cost + view.startup.cost) * view.scale) if view.evictions else prompt.tokens
         warnings = self._warnings(ledger, request, view.head)
-        return prompt.reply(view.head, cached.follower.frame.fingerprint, warnings, since, history)
+        counts = {"history_tokens": history, "scale": view.scale} if request.blocks else {"history_tokens": history}
+        return prompt.reply(view.head, cached.follower.frame.fingerprint, warnings, since, **counts)
 
     def _warnings(self, ledger: Ledger, request: requests.AssembleRequest, head: int) -> list[str]:
         _, unknown_model = find_profile(request.model, request.format)

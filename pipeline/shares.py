@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from keepline.pipeline.formats.bodies import checked, read_delivered
-from keepline.pipeline.formats.messages import part_text, read_message
+from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Media, NeutralPart, Result, Thinking
+from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.item_text import item_text
 from keepline.pipeline.session.log import Lineage, SessionLog, result_indexes
 from keepline.schemas import bodies, headers, jsontext, pieces
@@ -93,7 +94,7 @@ def _content(item: Item, payload: bytes, result: int | None) -> tuple[str, list[
         return passed_on.text, passed_on.media
     if reading.kind != "message" or reading.rejected:
         return item_text(item, payload), []
-    parts: Sequence[NeutralPart] = read_message(reading.format, payload).parts
+    parts: Sequence[NeutralPart] = message_of(reading, payload).parts
     if result is not None:
         parts = [parts[result_indexes(item)[result - 1]]]
     texts, media = [], []

@@ -32,12 +32,14 @@ PART = "Keepline-Part"
 REPLACES = "Keepline-Replaces"
 # The keys by which the gateway finds the session from now on, separated by spaces. See `gateway/paths.py`.
 PATH = "Keepline-Path"
+# On a message that is to be kept in prompts even if keepline cannot read all of it. See `pipeline/formats/unknown.py`.
+KEEP_UNKNOWN = "Keepline-Keep-Unknown"
 VERSION = "Keepline-Version"
 
 _KNOWN = {
     name.lower(): name
     for name in (ID, FORMAT, KIND, KEY, ORIGIN, HALF_LIFE, IDEMPOTENCY, ERROR, PROMPT, USAGE, PART, VERSION)
-} | {name.lower(): name for name in (PAID, REQUEST, TIME, REPLACES, PATH)}
+} | {name.lower(): name for name in (PAID, REQUEST, TIME, REPLACES, PATH, KEEP_UNKNOWN)}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _CHOICES = {
     FORMAT: get_args(Format),
@@ -60,6 +62,7 @@ class Envelope(msgspec.Struct, frozen=True):
     error: bool | None = None
     prompt: str = ""
     input_tokens: int = 0
+    keeps_unknown: bool = False
 
 
 def own_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
@@ -99,6 +102,7 @@ def read_envelope(headers: Mapping[str, str]) -> Envelope:
         error=None if error is None else _BOOLEANS[error.lower()],
         prompt=headers.get(PROMPT, ""),
         input_tokens=_input_tokens(headers[USAGE]) if USAGE in headers else 0,
+        keeps_unknown=KEEP_UNKNOWN in headers,
     )
 
 

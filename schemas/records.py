@@ -120,6 +120,8 @@ class Reading(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     list_tokens: int = 0
     # Why the event cannot be used. It is kept all the same.
     rejected: str = ""
+    # Its last part holds what keepline could not read. See `pipeline/formats/unknown.py`.
+    has_unknown: bool = False
 
 
 class Tag(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

@@ -36,6 +36,8 @@ class Logged(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     drops: str | None = None
     replaces: str | None = None
     rejected: bool = False
+    # It is a turn that answered a prompt of keepline's.
+    prompted: bool = False
 
 
 Shape = TypeVar("Shape")
@@ -55,6 +57,8 @@ class AssembleRequest(Request, frozen=True, kw_only=True, omit_defaults=True):
     recall: bool = True
     at: str | int | None = None
     since: str | None = None
+    # For a proxy: the prompt as a list of blocks, each of which names the events that it shows.
+    blocks: bool = False
 
 
 class Delta(msgspec.Struct, frozen=True):
@@ -74,6 +78,8 @@ class AssembleReply(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str]
     # What the prompt would have had with nothing evicted.
     history_tokens: int | None = None
+    # With `blocks`: real tokens for each counted one, as the provider's usage has shown.
+    scale: float | None = None
 
 
 class RecallRequest(Request, frozen=True, kw_only=True, omit_defaults=True):

@@ -1,7 +1,7 @@
 """What an assistant turn records of its model call: what was asked of keepline, and what the provider charged for."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -34,6 +34,10 @@ class Asked(msgspec.Struct, frozen=True, omit_defaults=True):
     history_tokens: _Count | None = None
     # The model that the provider says it ran. Prices go by it, where it is given.
     answered_by: _Name | None = None
+    # What the gateway sent: the host's request as it came, or the prompt with the host's own copies in it.
+    sent: Literal["as-it-came", "prompt"] | None = None
+    # For a reply that the provider keeps, and that had recall calls: its id for the host, and for the provider.
+    ids: tuple[_Name, _Name] | None = None
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -47,6 +47,8 @@ SHARES_WHEN_CROWDED: dict[Keep, float] = {"system": 0.1, "snapshot": 0.1, "plan"
 # Past this share there is no space left to work in, so the groups give way in this order, oldest first, whatever their
 # own shares. The first and the latest request go last of all. A request that gives way leaves its rules behind.
 MOST_LASTING = 0.8
+# The blocks of one input that keepline cannot read are cut, once they pass the first share of the room, to the second.
+MOST_UNREAD, UNREAD_CUT_TO = 0.5, 0.2
 GIVE_WAY_ORDER: tuple[tuple[Keep, ...], ...] = (("passing",), ("system", "skill"), ("snapshot", "plan"), ("human",))
 LAST_TO_GIVE_WAY: tuple[Keep, ...] = ("constraint", "instructions", "pinned")
 # Requests give way until this much of their share is used. Each loss changes the prompt near its start, where that

@@ -57,5 +57,9 @@ class Follower:
             self._rendered.append(self._prompt[1])
         return self._prompt[1]
 
+    def prompt_in_blocks(self) -> Prompt:
+        self._rendered.append(self.renderer.in_blocks(self.view, self.prompt()))
+        return self._rendered[-1]
+
     def recent_prompt(self, etag: str) -> Prompt | None:
         return next((prompt for prompt in reversed(self._rendered) if prompt.etag == etag), None)

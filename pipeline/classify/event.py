@@ -10,6 +10,7 @@ from keepline.pipeline.formats.bodies import read_facts, read_skills
 from keepline.pipeline.formats.measure import measure
 from keepline.pipeline.formats.messages import read_message
 from keepline.pipeline.formats.tools import read_tools
+from keepline.pipeline.formats.unknown import any_message_from, has_unknown
 from keepline.pipeline.formats.unread import check_all_read
 from keepline.pipeline.text import tokens
 from keepline.pipeline.text.brief import one_line
@@ -49,8 +50,10 @@ def _read(envelope: Envelope, body: bytes, rules: Rules) -> Reading:
 
 
 def _read_message(envelope: Envelope, body: bytes, rules: Rules) -> Reading:
-    message = read_message(envelope.format, body)
-    check_all_read(message)
+    if envelope.keeps_unknown:
+        message = any_message_from(envelope.format, jsontext.loads(body))
+    else:
+        check_all_read(message := read_message(envelope.format, body))
     sizes, native_tokens = measure(message)
     return Reading(
         format=envelope.format,
@@ -60,6 +63,7 @@ def _read_message(envelope: Envelope, body: bytes, rules: Rules) -> Reading:
         key=envelope.key,
         prompt=envelope.prompt,
         input_tokens=envelope.input_tokens,
+        has_unknown=envelope.keeps_unknown and has_unknown(message),
     )
 
 

@@ -24,6 +24,7 @@ _BY_ROLE: dict[Role, Labels] = {
     "tool": Labels("tool", reasons=(reasons.DEFAULT,)),
 }
 _REPORT = Labels("agent", reasons=("subagent-report",))
+_FOR_ONE_TURN = Labels("host", reasons=("clear-at",))
 _HOST_MEDIA = Labels("host", reasons=("attachment",))
 
 
@@ -31,6 +32,8 @@ def describe_parts(message: Message, sizes: list[Size], envelope: Envelope, rule
     parts = [_describe(part, size, message.role, rules) for part, size in zip(message.parts, sizes, strict=True)]
     if message.from_agent:
         parts = [replace(part, own=_REPORT) for part in parts]
+    if message.role == "system" and (message.native or {}).get("clear_at") == "next_user_message":
+        parts = [replace(part, own=_FOR_ONE_TURN) for part in parts]
     if message.role == "user" and len(parts) > 1:
         origins = {part.own.origin for part in parts if part.kind != "media"}
         if origins and "human" not in origins:

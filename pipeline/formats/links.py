@@ -41,6 +41,8 @@ _TYPES: dict[Handling, tuple[str, ...]] = {
         "input_video_reference",
     ),
 }  # fmt: skip
+# The type of the part that holds what keepline could not read of a message. No provider is sent it.
+UNKNOWN = "keepline_unknown"
 HANDLING = {kind: handling for handling, kinds in _TYPES.items() for kind in kinds}
 # Of these types only the newest counts, or the newest for each value of the field.
 _REPLACED_BY_NEWER = {
@@ -69,6 +71,8 @@ def links_of(part: NeutralPart) -> Links:
     native, handling = part.native or {}, handling_of(part)
     caller = native["caller"] if isinstance(native.get("caller"), dict) else {}
     defines, needs = None, [caller.get("tool_id"), caller.get("caller_id")]
+    if native.get("type") == UNKNOWN:
+        return Links(state=bounded_key(" ".join(native["sets"])) if native.get("sets") else "")
     if isinstance(part, Call):
         defines = native.get("call_id") if native.get("async") is True else None
     elif isinstance(part, Result):

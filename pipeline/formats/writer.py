@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from keepline.pipeline.formats import family, wording
 from keepline.pipeline.formats.declare import declaration
 from keepline.pipeline.formats.fields import FREE_FORM_KEY, arguments_object, json_text, without
+from keepline.pipeline.formats.links import UNKNOWN
 from keepline.pipeline.formats.media import decoded
 from keepline.pipeline.formats.neutral import Call, Json, Media, Message, NeutralPart, Result, Text, Thinking, Tool
 from keepline.pipeline.formats.profiles import Profile
@@ -174,6 +175,8 @@ class Writer(ABC):
     def _content_block(self, message: Message, part: Text | Media | Thinking, role: str, warn: Warn) -> Json | None:
         source = self._source(message, part)
         if isinstance(part, Thinking):
+            if source.get("type") == UNKNOWN:
+                return None
             if not source:
                 what = "reasoning" if part.is_reasoning else "server-side tool blocks and unknown blocks"
                 warn(wording.not_carried(what, message.format, self.format))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from keepline.pipeline.caches import SizedCache
-from keepline.pipeline.formats.messages import read_message
+from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.queries.range_outline import LONGEST_LISTED, outline_entries
 from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.session.item_text import item_text, listing_line
@@ -111,7 +111,7 @@ def _listing(reach: Reach, ref: Ref, start: int) -> Iterator[tuple[int, str]]:
             continue
         # A name is one of the fields that only a message's own format carries, so most payloads need not be read.
         may_be_named = item.reading.native_tokens and item.reading.role != "tool"
-        speaker = read_message(item.reading.format, log.payload(item)).speaker if may_be_named else ""
+        speaker = message_of(item.reading, log.payload(item)).speaker if may_be_named else ""
         remark = reach.remark(item)
         yield item.position, listing_line(item, remark and f", {remark}", speaker)
 

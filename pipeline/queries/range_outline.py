@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from keepline.pipeline.formats.messages import part_text, read_message
+from keepline.pipeline.formats.messages import part_text
+from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.queries.later_events import base_name, files_written
 from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.session.log import Lineage, SessionLog
@@ -71,7 +72,7 @@ def _entry(log: SessionLog, lineage: Lineage, group: list[Item]) -> str:
 
 
 def _quoted(log: SessionLog, item: Item, indexes: list[int]) -> str:
-    message = read_message(item.reading.format, log.payload(item))
+    message = message_of(item.reading, log.payload(item))
     text = " ".join(part_text(message.parts[index])[: 8 * _QUOTED_CHARS] for index in indexes[:8])
     # A host may put notes of its own before a person's words. The preview starts at the words.
     start = max(text.find(item.reading.parts[indexes[0]].preview[:12]), 0)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from keepline.pipeline.formats.bodies import read_facts
-from keepline.pipeline.formats.messages import part_text, read_message
+from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Call
+from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.queries.later_events import LaterEvents
 from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.session.item_text import item_text
@@ -71,7 +72,7 @@ class SearchedTexts:
         self._newest_memory = newer or item.position
 
     def _message(self, item: Item) -> Iterator[Searched]:
-        message, results = read_message(item.reading.format, self._log.payload(item)), 0
+        message, results = message_of(item.reading, self._log.payload(item)), 0
         speaker = message.speaker
         for index, (part, known) in enumerate(zip(message.parts, item.reading.parts, strict=True)):
             results += known.kind == "result"

@@ -1,6 +1,8 @@
 """The lists in a `state` reply: a session's events without their content, and what a child session inherits."""
 
-from keepline.pipeline.formats.messages import part_text, read_message
+from keepline.pipeline.assemble.state import etags
+from keepline.pipeline.formats.messages import part_text
+from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.log import Lineage, SessionLog, part_ref, result_indexes
 from keepline.pipeline.session.standing_rules import RuleBook, lasts_whole
 from keepline.schemas import headers
@@ -29,6 +31,7 @@ def outline(log: SessionLog, first: int, head: int) -> list[Logged]:
             drops=drops.get(item.position),
             replaces=str(item.replaces) if item.replaces else None,
             rejected=bool(item.rejected),
+            prompted=bool(item.reading.prompt) and not item.reading.prompt.startswith(etags.HOSTS_OWN),
         )
         for item in log.items(first, last)
     ]
@@ -85,7 +88,7 @@ def _is_inherited_whole(item: Item, part: Part) -> bool:
 
 
 def _text(log: SessionLog, item: Item, index: int) -> str:
-    return part_text(read_message(item.reading.format, log.payload(item)).parts[index])
+    return part_text(message_of(item.reading, log.payload(item)).parts[index])
 
 
 def _rules_of(position: int, sentences: list[str]) -> Inherited:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.formats.bodies import checked
-from keepline.pipeline.formats.messages import part_text, read_message
+from keepline.pipeline.formats.messages import part_text
+from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.session.log import Lineage, SessionLog
 from keepline.pipeline.session.standing_rules import RuleBook
@@ -100,7 +101,7 @@ def _entry(item: Item, log: SessionLog, book: RuleBook, source: str, is_retracte
     is_received = event_id.startswith(RULE_ID)
     if not said or reading.role != "user" or item.rejected or is_task or (is_retracted and not is_received):
         return None
-    parts = read_message(reading.format, log.payload(item)).parts
+    parts = message_of(reading, log.payload(item)).parts
     texts = [part_text(parts[index]).removeprefix(PREFACE) for index in said]
     for index, text in zip(said, texts, strict=True):
         book.hear(item.position, text, reading.parts[index].labels)

@@ -4,8 +4,9 @@ import json
 
 from keepline.pipeline.classify.targets import ANY
 from keepline.pipeline.formats.bodies import delivered_text, read_facts
-from keepline.pipeline.formats.messages import part_text, read_message
+from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Call, NeutralPart
+from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.change_text import change_text
 from keepline.pipeline.session.log import result_indexes
 from keepline.pipeline.session.summary import summary_text
@@ -19,7 +20,7 @@ def item_text(item: Item, payload: bytes, result: int | None = None) -> str:
     if reading.rejected:
         return payload.decode(errors="replace")
     if reading.kind == "message":
-        message = read_message(reading.format, payload)
+        message = message_of(reading, payload)
         if result is not None:
             return part_text(message.parts[result_indexes(item)[result - 1]])
         text = "\n".join(filter(None, map(expanded_part, message.parts, reading.parts)))

@@ -4,8 +4,9 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from keepline.pipeline.formats.messages import part_text, read_message
+from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Call, Thinking
+from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.log import Lineage, SessionLog
 from keepline.pipeline.summaries.plan import Job, is_told
 from keepline.pipeline.text import tokens
@@ -97,7 +98,7 @@ def _lines(log: SessionLog, item: Item, lineage: Lineage) -> Iterator[str]:
         yield f"Received: {reading.directive.text}"
         return
     results = 0
-    for known, part in zip(reading.parts, read_message(reading.format, log.payload(item)).parts, strict=True):
+    for known, part in zip(reading.parts, message_of(reading, log.payload(item)).parts, strict=True):
         results += known.kind == "result"
         if isinstance(part, Thinking) or (known.kind == "result" and lineage.hides(item.position, results)):
             continue

@@ -9,8 +9,10 @@ from keepline.pipeline.assemble.state.blocks import Block, Entry
 from keepline.pipeline.assemble.state.frame import Frame
 from keepline.pipeline.assemble.state.view import View
 from keepline.pipeline.formats.messages import part_text
+from keepline.pipeline.formats.neutral import Thinking
 from keepline.pipeline.session.log import Lineage, part_ref
 from keepline.pipeline.session.standing_rules import lasts_whole
+from keepline.schemas.headers import KEEP_UNKNOWN
 from keepline.schemas.limits import MAX_MESSAGE_PARTS
 from keepline.schemas.records import Item, Labels, Reading
 
@@ -37,7 +39,13 @@ def add_message(view: View, frame: Frame, item: Item, lineage: Lineage) -> None:
     _hear_rules(view, frame, item, [*results, *others])
     if results:
         _add_results(view, frame, item, results, lineage)
-    if others:
+    step = view.open_step()
+    if others and item.reading.role == "tool" and step and step.shape == "step":
+        # What keepline does not know of an answer stays with the step that it follows.
+        step.last = item.position
+        for entry in others:
+            view.add_entry(step, entry)
+    elif others:
         add_input(view, frame, item, others)
 
 
@@ -149,7 +157,7 @@ def _continues(step: Block, reading: Reading) -> bool:
         and reading.prompt in ("", step.prompt)
         and reading.format != "openai-chat"
         and last.format == reading.format
-        and last.kind != "result"
+        and all(entry.kind != "result" for entry in step.entries)
         and last.level == "full"
         and len(step.entries) < MAX_MESSAGE_PARTS
     )
@@ -178,6 +186,10 @@ def _add_results(view: View, frame: Frame, item: Item, results: list[Entry], lin
         if entry.kind == "call" and not entry.answered:
             unanswered.setdefault(entry.call_id, []).append(entry)
     for result in results:
+        if step and not unanswered.get(result.call_id) and _has_unread_calls(frame, step, item.reading):
+            result.shown_id, step.last = result.call_id, item.position
+            view.add_entry(step, result)
+            continue
         if step is None or not unanswered.get(result.call_id):
             forget_hidden_call(result, lineage)
             lead = wording.quoted_result(result)
@@ -197,6 +209,17 @@ def _add_results(view: View, frame: Frame, item: Item, results: list[Entry], lin
                 _add_message_overhead(view, frame, step, item.reading, result)
             view.add_entry(step, result)
         step.last = item.position
+
+
+def _has_unread_calls(frame: Frame, step: Block, result: Reading) -> bool:
+    """Whether a proxy's step may hold a call that keepline cannot see: one of a new type, or a reference to one."""
+    thoughts = (frame.log.item(entry.position) for entry in step.entries if entry.kind == "thinking")
+    return step.shape == "step" and any(
+        KEEP_UNKNOWN in item.headers
+        and item.reading.format == result.format
+        and any(isinstance(part, Thinking) and not part.is_reasoning for part in frame.message(item).parts)
+        for item in thoughts
+    )
 
 
 def _add_message_overhead(view: View, frame: Frame, block: Block, reading: Reading, first: Entry) -> None:

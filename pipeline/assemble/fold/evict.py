@@ -61,6 +61,7 @@ def evict(view: View, frame: Frame) -> None:
 
     # What must stay comes first: the step that is being answered, and what lasts.
     newest = _newest(view)
+    limits.cut_large_unread(view, frame, room)
     limits.cut_to_fit(view, frame, newest, int(room * rules.NEWEST_SHARE), False)
     outcomes = dialogue.outcome_costs(view, room)
     movable = max(room - lasting.fit_lasting(view, frame, room, {block.number for block in newest}, outcomes), 0)

@@ -39,6 +39,15 @@ def cut_to_fit(view: View, frame: Frame, newest: list[Block], cap: int, forced: 
         allowed -= entry.cost
 
 
+def cut_large_unread(view: View, frame: Frame, room: int) -> None:
+    """What keepline cannot read of an input stays whole with its message, unless it would push out all else."""
+    for block in (block for block in view.blocks if block.shape == "input" and not block.fixed):
+        unread = [entry for entry in block.entries if entry.kind == "thinking" and entry.keep != "state"]
+        if sum(entry.cost for entry in unread) > room * rules.MOST_UNREAD:
+            for entry in unread:
+                shorten.to_excerpt(view, frame, block, entry, int(room * rules.UNREAD_CUT_TO / len(unread)), _TOO_LARGE)
+
+
 def collapse_large_calls(view: View, frame: Frame, newest: list[Block], spare: int) -> None:
     for block in newest:
         whole = block.overhead + sum(entry.cost for entry in block.entries if not shorten.can_shorten(block, entry))

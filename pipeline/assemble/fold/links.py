@@ -23,7 +23,7 @@ _LINKING_WORDS = (b'"caller"', b'"async"', b'"running"')
 def read(frame: Frame, item: Item) -> list[Links]:
     """Each part's links, or nothing if none can have any. They mean nothing in another format than their own."""
     reading = item.reading
-    if reading.format != frame.format or frame.format == "openai-chat":
+    if reading.format != frame.format or (frame.format == "openai-chat" and not reading.has_unknown):
         return []
     if all(part.kind != "thinking" for part in reading.parts):
         has_fields = any(part.size.native and part.kind in ("call", "result") for part in reading.parts)
@@ -149,7 +149,8 @@ def _present(view: View) -> dict[tuple[int, int], tuple[Block, Entry]]:
         (entry.position, entry.index): (block, entry)
         for block in blocks
         for entry in block.entries
-        if entry.level != "folded" and (block.shape != "quote" or block.number in late)
+        if (entry.level == "full" if entry.kind == "thinking" else entry.level != "folded")
+        and (block.shape != "quote" or block.number in late)
     }
 
 

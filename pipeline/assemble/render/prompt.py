@@ -18,11 +18,11 @@ class Prompt(NamedTuple):
     def request(self) -> bytes:
         return b"".join((self.start, b",".join(self.messages), b"]}"))
 
-    def reply(self, head: int, policy: str, warnings: list[str], since: "Prompt | None", history_tokens: int) -> bytes:
+    def reply(self, head: int, policy: str, warnings: list[str], since: "Prompt | None", **counts: float) -> bytes:
         rest = jsontext.dumps_well_formed(
             {
                 "tokens": self.tokens,
-                "history_tokens": history_tokens,
+                **counts,
                 "head": str(head),
                 "etag": self.etag,
                 "policy": policy,

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import NamedTuple
 
+import msgspec
+
 from keepline.pipeline.assemble.fold import evict
 from keepline.pipeline.assemble.opening import plan as startup
 from keepline.pipeline.assemble.opening.references import names_tools, with_loads
+from keepline.pipeline.assemble.render.block_list import described
 from keepline.pipeline.assemble.render.linked import closing_item, show_linked
 from keepline.pipeline.assemble.render.prompt import Prompt
 from keepline.pipeline.assemble.render.show import quote_messages, show
@@ -72,11 +75,14 @@ class Renderer:
         self._closed = 0
         self._reasoning_from = 0
         self._start = b""
+        self._start_of_blocks = b""
+        self._described: dict[int, tuple[_Written, bytes]] = {}
 
     @property
     def size(self) -> int:
         """The bytes of the last prompt."""
-        return len(self._start) + sum(map(len, self._messages))
+        blocks = (block for _, block in self._described.values())
+        return len(self._start) + sum(map(len, self._messages)) + sum(map(len, blocks))
 
     @property
     def work_log_tokens(self) -> int:
@@ -97,6 +103,26 @@ class Renderer:
             raise
         self._layout = layout
         return self._finish(view)
+
+    def in_blocks(self, view: View, prompt: Prompt) -> Prompt:
+        """The `prompt` that was just rendered, in the form of `block_list.py`."""
+        known, self._described = self._described, {}
+
+        def describe(number: int, written: _Written, block: Block, with_reasoning: bool = True) -> bytes:
+            if number not in known or known[number][0] is not written:
+                known[number] = written, described(view, block, self._frame, written.messages, with_reasoning)
+            self._described[number] = known[number]
+            return known[number][1]
+
+        blocks = []
+        for at, block in enumerate(view.blocks):
+            if (work_log := self._work_log[1]) and at == view.log.place:
+                blocks.append(describe(0, work_log, Block(0, "quote", 0, 0, 0, [])))
+            with_reasoning = block.opening or self._written[block.number][1]
+            blocks.append(describe(block.number, self._block(view, block, with_reasoning), block, with_reasoning))
+        # Equal prompts may show other events, as after a rewind, so the etag of this form also covers those.
+        places = sha256(b"".join(block[: block.index(b'"messages"')] for block in blocks)).hexdigest()[:16]
+        return prompt._replace(start=self._start_of_blocks, messages=blocks, etag=f"{prompt.etag}/{places}")
 
     def _check_fit(self, view: View) -> None:
         frame = self._frame
@@ -120,6 +146,8 @@ class Renderer:
         tools = self._writer.tools(fixed.tools, fixed.deferred, warnings.append)
         self._digests = [sha256(self._start_of(system, tools)).digest()]
         self._start = self._start_of(*self._writer.mark_opening(system, tools))
+        sections = msgspec.structs.asdict(view.startup.sections)
+        self._start_of_blocks = dumps_well_formed({"tools": tools, "sections": sections, "messages": []})[:-2]
         self._messages, self._role, self._holds_reasoning = [], START, False
         self._sources, self._is_whole = (), not view.evictions
         for message in first:

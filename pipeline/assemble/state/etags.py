@@ -9,6 +9,8 @@ from keepline.pipeline.formats.profiles import Profile
 from keepline.schemas.vocabulary import Format
 
 _ETAG = re.compile(r"([0-9a-f]{32})-([0-9a-f]{1,8})-([0-9a-f]{4})")
+# In place of the content's name, for a request that the gateway sent as it came.
+HOSTS_OWN = "0" * 32
 
 
 class Etag(NamedTuple):

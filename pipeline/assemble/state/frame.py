@@ -10,10 +10,11 @@ from keepline.pipeline.assemble.state.policy import Policy
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.formats.bodies import delivered_message, read_delivered
 from keepline.pipeline.formats.measure import measure
-from keepline.pipeline.formats.messages import read_message, writer_for
+from keepline.pipeline.formats.messages import writer_for
 from keepline.pipeline.formats.neutral import Message, NeutralPart
 from keepline.pipeline.formats.pricing import Pricer
 from keepline.pipeline.formats.profiles import Profile
+from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.formats.writer import Writer
 from keepline.pipeline.session.log import SessionLog
 from keepline.pipeline.text import tokens
@@ -75,7 +76,7 @@ class Frame:
     def message(self, item: Item) -> Message:
         if item.reading.kind == "share":
             return delivered_message(read_delivered(self.log.payload(item)))
-        return read_message(item.reading.format, self.log.payload(item))
+        return message_of(item.reading, self.log.payload(item))
 
     def part(self, where: _Placed) -> NeutralPart:
         return self.message(self.log.item(where.position)).parts[where.index]

@@ -38,6 +38,12 @@ class AnthropicWriter(Writer):
         return is_misplaced or super().must_join(earlier, later)
 
     def joined(self, earlier: Json | None, later: Json) -> list[Json]:
+        if earlier is None and any(block["type"] == "compaction" for block in _content_of(later)):
+            # It stands for the start of the conversation, and the provider takes nothing before a signed one.
+            return [later]
+        if earlier and earlier["role"] == later["role"] == "system" and {*earlier, *later} != {"role", "content"}:
+            # Their settings differ, so they cannot be one message.
+            return [earlier, *({"role": role, "content": wording.CARRY_ON} for role in ("assistant", "user")), later]
         if earlier is None or earlier["role"] == later["role"]:
             return super().joined(earlier, later)
         # A system message must follow a user's, and only an assistant's may follow it.
@@ -222,7 +228,7 @@ def _as_text(block: Json, part: NeutralPart) -> Json:
 
 
 def _content_of(message: Json) -> list[Json]:
-    content = message["content"]
+    content = message.get("content") or []
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 

@@ -112,6 +112,8 @@ class ChatWriter(Writer):
         source, name = self._source(message, call), safe_name(call.name)
         if source.get("type") == "custom" and not self.profile.strict_fields:
             return {**source, "id": call.id, "custom": {**source["custom"], "name": name, "input": call.arguments}}
+        if source and not isinstance(source.get("function"), dict) and not self.profile.strict_fields:
+            return {**source, "id": call.id}  # A type that keepline does not know.
         function = {**source.get("function", {}), "name": name, "arguments": arguments_text(call, warn)}
         return {**source, "id": call.id, "type": "function", "function": function}
 
@@ -134,7 +136,9 @@ class ChatWriter(Writer):
             ids = {call["id"] for call in batch}
             written.append(({"role": "assistant", "content": None} if start else turn) | {"tool_calls": batch})
             written += [result for result in results if result["tool_call_id"] in ids]
-        return written
+        # Through the gateway, a result may answer a call of a type that only the host's own copy of the turn has.
+        known = {call["id"] for call in calls}
+        return written + [result for result in results if result["tool_call_id"] not in known]
 
     def _text_block(self, text: str, role: str) -> Json:
         return {"type": "text", "text": text}
