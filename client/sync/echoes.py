@@ -242,8 +242,9 @@ def _objects(value: Any) -> list[dict[str, Any]]:
 
 def _calls(message: dict[str, Any]) -> Iterator[Call]:
     for call in _objects(message.get("tool_calls")):
-        for inner in _objects([call.get("function") or call.get("custom")]):
-            yield _call("chat", call.get("id"), inner.get("name"), inner.get("arguments", inner.get("input")))
+        # A call of a new type is known by its id alone.
+        inner = next(iter(_objects([call.get("function") or call.get("custom")])), {})
+        yield _call("chat", call.get("id"), inner.get("name"), inner.get("arguments", inner.get("input")))
     for block in _objects(message.get("content")):
         if block.get("type") == "tool_use":
             yield _call("anthropic", block.get("id"), block.get("name"), block.get("input"))

@@ -50,6 +50,10 @@ class HandedPiece(Struct, frozen=True, gc=False):
         return self.messages[0].gist
 
     @property
+    def span(self) -> range:
+        return range(self.start, self.start + len(self.messages))
+
+    @property
     def gists(self) -> list[Gist]:
         return [message.gist for message in self.messages]
 

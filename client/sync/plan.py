@@ -26,6 +26,8 @@ class Entry(NamedTuple):
     source: bytes | int
     fingerprint: Fingerprint
     label: Label
+    # The indexes of the host's copy in its history.
+    copy: range | None = None
 
 
 @dataclass
@@ -48,6 +50,9 @@ class Plan:
     # Events that the history's own changes take, and whether it rests on turns that the history lacks.
     cost: int = 0
     keeps_more: bool = False
+    # The branch as far as it stays, and those of its pieces that the history has.
+    branch: Sequence[Slot] = ()
+    paired: list[tuple[StoredPiece, HandedPiece]] = field(default_factory=list)
 
     @property
     def dropped_ranges(self) -> Iterator[tuple[int, int]]:
@@ -155,6 +160,7 @@ class _Planner:
         stored, handed = self._keep(pairs)
         # The index in the branch from which it is left behind.
         self.cut = matching.stored[stored].start if stored < len(matching.stored) else None
+        plan.branch = branch[: self.cut]
         if self._is_spoiled(matching.last_hidden):
             self._remove(matching.last_hidden)
         self._settle_dates()
@@ -178,7 +184,9 @@ class _Planner:
             piece = matching.stored[stored]
             if pair.is_kept:
                 self._remove(piece.hidden if self._is_spoiled(piece.hidden) else [])
-            elif not self._settle(piece, handed):
+            elif self._settle(piece, handed):
+                self.plan.paired.append((piece, matching.handed[handed]))
+            else:
                 break
             stored, handed = stored + 1, handed + (not pair.is_kept)
         return stored, handed
@@ -244,8 +252,10 @@ class _Planner:
         """The host's own copy of a piece, unless that only names items of which the session has the content."""
         piece = self._matching.handed[n]
         if n in self._copies and any(gist.is_reference for gist in piece.gists):
-            return [Entry(one.position, one.fingerprint, one.label) for one in map(self._shown, self._copies[n].shown)]
-        return entries_of(piece.messages, labels_of(piece.gists, from_history=True))
+            stored = map(self._shown, self._copies[n].shown)
+            return [Entry(one.position, one.fingerprint, one.label, piece.span) for one in stored]
+        entries = entries_of(piece.messages, labels_of(piece.gists, from_history=True))
+        return [entry._replace(copy=range(at, at + 1)) for at, entry in enumerate(entries, piece.start)]
 
     def _shown(self, at: int) -> StoredMessage:
         shown = self._branch[at].shown

@@ -39,6 +39,8 @@ class TreeReader:
         self.list_names: dict[int, str] = {}
         # Of each event, by its position.
         self.seqs = [0]
+        # Of all its events, on any branch.
+        self.kinds: set[str] = set()
         self._newest: Logged | None = None
         # The messages that were published by hand since the last that a host would hold.
         self._by_hand: list[tuple[Place, Gist]] = []
@@ -60,6 +62,7 @@ class TreeReader:
                     self._note(event, bodies.get(event.ref))
                     self._newest = event
                     self.seqs.append(event.seq)
+                    self.kinds.add(event.kind)
             if self.tree.head < int(state.head):
                 continue
             # `seq` may be that of an event which has no ref yet. If it is no event at all, asking again shows that.
@@ -90,7 +93,7 @@ class TreeReader:
     def _note_message(self, event: Logged, fingerprint: Fingerprint, label: Label, aside: bool) -> Place | None:
         """None for one that takes an earlier message's place."""
         if event.replaces is None:
-            return self.tree.append(fingerprint, label, aside)
+            return self.tree.append(fingerprint, label, aside, event.prompted)
         place = int(event.replaces)
         self.tree.revise(place, place, StoredMessage(int(event.ref), fingerprint, label, aside))
         return None

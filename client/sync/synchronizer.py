@@ -7,9 +7,12 @@ messages on one branch: the later one reads again, and makes a new plan.
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from keepline.client import events
+from keepline.client.sync.copies import Copy, copies_of
 from keepline.client.sync.echoes import Gist, gist_of, labels_of, strings_in
 from keepline.client.sync.fingerprints import Fingerprint, dated_phrases, fingerprint_of, short_hash
 from keepline.client.sync.matching import Handed, History
@@ -79,6 +82,10 @@ class Synchronizer:
         self._synced: _Synced | None = None
         # The newest event with which the session held that history and its replies.
         self.head = 0
+        # For every message that is published.
+        self.headers: Mapping[str, str] = {}
+        # Where the last history's messages are, worked out only for a caller that asks.
+        self.copies: Callable[[], list[Copy]] = list
 
     def read(self, history: Iterable[Any]) -> list[Handed]:
         """Hosts edit messages in place, so each is hashed again. Only the slower reading of it is remembered."""
@@ -103,7 +110,9 @@ class Synchronizer:
             # What is published again after a rewind answered some older prompt.
             headers = {} if plan.base != self._reader.tree.head and usage is None else reply
             published = len(plan.replacements) + len(plan.added)
-            return await self._events(plan, format, lists, headers), path
+            due = await self._events(plan, format, lists, headers)
+            self.copies = partial(copies_of, plan, self._reader.tree.head + len(due))
+            return due, path
 
         async with self._one_at_a_time:
             await self._publish(prepare, lists, ())
@@ -133,6 +142,11 @@ class Synchronizer:
 
             await self._publish(prepare, synced.lists, rounds, keeps_path=synced.path)
 
+    @property
+    def kinds(self) -> set[str]:
+        """Of the session's events, as far as they have been read."""
+        return self._reader.kinds
+
     async def holds_at(self, head: int) -> bool:
         """Whether the session, just after the event `head`, has the last history and no other writer's messages."""
         async with self._one_at_a_time:
@@ -152,6 +166,7 @@ class Synchronizer:
             # A stranger's tools may tell of the stranger.
             may_show_tools = history.is_certain or not await self._lists(plan.base, lists)
             is_start = plan.added_from and not plan.replacements and not plan.dropped and may_show_tools
+            self.copies = partial(copies_of, replace(plan, added=[]), plan.base)
             return (plan.base, plan.added_from) if is_start else None
 
     async def _plan(self, history: History, lists: Mapping[str, bytes], claim: Claim | None) -> tuple[Plan, str]:
@@ -240,9 +255,9 @@ class Synchronizer:
         return due
 
     async def _message(self, entry: Entry, headers: Mapping[str, str]) -> _Outgoing:
-        source, (digest, dates), label = entry
+        source, (digest, dates), label, _ = entry
         body = source if isinstance(source, bytes) else await self._read_raw(str(source))
-        return _Outgoing(f"{digest}:{dates}:{label}", body, headers)
+        return _Outgoing(f"{digest}:{dates}:{label}", body, {**headers, **self.headers})
 
     async def _lists(self, base: int, given: Mapping[str, bytes]) -> list[_Outgoing]:
         """The lists that changed, and any that a rewind would leave behind: the host edited only its messages."""

@@ -18,6 +18,8 @@ class StoredMessage:
     label: Label
     # Published beside the host's history, which need not hold it.
     aside: bool = False
+    # It is a turn that answered a prompt of keepline's.
+    prompted: bool = False
     # For the hash of each other thinking that a host has sent with it: whether that is merely a part of its own.
     fragments: dict[str, bool] | None = None
 
@@ -90,8 +92,8 @@ class MessageTree:
         self.after_event.append(now)
         now.place.until = self.head
 
-    def append(self, fingerprint: Fingerprint, label: Label, aside: bool = False) -> Place:
-        place = Place(StoredMessage(self.head + 1, fingerprint, label, aside), self.now.place)
+    def append(self, fingerprint: Fingerprint, label: Label, aside: bool = False, prompted: bool = False) -> Place:
+        place = Place(StoredMessage(self.head + 1, fingerprint, label, aside, prompted), self.now.place)
         self.add(self.now._replace(place=place))
         self.set_label(place, label)
         return place

@@ -1,0 +1,42 @@
+"""For each message of a session's branch, the host's own copy in the history that was just synced. No I/O."""
+
+from typing import NamedTuple
+
+from keepline.client.sync.plan import Plan
+from keepline.client.sync.tree import DATES
+
+
+class Copy(NamedTuple):
+    ref: int
+    # The indexes in the history. None if the host has no copy that can take its place, and empty if it needs none.
+    span: range | None
+    is_turn: bool
+    # It has thinking that was made under a prompt of keepline's.
+    thought_on_prompt: bool = False
+
+
+def copies_of(plan: Plan, head: int) -> list[Copy]:
+    """In the branch's order. `head` is the session's newest event once the plan is carried out."""
+    branch, dropped = plan.branch, set(plan.dropped)
+    spans: dict[int, range] = {}
+    for stored, handed in plan.paired:
+        kept = (at for at in stored.hidden if branch[at].ref not in dropped and branch[at].ref not in plan.replacements)
+        rounds = [shown for at in kept if (shown := branch[at].shown)]
+        # The host's copy lacks the turn's recall calls, and has the words and thinking of the rounds before it.
+        if rounds and (handed.names[0] not in stored.label.keys[:1] or any(one.label.rests for one in rounds)):
+            continue
+        is_one_to_one = len(stored.shown) == len(handed.messages)
+        for n, at in enumerate(stored.shown, handed.start):
+            spans[at] = range(n, n + 1) if is_one_to_one else handed.span
+    copies = []
+    for at, (place, shown) in enumerate(branch):
+        ref = place.first.position
+        thought = place.first.prompted and bool(place.first.label.rests)
+        if entry := plan.replacements.get(ref):
+            copies.append(Copy(ref, entry.copy or spans.get(at), entry.label.role == "t", thought))
+        elif shown and ref not in dropped:
+            # The host's system text has the dates of which such a note tells.
+            span = range(0) if shown.fingerprint.digest == DATES else spans.get(at)
+            copies.append(Copy(ref, span, shown.label.role == "t", thought))
+    added = enumerate(plan.added, head - len(plan.added) + 1)
+    return copies + [Copy(ref, entry.copy, entry.label.role == "t") for ref, entry in added]
