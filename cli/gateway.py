@@ -1,6 +1,7 @@
 """`keepline gateway`, and the gateway of `keepline up`."""
 
 import gc
+import logging
 import os
 import signal
 import socket
@@ -31,6 +32,10 @@ Upstream = Annotated[
     str | None, typer.Option(help="The provider's URL, to which a request's path is added. Default: by provider.")
 ]
 
+Shadow = Annotated[
+    bool, typer.Option("--shadow", help="Change no request, and report what keepline would have sent and saved.")
+]
+
 _START_SECONDS = 120
 
 
@@ -39,14 +44,22 @@ def gateway(
     listen: Annotated[str | None, typer.Option(help="HOST:PORT. Default: 127.0.0.1:8787.")] = None,
     budget: Budget = None,
     upstream: Upstream = None,
+    shadow: Shadow = False,
     url: options.Url = None,
     config: options.Config = None,
 ) -> None:
-    """Serve OpenAI's and Anthropic's APIs, with keepline's prompt in place of each request's history."""
+    """Serve OpenAI's and Anthropic's APIs, with keepline's prompt in place of a history that is too long."""
     from keepline.gateway.server import serve
     from keepline.workers.runtime.endpoints import serving_endpoints
 
-    settings = load_settings(config, url=url, gateway_listen=listen, gateway_budget=budget, gateway_upstream=upstream)
+    settings = load_settings(
+        config,
+        url=url,
+        gateway_listen=listen,
+        gateway_budget=budget,
+        gateway_upstream=upstream,
+        gateway_shadow=shadow or None,
+    )
     start_logging("gateway", settings)
 
     async def until_stopped(address: str) -> None:
@@ -57,7 +70,9 @@ def gateway(
     # Parsing a long history sets off the collector, which need not walk all that was imported each time.
     gc.freeze()
     with serving_endpoints(settings.http):
-        run_loop(lambda: serve(settings, until_stopped))
+        tally = run_loop(lambda: serve(settings, until_stopped))
+    if summary := tally.summary():
+        logging.getLogger("keepline").info("%s", summary)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from keepline.bus import local_token
 from keepline.bus.access import Access
 from keepline.bus.connection import DEFAULT_URL
 from keepline.cli import options, output
-from keepline.cli.gateway import Budget, Upstream, accepts
+from keepline.cli.gateway import Budget, Shadow, Upstream, accepts
 from keepline.ops.shared_stack import is_kept, shared_stack
 from keepline.ops.stack import make_private
 from keepline.schemas.errors import KeeplineError, quoted
@@ -28,9 +28,10 @@ from keepline.workers.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from keepline.gateway.launch import Launch
-    from keepline.gateway.tally import Tally
 
 commands = typer.Typer()
+
+_NOTHING_CAME = "no turn came through the gateway. If the command made some, its own settings name a base URL"
 
 
 @commands.command(context_settings={"allow_interspersed_args": False})
@@ -38,6 +39,7 @@ def run(
     command: Annotated[list[str], typer.Argument(help="The agent's command, after --.", show_default=False)],
     budget: Budget = None,
     upstream: Upstream = None,
+    shadow: Shadow = False,
     data: Annotated[
         Path | None,
         typer.Option(help="The folder for a stack that has to be started. Default: ~/.local/share/keepline."),
@@ -48,9 +50,10 @@ def run(
     """Run codex, opencode, pi, hermes, claude or another command through keepline."""
     from keepline.gateway.launch import Launcher
     from keepline.gateway.server import serve
-    from keepline.gateway.tally import Tally
 
-    settings = load_settings(config, url=url, gateway_budget=budget, gateway_upstream=upstream)
+    settings = load_settings(
+        config, url=url, gateway_budget=budget, gateway_upstream=upstream, gateway_shadow=shadow or None
+    )
     if not shutil.which(command[0]):
         raise KeeplineError("not_found", f"there is no command {quoted(command[0])}")
     launcher = Launcher(command, os.environ, has_upstream=bool(settings.gateway.upstream))
@@ -61,7 +64,7 @@ def run(
     # The terminal is the command's.
     logging.basicConfig(filename=folder / "gateway.log", format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("keepline").setLevel(settings.log.level.upper())
-    tally, statuses = Tally(), []
+    statuses = []
 
     async def run_command(gateway: str) -> None:
         with tempfile.TemporaryDirectory() as scratch:
@@ -74,8 +77,8 @@ def run(
     with nullcontext(settings.url) if is_named or one_runs else shared_stack(folder, environment) as stack_url:
         agent = settings.gateway.agent or Path(command[0]).stem
         gateway = replace(settings.gateway, listen="127.0.0.1:0", keys=(), agent=agent)
-        run_loop(lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, tally, launcher.routes))
-    output.note(_summary(tally))
+        tally = run_loop(lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, launcher.routes))
+    output.note(f"keepline: {tally.summary() or _NOTHING_CAME}")
     raise typer.Exit(statuses[0])
 
 
@@ -109,13 +112,3 @@ async def _run(launch: "Launch") -> int:
             status = await process.wait()
             tasks.cancel_scope.cancel()
     return status if status >= 0 else 128 - status
-
-
-def _summary(tally: "Tally") -> str:
-    tally.finish()
-    if not tally.requests:
-        return "keepline: no turn came through the gateway. If the command made some, its own settings name a base URL"
-    sent, unmanaged = tally.tokens["sent"], tally.tokens["unmanaged"]
-    change = f"{abs(sent / max(unmanaged, 1) - 1):.0%} {'more' if sent > unmanaged else 'fewer'}"
-    requests = output.count(tally.requests, "request")
-    return f"keepline: {sent:,} tokens sent for {requests}; the command would have sent {unmanaged:,} ({change})"

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -11,24 +12,24 @@ from cachetools import LRUCache
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from keepline.client import Context, Session
-from keepline.gateway import bodies, metrics
+from keepline.client import Session
+from keepline.gateway import bodies, follow_ups, metrics
 from keepline.gateway.access import Guard
-from keepline.gateway.censor import Censor
+from keepline.gateway.censor import PATIENCE_SECONDS, Censor
 from keepline.gateway.downstream import Downstream
 from keepline.gateway.errors import UNREACHABLE, Refusal, status_of
-from keepline.gateway.exchange import Exchange
+from keepline.gateway.exchange import Link
 from keepline.gateway.formats.anthropic import AnthropicWire
 from keepline.gateway.formats.chat import ChatWire
 from keepline.gateway.formats.responses import ResponsesWire
-from keepline.gateway.formats.wire import Json, Wire
-from keepline.gateway.hosts import Caller, SortedRequest, caller_of, sort_request
+from keepline.gateway.formats.wire import Wire
+from keepline.gateway.hosts import Caller, caller_of, sort_request
 from keepline.gateway.managed import HostRequest, Managed
+from keepline.gateway.prompts import Draft, Unreadable
 from keepline.gateway.sessions import Sessions
 from keepline.gateway.tally import Tally
-from keepline.gateway.unreadable import Unreadable
-from keepline.gateway.upstream import Route, Target, Upstreams
-from keepline.schemas import jsontext
+from keepline.gateway.upstream import Route, Upstreams
+from keepline.pipeline.formats.neutral import Json
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.workers.runtime import metrics as shared_metrics
 from keepline.workers.settings import Settings
@@ -41,8 +42,6 @@ _ROUTES: dict[str, tuple[type[Wire], bool]] = {
     "/v1/messages": (AnthropicWire, False),
     "/v1/messages/count_tokens": (AnthropicWire, True),
 }
-# Without a rest, each request of an outage would wait out the whole time-out before it is passed through.
-_REST_SECONDS = 10.0
 _WARNINGS_REMEMBERED = 4096
 
 log = logging.getLogger("keepline")
@@ -53,31 +52,30 @@ class _Visit:
     """One request, from its admission on."""
 
     request: Request
-    host: Downstream
+    link: Link
     agent: str
-    target: Target
-    body: bytes
+    caller: Caller
+    # Gives the body, which is parsed only once and only if it is needed.
+    parsed: Callable[[], Json]
     # For the metrics and the header Keepline-Handled.
     kind: str = "other"
-    has_reached_the_provider: bool = False
 
     def set_kind(self, kind: str) -> None:
         self.kind = kind
-        self.host.headers[b"keepline-handled"] = kind.encode()
+        self.link.host.headers[b"keepline-handled"] = kind.encode()
 
 
 class Gateway:
-    def __init__(
-        self, settings: Settings, tally: Tally | None = None, routes: Mapping[str, Route] | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, routes: Mapping[str, Route] | None = None) -> None:
         self._all_settings, self._settings = settings, settings.gateway
         self._guard = Guard(settings.gateway, routes or {})
         self._upstreams = Upstreams(settings.gateway, (routes or {}).values())
-        self._tally = tally
+        self.tally = Tally(settings.gateway.shadow)
         self._sessions: Sessions | None = None
         self._censor = Censor(self.sessions, settings.gateway.redact)
         self._open = 0
-        self._resting_until = 0.0
+        # Until the pipeline answers a probe again, no request that may pass through waits out its own time-out.
+        self.is_resting = False
         self._warned: LRUCache[tuple[str, str, str], None] = LRUCache(_WARNINGS_REMEMBERED)
         metrics.OPEN_REQUESTS.set_function(lambda: self._open)
 
@@ -131,85 +129,98 @@ class Gateway:
         if int(headers.get("content-length", 0)) > limit:
             raise bodies.too_large("the body", limit)
         target = self._upstreams.target(request.method, path, request.scope["query_string"], headers, route)
-        return _Visit(request, host, agent, target, await bodies.read_within(request.stream(), limit))
+        body, caller = await bodies.read_within(request.stream(), limit), caller_of(request.headers)
+        parsed = cache(partial(bodies.parse, body, headers.get("content-encoding", ""), limit))
+        agent = agent or self._settings.agent or caller.host or "gateway"
+        return _Visit(request, Link(self._upstreams, target, body, host), agent, caller, parsed)
 
     async def _serve(self, visit: _Visit) -> None:
         path, headers = visit.request.scope["path"].rstrip("/"), visit.request.headers
-        if "anthropic-version" in headers:
-            # The Vercel AI SDK adds no /v1. Without that header, a path with this end may be one of OpenAI's threads.
-            path = "/v1/messages".join(path.rsplit("/messages", 1))
-        route = next((route for end, route in _ROUTES.items() if path.endswith(end)), None)
-        target, body, caller = visit.target, visit.body, caller_of(headers)
-        visit.agent = visit.agent or self._settings.agent or caller.host or "gateway"
-        parse = cache(partial(bodies.parse, body, headers.get("content-encoding", ""), self._settings.max_body_bytes))
-        is_post = visit.request.method == "POST"
-        if route and is_post:
-            shape, only_counts = route
-            wire = shape(parse())
-            visit.set_kind("separate")
-            if not wire.cannot_be_managed():
-                request = sort_request(headers, wire.history(), bool(wire.tools), wire.continues_its_last_message())
-                if request.kind != "separate" and await self._try_to_manage(visit, caller, wire, request, only_counts):
-                    return
-        # Other paths carry conversations too, such as the one at which OpenAI compacts them.
-        if is_post and body and (route or "json" in headers.get("content-type", "")):
-            clean = await self._censor.cleaner(visit.agent, caller, time.monotonic() >= self._resting_until)
-            if clean and (cleaned := clean(parse())) != parse():
-                target, body = target.for_new_body(), jsontext.dumps(cleaned)
-        async with self._upstreams.ask(target, body) as response:
-            await visit.host.relay(response)
+        visit.set_kind("other")
+        if visit.request.method != "POST" or not visit.link.body:
+            await visit.link.relay(None)
+            return
+        if (route := _route_of(path, headers)) is None:
+            passed: tuple[str, str] | None = ("other-api", quoted(visit.link.target.url.path))
+        elif (passed := await self._try_to_manage(visit, *route)) is None:
+            return
+        # A count costs nothing, so it needs no budget.
+        await self._pass_through(visit, route and route[0], None if visit.kind == "count" else passed)
 
-    async def _try_to_manage(
-        self, visit: _Visit, caller: Caller, wire: Wire, request: SortedRequest, only_counts: bool
-    ) -> bool:
-        """False if the request is to be passed through as it came."""
-        if time.monotonic() >= self._resting_until:
-            try:
-                return await self._manage(visit, caller, wire, request, only_counts)
-            except Unreadable as cause:
-                log.warning("a request is passed through with no budget, since keepline cannot read it: %s", cause)
-                visit.set_kind("unreadable")
-                return False
-            except KeeplineError as error:
-                may_pass = self._settings.on_unreachable == "pass_through" and not visit.has_reached_the_provider
-                if not may_pass or error.code not in UNREACHABLE:
-                    raise
-                log.warning("keepline cannot be reached, so requests are passed through with no budget: %s", error)
-                self._resting_until = time.monotonic() + _REST_SECONDS
-        visit.set_kind("unreachable")
-        return False
+    async def _try_to_manage(self, visit: _Visit, shape: type[Wire], only_counts: bool) -> tuple[str, str] | None:
+        """None once the request is served. Otherwise why it is to be passed through: a reason, and its details."""
+        is_shadow = self._settings.shadow
+        try:
+            return await self._manage(visit, shape(visit.parsed()), only_counts)
+        except Exception as error:
+            is_down = isinstance(error, KeeplineError) and error.code in UNREACHABLE
+            may_pass = is_shadow or isinstance(error, Unreadable) or (is_down and self._settings.passes_through)
+            if not may_pass or visit.link.has_reached_the_provider:
+                raise
+            self.is_resting |= is_down
+            visit.set_kind("unreachable" if is_down else "unreadable")
+            return visit.kind, str(error) if isinstance(error, KeeplineError | Unreadable) else type(error).__name__
 
-    async def _manage(
-        self, visit: _Visit, caller: Caller, wire: Wire, request: SortedRequest, only_counts: bool
-    ) -> bool:
-        began = time.monotonic()
+    async def _manage(self, visit: _Visit, wire: Wire, only_counts: bool) -> tuple[str, str] | None:
+        began, headers, named = time.monotonic(), visit.request.headers, f"the model {quoted(wire.model)}"
+        visit.set_kind("count" if only_counts else "separate")
+        if reason := wire.why_unmanaged():
+            return reason, named
+        request = sort_request(headers, wire.history(), bool(wire.tools), wire.has_prefill())
+        if request.kind == "separate":
+            return "side-request", named
+        if self.is_resting:
+            raise KeeplineError("unavailable", "it has not answered since it last failed")
         visit.set_kind("count" if only_counts else request.kind)
 
-        def on_prompt(prompt: Json) -> None:
-            visit.has_reached_the_provider = True
-            if self._tally:
-                self._tally.add(wire, prompt)
-
-        def on_first_prompt(session: Session, context: Context) -> None:
+        def on_ready(session: Session, draft: Draft) -> None:
             shared_metrics.observe_request("gateway", time.monotonic() - began)
-            self._report(visit, session, context)
+            self._report(session, draft)
 
-        exchange = Exchange(self._settings, self._upstreams, visit.target, wire, visit.host, on_prompt)
-        asked = HostRequest(visit.agent, caller, visit.request.headers, wire, request)
-        managed = Managed(self._settings, await self.sessions(), self._censor, asked, visit.host, exchange)
-        if only_counts:
-            return await managed.count()
-        if request.kind == "turn":
-            return await managed.turn(on_first_prompt)
-        return await (managed.question() if request.kind == "question" else managed.extended())
+        asked = HostRequest(visit.agent, visit.caller, headers, wire, request)
+        managed = Managed(self._settings, await self.sessions(), self._censor, self.tally, asked, visit.link)
+        serve = managed.count if only_counts else managed.question if request.kind == "question" else None
+        return None if await (serve() if serve else managed.stored(on_ready)) else ("side-request", named)
 
-    def _report(self, visit: _Visit, session: Session, context: Context) -> None:
-        visit.host.headers[b"keepline-tokens"] = str(context.tokens).encode()
-        shared_metrics.PROMPT_TOKENS.observe(context.tokens)
-        for warning in context.warnings:
+    async def _pass_through(self, visit: _Visit, shape: type[Wire] | None, why: tuple[str, str] | None) -> None:
+        link, changed = visit.link, None
+        if why:
+            link.host.headers[b"keepline-passed-through"] = why[0].encode()
+        if shape and why and why[0] == "provider-has-history" and not (self._settings.shadow or self.is_resting):
+            changed = await self._completed(visit, shape(visit.parsed()))
+        # Other paths carry conversations too, such as the one at which OpenAI compacts them.
+        if shape or "json" in visit.request.headers.get("content-type", ""):
+            clean = await self._censor.cleaner(visit.agent, visit.caller, not self.is_resting)
+            if clean and (cleaned := clean(changed or visit.parsed())) is not visit.parsed():
+                changed = cleaned
+        try:
+            await link.relay(changed)
+        finally:
+            # Hosts probe for the paths of other servers. What the provider does not have was sent to no model.
+            if why and (shape or link.host.status != 404):
+                self.tally.add_passed(*why)
+
+    async def _completed(self, visit: _Visit, wire: Wire) -> Json | None:
+        """Most such requests need nothing added, so none is refused or held up for long while keepline is down."""
+        with anyio.move_on_after(PATIENCE_SECONDS), suppress(KeeplineError):
+            if wire.previous_id():
+                return await follow_ups.completed(await self.sessions(), visit.agent, visit.caller.session, wire)
+        return None
+
+    def _report(self, session: Session, draft: Draft) -> None:
+        shared_metrics.PROMPT_TOKENS.observe(draft.tokens)
+        if self._settings.shadow and draft.is_prompt:
+            log.info("session %s: keepline would have sent a prompt of %d tokens", quoted(session.name), draft.tokens)
+        for warning in draft.warnings:
             if (key := (session.agent, session.name, warning)) not in self._warned:
                 self._warned[key] = None
                 log.info("session %s: %s", quoted(session.name), warning)
+
+
+def _route_of(path: str, headers: Mapping[str, str]) -> tuple[type[Wire], bool] | None:
+    # Some of Anthropic's hosts leave out /v1, and OpenAI has paths that end in /messages too.
+    ends = (end.removeprefix("/v1") if "anthropic-version" in headers else end for end in _ROUTES)
+    return next((route for end, route in zip(ends, _ROUTES.values(), strict=True) if path.endswith(end)), None)
 
 
 async def _cancel_when_gone(receive: Receive, work: anyio.CancelScope) -> None:

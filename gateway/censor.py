@@ -1,4 +1,4 @@
-"""Taking erased values and secrets out of what reaches a provider without going through a session."""
+"""Taking erased values and secrets out of a request, which is made of the host's own copies."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,9 +8,9 @@ import anyio
 from cachetools import LRUCache
 
 from keepline.client import redact_secrets
-from keepline.gateway.formats.wire import Json
 from keepline.gateway.hosts import Caller
 from keepline.gateway.sessions import Sessions
+from keepline.pipeline.formats.neutral import Json
 from keepline.schemas import jsontext
 from keepline.schemas.bodies import Erased
 from keepline.schemas.erasure import without_erased
@@ -20,7 +20,7 @@ from keepline.schemas.event_texts import redact_event
 # Only these are redacted, since other fields may hold credentials that the provider needs.
 _CONVERSATION = ("system", "instructions", "messages", "input", "prompt", "prediction")
 # Such a request is served while keepline is down, with what the gateway last knew to be erased.
-_PATIENCE_SECONDS = 5.0
+PATIENCE_SECONDS = 5.0
 _LISTS_REMEMBERED = 4096
 
 
@@ -41,15 +41,18 @@ class Censor:
         With no session, what any of the agent's has erased goes. A subagent's requests lose what its parent's do.
         """
         sessions = {caller.session, caller.parent or caller.session}
-        with anyio.move_on_after(_PATIENCE_SECONDS), suppress(KeeplineError):
+        with anyio.move_on_after(PATIENCE_SECONDS), suppress(KeeplineError):
             for session in sessions if may_ask else ():
                 self._last_known[agent, session] = await (await self._sessions()).erased(agent, session)
         erased = [one for session in sessions for one in self._last_known.get((agent, session), [])]
-        return partial(self._cleaned, erased) if erased or self._redacts else None
+        return partial(self.cleaned, erased) if erased or self._redacts else None
 
-    def _cleaned(self, erased: list[Erased], body: Json) -> Json:
+    def cleaned(self, erased: list[Erased], body: Json) -> Json:
+        """`body` itself if it has nothing to take out."""
+        given = body
         if self._redacts:
             conversation = jsontext.dumps({name: body[name] for name in _CONVERSATION if name in body})
             body = body | jsontext.loads_trusted(redact_event(conversation, redact_secrets))
-        cleaned: Json = jsontext.loads_trusted(without_erased(jsontext.dumps(body), erased))
-        return cleaned
+        if erased:
+            body = jsontext.loads_trusted(without_erased(jsontext.dumps(body), erased))
+        return given if body is given or body == given else body

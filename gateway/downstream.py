@@ -7,8 +7,9 @@ import httpx2
 from starlette.types import Send
 
 from keepline.gateway.errors import problem_of, status_of
-from keepline.gateway.formats.wire import Json, Wire
+from keepline.gateway.formats.reply import Reply
 from keepline.gateway.upstream import RawHeaders, passed_on
+from keepline.pipeline.formats.neutral import Json
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
 
@@ -24,12 +25,12 @@ class Downstream:
         self.status = 0
         # keepline's own, added to whatever is sent.
         self.headers: dict[bytes, bytes] = {}
-        # Set while the response is a stream of events that the gateway writes.
-        self._wire: Wire | None = None
+        # Set while the response is a stream to which the gateway may add events of its own.
+        self.reply: Reply | None = None
         self._written_at = 0.0
 
-    async def begin(self, status: int, headers: RawHeaders, wire: Wire | None = None) -> None:
-        self.status, self._wire, self._written_at = status, wire, time.monotonic()
+    async def begin(self, status: int, headers: RawHeaders) -> None:
+        self.status, self._written_at = status, time.monotonic()
         await self._send(
             {"type": "http.response.start", "status": status, "headers": [*headers, *self.headers.items()]}
         )
@@ -40,7 +41,7 @@ class Downstream:
             await self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def end(self, data: bytes = b"") -> None:
-        self._wire = None
+        self.reply = None
         await self._send({"type": "http.response.body", "body": data})
 
     async def whole(self, status: int, headers: RawHeaders, body: bytes) -> None:
@@ -56,7 +57,7 @@ class Downstream:
         await self.end()
 
     async def fail(self, error: KeeplineError) -> None:
-        """A relayed response that has begun is left unfinished, so the host sees its connection break."""
+        """A response that the gateway only passes on is left unfinished, so the host sees its connection break."""
         if not self.status:
             status = status_of(error)
             headers = [_JSON, (b"retry-after", b"2")] if status == 503 else [_JSON]
@@ -65,12 +66,12 @@ class Downstream:
             await self.fail_stream(problem_of(error))
 
     async def fail_stream(self, problem: Json) -> None:
-        if self._wire:
-            await self.end(self._wire.error_event(problem))
+        if self.reply:
+            await self.end(self.reply.error_event(problem))
 
     async def keep_alive(self) -> None:
         """Runs until cancelled. Events are written whole, so one can be put between any two writes."""
         while True:
             await anyio.sleep(KEEP_ALIVE_SECONDS / 4)
-            if self._wire and time.monotonic() - self._written_at > KEEP_ALIVE_SECONDS:
-                await self.write(self._wire.keep_alive)
+            if self.reply and time.monotonic() - self._written_at > KEEP_ALIVE_SECONDS:
+                await self.write(self.reply.keep_alive)

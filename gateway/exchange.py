@@ -1,20 +1,21 @@
 """The rounds with the provider that make up one reply to the host."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
 
-import anyio
 import httpx2
 
-from keepline.client import Context, recall
 from keepline.gateway import bodies, metrics
 from keepline.gateway.downstream import Downstream
 from keepline.gateway.errors import Refusal
-from keepline.gateway.formats.wire import Json, Wire
-from keepline.gateway.prompts import Prompts
-from keepline.gateway.sse import EventSplitter, ServerEvent, json_object, named_event, unnamed_event
-from keepline.gateway.upstream import RawHeaders, Target, Upstreams, passed_on
+from keepline.gateway.formats.reply import OTHER_SHAPE, Reply
+from keepline.gateway.formats.wire import Wire
+from keepline.gateway.prompts import Draft, Prompts
+from keepline.gateway.rounds import Rounds
+from keepline.gateway.sse import EventSplitter, ServerEvent, json_object
+from keepline.gateway.upstream import Target, Upstreams, passed_on
+from keepline.pipeline.formats.neutral import Json
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.settings import GatewaySettings
@@ -22,137 +23,179 @@ from keepline.workers.settings import GatewaySettings
 log = logging.getLogger("keepline")
 
 
+class Link:
+    """The two ends of one request: its provider, and its host."""
+
+    def __init__(self, upstreams: Upstreams, target: Target, body: bytes, host: Downstream) -> None:
+        self.upstreams, self.target, self.body, self.host = upstreams, target, body, host
+        self.has_reached_the_provider = False
+
+    def request(self, changed: Json | None) -> tuple[Target, bytes]:
+        """With `changed` in place of the host's own bytes."""
+        self.has_reached_the_provider = True
+        return (self.target, self.body) if changed is None else (self.target.for_new_body(), jsontext.dumps(changed))
+
+    async def relay(self, changed: Json | None) -> None:
+        """The host gets the provider's response as it comes, unread."""
+        async with self.upstreams.ask(*self.request(changed)) as response:
+            await self.host.relay(response)
+
+
 class Exchange:
-    """`on_prompt` is called with each prompt that the provider has accepted."""
+    """`on_accepted` is called with each request that the provider has taken."""
 
     def __init__(
         self,
         settings: GatewaySettings,
-        upstreams: Upstreams,
-        target: Target,
+        link: Link,
         wire: Wire,
-        host: Downstream,
-        on_prompt: Callable[[Json], None],
+        prompts: Prompts,
+        rounds: Rounds,
+        on_accepted: Callable[[Draft], None],
     ) -> None:
-        self._settings, self._upstreams, self._wire, self._host = settings, upstreams, wire, host
-        self._target = target.for_new_body()
-        self._on_prompt = on_prompt
-        self._headers: RawHeaders = []
+        self._settings, self._link, self._host, self._wire = settings, link, link.host, wire
+        self._prompts, self._rounds, self._on_accepted = prompts, rounds, on_accepted
+        self._recalls = 0
+        self._last_chance: Json = {}
+        # Text from two rounds would be no JSON, or would not go on from the prefill. So only the last round is shown.
+        self._shows_one_round = bool(wire.output_format()) or (wire.has_prefill() and _ends_with_a_turn(wire))
 
-    async def turn(self, prompts: Prompts, context: Context) -> None:
-        wire = self._wire
-        last_chance: Json = {}
-        while await self._round(context.request, last_chance):
-            calls = [call for message in wire.round.messages for call in recall.recall_calls(message)]
-            goes_on = bool(calls) and not (wire.round.calls_the_host or wire.round.was_cut_short)
-            if not goes_on or len(wire.rounds) > self._settings.max_rounds:
-                await self._store_last_round(prompts, calls)
-                await self._finish()
-                return
-            metrics.RECALL_ROUNDS.inc()
-            await prompts.store_round(calls)
-            is_last, must_call = len(wire.rounds) == self._settings.max_rounds, wire.tool_choice() == "required"
-            context = await prompts.next(with_recall=not (is_last and must_call))
-            last_chance = {"tool_choice": wire.no_tool_choice} if is_last and not must_call else {}
+    async def serve(self, first: Draft) -> None:
+        self._reply = self._reply_to(first)
+        draft: Draft | None = first
+        while draft:
+            draft = await self._round(draft)
 
-    async def unstored(self, prompt: Json) -> None:
-        """One round, of which the session learns nothing."""
-        if not self._wire.has_one_choice():
-            self._on_prompt(prompt)
-            await self.relayed(prompt)
-        elif await self._round(prompt, {}):
-            await self._finish()
+    def _reply_to(self, draft: Draft) -> Reply:
+        return self._wire.reply_type(self._wire.body, self._prompts.tools.keeplines if draft.is_prompt else ())
 
-    async def relayed(self, prompt: Json) -> None:
-        """The host gets the provider's response as it comes, unread."""
-        async with self._upstreams.ask(self._target, jsontext.dumps(self._wire.with_prompt(prompt))) as response:
-            await self._host.relay(response)
+    async def _round(self, draft: Draft) -> Draft | None:
+        """The next round's request, or None once the host's response is over."""
+        target, body = self._link.request(draft.body and draft.body | self._last_chance)
+        async with self._link.upstreams.ask(bodies.with_readable_reply(target), body) as response:
+            if not self._wire.has_one_choice() and response.is_success:
+                self._on_accepted(draft)
+                await self._host.relay(response)
+                return None
+            kind = response.headers.get("content-type", "")
+            is_stream = "event-stream" in kind or (self._wire.body.get("stream") and "json" not in kind)
+            if response.is_success and is_stream:
+                return await self._stream(draft, response)
+            return await self._whole(draft, response)
 
-    async def _round(self, prompt: Json, overrides: Json) -> bool:
-        """False if the host's response is over: it has been given the provider's error."""
-        wire = self._wire
-        async with self._upstreams.ask(self._target, jsontext.dumps(wire.with_prompt(prompt) | overrides)) as response:
-            if not response.is_success:
-                await self._pass_error(response)
-                return False
-            wire.begin_round()
-            self._on_prompt(prompt)
-            self._headers = passed_on(response.headers.raw, (b"content-encoding",))
-            if wire.body.get("stream") and "json" not in response.headers.get("content-type", ""):
-                return await self._read_stream(response)
-            body = await self._read_body(response)
-        if self._host.status or not (reply := json_object(body)) or reply.get("error"):
-            # Some providers report an error with the status 200.
-            await self._pass_body(response.status_code, body)
-            return False
-        with _understanding():
-            wire.read_whole(wire.host_tools.for_the_host(reply))
-        return True
-
-    async def _read_stream(self, response: httpx2.Response) -> bool:
-        wire, splitter, size = self._wire, EventSplitter(), 0
+    async def _whole(self, draft: Draft, response: httpx2.Response) -> Draft | None:
+        limit, status, reply = self._settings.max_body_bytes, response.status_code, self._reply
+        raw, plain = await bodies.read_within(response.aiter_raw(), limit), b""
+        with suppress(KeeplineError):
+            plain = bodies.decompressed(raw, response.headers.get("content-encoding", ""), limit)
+        given = json_object(plain)
+        # Some providers report an error with the status 200.
+        if not response.is_success or given.get("error"):
+            if not self._settings.shadow and (again := await self._after_refusal(draft, status, plain)):
+                return again
+        elif not self._host.status:
+            self._on_accepted(draft)
+            reply.begin_round()
+            with suppress(*OTHER_SHAPE):
+                reply.read_whole(given)
+            if self._goes_on():
+                return await self._go_on(draft)
+            await self._store(draft)
+            if reply.round.is_whole and not reply.is_untouched:
+                headers = passed_on(response.headers.raw, (b"content-encoding",))
+                await self._host.whole(status, headers, jsontext.dumps(reply.whole(given)))
+                return None
         if not self._host.status:
-            await self._host.begin(response.status_code, self._headers, wire)
-        async for chunk in response.aiter_bytes():
-            if (size := size + len(chunk)) > self._settings.max_body_bytes:
-                raise bodies.too_large("the provider's reply", self._settings.max_body_bytes)
-            with _understanding():
-                shown = b"".join(map(self._read_event, splitter.feed(chunk)))
-            await self._host.write(shown)
-        with _understanding():
-            # The last event may lack its empty line.
-            shown = b"".join(map(self._read_event, splitter.feed(b"\n\n")))
-        if wire.round.has_failed:
-            await self._host.end(shown)
-            return False
-        if not wire.round.is_whole:
-            raise Refusal(502, "the provider's stream ended before its reply did")
-        await self._host.write(shown + wire.end_of_stream())
-        return True
-
-    def _read_event(self, event: ServerEvent) -> bytes:
-        tools = self._wire.host_tools
-        if b'"name"' in event.raw and tools.own_names and (data := tools.for_the_host(event.data)) != event.data:
-            event = ServerEvent(named_event(data) if "type" in data else unnamed_event(data), data)
-        return self._wire.read_event(event)
-
-    async def _read_body(self, response: httpx2.Response) -> bytes:
-        return await bodies.read_within(response.aiter_bytes(), self._settings.max_body_bytes)
-
-    async def _pass_error(self, response: httpx2.Response) -> None:
-        if self._host.status:
-            await self._pass_body(response.status_code, await self._read_body(response))
-        else:
-            await self._host.relay(response)
-
-    async def _pass_body(self, status: int, body: bytes) -> None:
-        """A stream that has begun has its status already, so there the error becomes an event."""
-        if not self._host.status:
-            await self._host.whole(status, self._headers, body)
-        elif isinstance(problem := json_object(body).get("error"), dict):
+            await self._host.whole(status, passed_on(response.headers.raw), raw)
+        elif isinstance(problem := given.get("error"), dict):
+            # A stream that has begun has its status already, so there the error becomes an event.
             await self._host.fail_stream(problem)
         else:
             raise Refusal(502, f"the provider answered a later round with the status {status} and no stream")
+        return None
 
-    async def _store_last_round(self, prompts: Prompts, calls: list[recall.RecallCall]) -> None:
-        """Before the host is told that the reply is over, so that its next request finds it at any gateway."""
+    async def _stream(self, draft: Draft, response: httpx2.Response) -> Draft | None:
+        host, reply = self._host, self._reply
+        if not host.status:
+            await host.begin(response.status_code, passed_on(response.headers.raw, (b"content-encoding",)))
+        host.reply = reply if draft.is_prompt else None
+        reply.begin_round()
+        has_shown = False
+        async with aclosing(self._events(response)) as batches:
+            async for events in batches:
+                shown = b"".join(self._shown(event, draft) for event in events)
+                has_shown |= bool(shown)
+                await host.write(shown)
+                if reply.round.is_over:
+                    break
+            if (failure := reply.round.failure) and draft.is_prompt and not has_shown:
+                if again := await self._after_refusal(draft, response.status_code, failure):
+                    reply.drop_round()
+                    return again
+            elif not failure:
+                self._on_accepted(draft)
+            if self._goes_on():
+                return await self._go_on(draft)
+            if not (reply.is_untouched or reply.round.is_whole or failure):
+                raise Refusal(502, "the provider's stream ended before its reply did")
+            await self._store(draft)
+            await host.write(reply.release())
+            host.reply = None
+            async for events in batches:
+                await host.write(b"".join(event.raw for event in events))
+        await host.end()
+        return None
+
+    def _shown(self, event: ServerEvent, draft: Draft) -> bytes:
+        reply = self._reply
+        reply.take(event)
+        # Until a prompt's round has said something, the provider may still refuse it as too long.
+        is_held = draft.is_prompt and (self._shows_one_round or reply.is_only_preamble())
+        return b"" if is_held or reply.must_wait() else reply.release()
+
+    async def _events(self, response: httpx2.Response) -> AsyncGenerator[list[ServerEvent]]:
+        splitter, size = EventSplitter(), 0
+        async for chunk in response.aiter_bytes():
+            if (size := size + len(chunk)) > self._settings.max_body_bytes:
+                raise bodies.too_large("the provider's reply", self._settings.max_body_bytes)
+            yield splitter.feed(chunk)
+        yield splitter.last()
+
+    async def _after_refusal(self, draft: Draft, status: int, error: bytes) -> Draft | None:
+        again = await self._prompts.after_refusal(draft, status, error[:20_000].decode(errors="replace"))
+        if again:
+            log.warning("the provider refused %d tokens, so a prompt of %d is tried", draft.tokens, again.tokens)
+            self._host.headers |= {b"keepline-sent": b"prompt", b"keepline-tokens": str(again.tokens).encode()}
+            self._reply = self._reply if draft.is_prompt else self._reply_to(again)
+        return again
+
+    def _goes_on(self) -> bool:
+        this = self._reply.round
+        is_ours_alone = this.is_whole and not (this.calls_the_host or this.was_cut_short or this.failure)
+        return is_ours_alone and self._recalls < self._settings.max_rounds and bool(self._rounds.calls_in(self._reply))
+
+    async def _go_on(self, draft: Draft) -> Draft:
+        metrics.RECALL_ROUNDS.inc()
+        self._recalls += 1
+        reply, wire = self._reply, self._wire
+        is_last, must_call = self._recalls == self._settings.max_rounds, wire.must_call_a_tool()
+        if not self._shows_one_round and self._host.status:
+            await self._host.write(reply.release(is_last=False))
+        following = await self._rounds.go_on(draft, reply, with_recall=not (is_last and must_call))
+        if is_last and not must_call and (following.body or {}).get("tools"):
+            self._last_chance = {"tool_choice": wire.no_tool_choice}
+        if self._shows_one_round:
+            self._reply = reply.afresh()
+        return following
+
+    async def _store(self, draft: Draft) -> None:
         try:
-            with anyio.CancelScope(shield=True):
-                await prompts.store_round(calls, is_last=True)
-        except KeeplineError as error:
+            if self._reply.round.is_whole and not self._reply.round.failure:
+                await self._rounds.end(draft, self._reply)
+        except (KeeplineError, *OTHER_SHAPE) as error:
             # The reply has been paid for, and the host keeps it.
             log.warning("a reply was not stored, so the host's copy will be, with its next request: %s", error)
 
-    async def _finish(self) -> None:
-        if self._host.status:
-            await self._host.end(self._wire.ending())
-        else:
-            await self._host.whole(200, self._headers, jsontext.dumps(self._wire.whole()))
 
-
-@contextmanager
-def _understanding() -> Iterator[None]:
-    try:
-        yield
-    except (LookupError, TypeError, AttributeError) as error:
-        raise Refusal(502, f"the provider's reply is not in the format of this path ({error!r:.80})") from None
+def _ends_with_a_turn(wire: Wire) -> bool:
+    return any(last.get("role") == "assistant" for last in wire.history()[-1:])

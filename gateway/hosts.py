@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 from keepline.client.sync.echoes import texts_of
-from keepline.gateway.formats.wire import Json
 from keepline.gateway.sse import json_object
+from keepline.pipeline.formats.neutral import Json
 
 # By a word in the User-Agent or Originator header.
 _AGENTS = {"codex": "codex", "opencode": "opencode", "claude-cli": "claude", "hermes": "hermes"}

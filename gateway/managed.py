@@ -1,27 +1,29 @@
-"""A request whose history keepline's prompt replaces: finding its session, and what each kind of request does there."""
+"""A request that holds a whole history: finding its session, and what each kind of request does there."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
-from keepline.client import Context, Session
+from keepline.client import Session
 from keepline.client.sync.echoes import is_of_the_model
 from keepline.client.sync.matching import History
 from keepline.client.sync.synchronizer import Parted
 from keepline.gateway.censor import Censor
-from keepline.gateway.downstream import Downstream
-from keepline.gateway.exchange import Exchange
-from keepline.gateway.formats.wire import Json, Wire
+from keepline.gateway.counting import Counter
+from keepline.gateway.exchange import Exchange, Link
+from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import Caller, SortedRequest
 from keepline.gateway.paths import Path
-from keepline.gateway.prompts import Prompts, budget_for
-from keepline.gateway.sessions import Sessions, new_names
-from keepline.gateway.tally import tokens_in
-from keepline.gateway.unreadable import check_readable
+from keepline.gateway.prompts import Draft, Prompts
+from keepline.gateway.refusals import Lesson
+from keepline.gateway.rounds import Rounds
+from keepline.gateway.sessions import Borrowed, Sessions, new_names
+from keepline.gateway.tally import Tally
+from keepline.gateway.wishes import wishes_of
 from keepline.schemas import jsontext
 from keepline.schemas.erasure import without_erased
-from keepline.schemas.errors import KeeplineError, bad_request, quoted
+from keepline.schemas.errors import KeeplineError
 from keepline.workers.settings import GatewaySettings
 
 _MOST_SESSIONS_TRIED = 32
@@ -36,58 +38,52 @@ class HostRequest(NamedTuple):
 
 
 class Managed:
-    """Its methods return False if the request is to be passed on as it came."""
+    """Its methods return False if the request has no session, and is to be passed on as it came."""
 
     def __init__(
         self,
         settings: GatewaySettings,
         sessions: Sessions,
         censor: Censor,
+        tally: Tally,
         request: HostRequest,
-        host: Downstream,
-        exchange: Exchange,
+        link: Link,
     ) -> None:
-        self._sessions, self._censor, self._host, self._exchange = sessions, censor, host, exchange
+        self._settings, self._sessions, self._censor, self._tally, self._link = settings, sessions, censor, tally, link
         self._agent, self._caller, headers, self._wire, self._request = request
-        self._budget = budget_for(headers, settings.budget, self._wire)
-        may_choose = self._wire.tool_choice() in ("auto", "none", "required") and self._wire.has_one_choice()
-        self._with_recall = settings.recall and may_choose
-        keep_trimmed = _keep_trimmed(headers, settings.keep_trimmed)
-        self._history = History(sessions.read(self._request.history), self._request.summary, keep_trimmed)
+        self._host, self._wishes = link.host, wishes_of(headers, settings)
+        handed = sessions.read(self._request.history)
+        self._counter = Counter(sessions.counts, self._wire, self._request.history, handed)
+        self._history = History(handed, self._request.summary, self._wishes.keep_trimmed)
         self._path = None if self._caller.session else Path(self._history.pieces, self._caller.run)
 
-    async def turn(self, on_first_prompt: Callable[[Session, Context], None]) -> bool:
-        async def serve(prompts: Prompts) -> bool:
-            context = await prompts.store(self._with_recall)
-            self._censor.note(self._agent, self._caller.session, prompts.session.erased)
-            on_first_prompt(prompts.session, context)
-            if self._wire.has_one_choice():
-                await self._exchange.turn(prompts, context)
-            else:
-                await self._exchange.unstored(context.request)
-            return True
+    async def stored(self, on_ready: Callable[[Session, Draft], None]) -> bool:
+        """A turn, or a request that is `extended`, of which only the history is stored."""
 
-        return await self._in_its_session(serve, may_begin=True)
-
-    async def extended(self) -> bool:
-        added = await self._censored(self._request.added)
-
-        async def serve(prompts: Prompts) -> bool:
-            context = await prompts.store(with_recall=False, added=added)
-            await self._exchange.unstored(self._wire.with_more(context.request, added))
+        async def serve(borrowed: Borrowed, prompts: Prompts) -> bool:
+            session, lock = borrowed
+            async with lock:
+                await session.hold(self._history, prompts.tools_to_store(), self._wire.format, self._path)
+                self._censor.note(self._agent, self._caller.session, session.erased)
+                draft, chosen = await prompts.first(self._settings.shadow)
+            on_ready(session, chosen)
+            await self._exchange(borrowed, prompts, draft, chosen)
             return True
 
         return await self._in_its_session(serve, may_begin=True)
 
     async def question(self) -> bool:
-        async def serve(prompts: Prompts) -> bool:
-            at, length = await prompts.locate() or (0, 0)
-            unstored = self._request.history[length:]
-            if not at or tokens_in(unstored, self._wire.format, self._wire.model) > self._budget // 2:
+        async def serve(borrowed: Borrowed, prompts: Prompts) -> bool:
+            if not await self._locate(borrowed, prompts):
                 return False
-            added = await self._censored([*unstored, *self._request.added])
-            context = await prompts.as_stored(at, False, added)
-            await self._exchange.unstored(self._wire.with_more(context.request, added))
+            try:
+                draft, chosen = await prompts.first(self._settings.shadow)
+            except KeeplineError as error:
+                # Too much of it is not in the session.
+                if error.code != "budget_too_small":
+                    raise
+                return False
+            await self._exchange(borrowed, prompts, draft, chosen)
             return True
 
         return await self._in_its_session(serve, may_begin=False)
@@ -95,22 +91,51 @@ class Managed:
     async def count(self) -> bool:
         """A count of the whole history would make the host compact it. Hosts also count single texts, as they are."""
 
-        async def serve(prompts: Prompts) -> bool:
-            if located := await prompts.locate():
-                await self._exchange.relayed((await prompts.as_stored(located[0], self._with_recall, [])).request)
-            return located is not None
+        async def serve(borrowed: Borrowed, prompts: Prompts) -> bool:
+            if is_located := await self._locate(borrowed, prompts):
+                prompts.leave_out_what_is_not_stored()
+                await self._link.relay((await prompts.first())[0].body)
+            return is_located
 
         has_reply = any(map(is_of_the_model, self._request.history))
-        return has_reply and await self._in_its_session(serve, may_begin=False)
+        return has_reply and not self._settings.shadow and await self._in_its_session(serve, may_begin=False)
 
-    async def _in_its_session(self, serve: Callable[[Prompts], Awaitable[bool]], may_begin: bool) -> bool:
+    async def _locate(self, borrowed: Borrowed, prompts: Prompts) -> bool:
+        if located := await borrowed.session.locate(self._history, prompts.tools_to_store(), self._path):
+            prompts.only_stored_until(*located)
+        return located is not None
+
+    async def _exchange(self, borrowed: Borrowed, prompts: Prompts, first: Draft, chosen: Draft) -> None:
+        """`chosen` is what keepline would send. Outside shadow mode it is `first`."""
+        headers, is_counted = self._host.headers, False
+        headers[b"keepline-sent"] = b"prompt" if first.is_prompt else b"as-it-came"
+        headers[b"keepline-tokens"] = str(first.tokens).encode()
+        if self._settings.shadow:
+            headers[b"keepline-shadow-tokens"] = str(chosen.tokens).encode()
+
+        def on_accepted(draft: Draft) -> None:
+            nonlocal is_counted
+            ours = chosen if self._settings.shadow else draft
+            if not is_counted:
+                self._tally.add_request(prompts.hosts_tokens, ours.is_prompt)
+            is_counted = True
+            self._tally.add_round(ours.tokens)
+            if prompts.lesson != Lesson():
+                self._sessions.lessons[self._agent, borrowed.session.name, self._wire.model] = prompts.lesson
+
+        rounds = Rounds(borrowed, self._wire, prompts, self._path, are_stored=self._request.kind == "turn")
+        await Exchange(self._settings, self._link, self._wire, prompts, rounds, on_accepted).serve(first)
+
+    async def _in_its_session(self, serve: Callable[[Borrowed, Prompts], Awaitable[bool]], may_begin: bool) -> bool:
         async def is_served_in(name: str, may_be_new: bool) -> bool:
             with self._sessions.borrow(self._agent, name) as borrowed, suppress(Parted):
                 is_unseen = may_be_new and (self._path is not None or borrowed.session.synced_head == "0")
                 if is_unseen and (await borrowed.session.state()).head == "0":
                     await self._begin(borrowed.session)
                 self._host.headers[b"keepline-session"] = quote(name).encode()
-                if await serve(Prompts(borrowed, self._wire, self._history, self._path, self._budget)):
+                lesson = self._sessions.lessons.get((self._agent, name, self._wire.model), Lesson())
+                asked = (self._wire, self._request, self._wishes, self._counter, self._censor, lesson)
+                if await serve(borrowed, Prompts(borrowed.session, *asked)):
                     return True
             self._host.headers.pop(b"keepline-session", None)
             return False
@@ -135,8 +160,6 @@ class Managed:
 
     async def _begin(self, session: Session) -> None:
         """What a session has before its history."""
-        # A request that is passed through has no reply to know it by, so each would be stored as a new session.
-        check_readable(self._wire)
         if parent := self._caller.parent:
             head = (await self._sessions.client.session(self._agent, parent).state()).head
             origin = {"agent": self._agent, "session": parent, "ref": head}
@@ -155,15 +178,3 @@ class Managed:
                     inherited.append(erased)
         for erased in inherited:
             await session.publish(erased, kind="erase", id=f"erase:{erased.salt}")
-
-    async def _censored(self, messages: Sequence[Json]) -> list[Json]:
-        clean = await self._censor.cleaner(self._agent, self._caller)
-        return list(clean({"messages": list(messages)})["messages"] if clean else messages)
-
-
-def _keep_trimmed(headers: Mapping[str, str], configured: bool) -> bool:
-    if (given := headers.get("keepline-keep-trimmed")) is None:
-        return configured
-    if given.lower() not in ("true", "1", "false", "0"):
-        raise bad_request(f"Keepline-Keep-Trimmed is {quoted(given)}; it must be true or false")
-    return given.lower() in ("true", "1")

@@ -32,13 +32,10 @@ class _Server(uvicorn.Server):
 
 
 async def serve(
-    settings: Settings,
-    until: Callable[[str], Awaitable[object]],
-    tally: Tally | None = None,
-    routes: Mapping[str, Route] | None = None,
-) -> None:
+    settings: Settings, until: Callable[[str], Awaitable[object]], routes: Mapping[str, Route] | None = None
+) -> Tally:
     """Serve while `until(url)` runs. Requests that are open when it returns get `drain_seconds` to finish."""
-    gateway = Gateway(settings, tally, routes)
+    gateway = Gateway(settings, routes)
     config = uvicorn.Config(
         gateway,
         http="h11",
@@ -68,6 +65,7 @@ async def serve(
         finally:
             with anyio.CancelScope(shield=True):
                 await gateway.close()
+    return gateway.tally
 
 
 async def _watch_the_pipeline(gateway: Gateway, settings: Settings) -> None:
@@ -78,8 +76,9 @@ async def _watch_the_pipeline(gateway: Gateway, settings: Settings) -> None:
         try:
             with anyio.move_on_after(health.STUCK_SECONDS / 2):
                 await (await gateway.sessions()).client.session("gateway", "_").state()
+                gateway.is_resting = False
             fault.clear()
         except KeeplineError as error:
-            if error.code in UNREACHABLE and settings.gateway.on_unreachable == "raise":
+            if error.code in UNREACHABLE and not settings.gateway.passes_through:
                 fault.report(error)
         await anyio.sleep(_CHECK_SECONDS)

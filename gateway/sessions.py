@@ -3,55 +3,124 @@
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import anyio
 from cachetools import LRUCache
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from keepline.bus.transport import Transport
-from keepline.client import Client, Context, Session, redact_secrets
+from keepline.client import Client, Session, redact_secrets
+from keepline.client.answered import Answered
+from keepline.client.context import request_after
+from keepline.client.sync.copies import Copy
 from keepline.client.sync.echoes import Gist
 from keepline.client.sync.fingerprints import Fingerprint
 from keepline.client.sync.matching import Handed, History
 from keepline.client.sync.synchronizer import read_history
+from keepline.gateway.counting import Counts
 from keepline.gateway.paths import Path
+from keepline.gateway.refusals import Lesson
+from keepline.pipeline.formats.neutral import Json
+from keepline.schemas import headers, jsontext
+from keepline.schemas.activity import Step
 from keepline.schemas.bodies import Erased
-from keepline.schemas.requests import FIND, AssembleRequest, FindReply, FindRequest
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.requests import FIND, AssembleReply, AssembleRequest, FindReply, FindRequest, State, StateRequest
 from keepline.schemas.subjects import Scope
 from keepline.schemas.vocabulary import Format
 from keepline.workers.settings import Settings
 
 _SESSIONS_KEPT = 256
+# For a reply that a request goes on from.
+_STEPS_SEARCHED = 32
+_LESSONS_KEPT = 4096
 # Of the histories whose messages have been read, so that the next request need only hash them.
 _BYTES_REMEMBERED = 256 * 1024 * 1024
+
+
+class Blocks(NamedTuple):
+    """A prompt in the form that names the events which it shows."""
+
+    messages: list[Json]
+    tools: list[Json]
+    # keepline's own system text, under "tools", "skills" and "memory".
+    sections: dict[str, str]
+    tokens: int
+    scale: float
+    has_evicted: bool
+    has_recall: bool
+    answered: Answered
+    warnings: list[str]
 
 
 class SharedSession(Session):
     """A session that other requests, at this gateway or another, may move to their own branches at any moment."""
 
+    def __init__(self, transport: Transport, agent: str, name: str) -> None:
+        super().__init__(transport, agent, name, format="openai-chat", sole_writer=False, deltas=True)
+        self._synchronizer.headers = {headers.KEEP_UNKNOWN: "true"}
+        self._copies: list[Copy] = []
+
     @property
     def erased(self) -> list[Erased]:
         return self._erased
 
+    @property
+    def kinds(self) -> set[str]:
+        return self._synchronizer.kinds
+
+    def copies(self) -> list[Copy]:
+        """For the history that was last held or located."""
+        return self._copies
+
+    def before_last_turn(self) -> int | None:
+        """The ref after which the model's messages at the end of that history came."""
+        turn = list(takewhile(lambda one: one.is_turn, reversed(self._copies)))
+        return turn[-1].ref - 1 if turn else None
+
     async def hold(self, history: History, tools: Iterable[Any], format: Format, path: Path | None) -> None:
         """`sync`. With a `path`, it raises `Parted` unless that proves the session to be this history's."""
         await self._synchronizer.sync(history, format, None, self._answering.headers(), tools, path)
-
-    async def add_reply(self, messages: Iterable[Any], format: Format, usage: Any, path: str) -> None:
-        await self._synchronizer.add_reply(messages, format, usage, self._answering.headers(), path)
+        self._copies = self._synchronizer.copies()
 
     async def locate(self, history: History, tools: Iterable[Any], path: Path | None) -> tuple[int, int] | None:
-        return await self._synchronizer.locate(history, tools, path)
+        """A ref after which the session held the start of the history, and that start's length. Stores nothing."""
+        located = await self._synchronizer.locate(history, tools, path)
+        self._copies = self._synchronizer.copies()
+        return located
 
-    async def own_prompt(self, budget: int, format: Format, model: str | None, recall: bool) -> Context:
-        """The prompt for the last history and its replies, wherever the session has gone since."""
-        context = await self.assemble(budget, format=format, model=model, recall=recall)
-        if context.head == self.synced_head or await self._synchronizer.holds_at(int(context.head)):
-            return context
-        asked = AssembleRequest(budget=budget, format=format, model=model, recall=recall, at=self.synced_head)
-        return await self._assemble(asked, is_answered=True)
+    async def add_reply(self, messages: list[Json], format: Format, usage: Any, answered: Answered, path: str) -> None:
+        self._answering = answered
+        await self._synchronizer.add_reply(messages, format, usage, answered.headers(), path)
+
+    async def message(self, ref: int) -> Any:
+        return jsontext.loads_trusted(await self.read_raw(str(ref)))
+
+    async def latest_steps(self) -> list[Step]:
+        asked = StateRequest(steps_from="head", steps=_STEPS_SEARCHED)
+        if (steps := (await self._transport.ask(self._scope, "state", asked, State)).steps) and steps[0].number > 1:
+            asked = replace(asked, steps_from=f"step:{max(steps[0].number - _STEPS_SEARCHED + 1, 1)}")
+            return (await self._transport.ask(self._scope, "state", asked, State)).steps
+        return steps
+
+    async def blocks(self, asked: AssembleRequest) -> Blocks:
+        """Without `at`, for the last history and its replies, wherever the session has gone since."""
+        since, held = self._held
+        asked = replace(asked, blocks=True, since=since)
+        reply = await self._transport.ask(self._scope, "assemble", asked, AssembleReply)
+        if reply.scale is None:
+            raise KeeplineError("unsupported_version", "an assembler is too old for this gateway; upgrade them all")
+        self._held = (reply.etag, request := request_after(reply, held))
+        is_own = asked.at is not None or reply.head == self.synced_head
+        if not is_own and not await self._synchronizer.holds_at(int(reply.head)):
+            return await self.blocks(replace(asked, at=self.synced_head))
+        answered = Answered.of(asked, replace(reply, etag=reply.etag.partition("/")[0]))
+        sizes = (reply.tokens, reply.scale, reply.history_tokens != reply.tokens)
+        parts = (request["messages"], request["tools"], request["sections"])
+        return Blocks(*parts, *sizes, asked.recall, answered, reply.warnings)
 
 
 class Borrowed(NamedTuple):
@@ -69,6 +138,9 @@ class Sessions:
         self._locks: WeakValueDictionary[tuple[str, str], anyio.Lock] = WeakValueDictionary()
         self._readings: dict[bytes, tuple[Fingerprint, Gist]] = {}
         self._bytes_read = 0
+        self.counts = Counts()
+        # By agent, session and model. A gateway that lacks one learns it again, at the cost of one refusal.
+        self.lessons: LRUCache[tuple[str, str, str | None], Lesson] = LRUCache(_LESSONS_KEPT)
 
     @classmethod
     async def connect(cls, settings: Settings) -> "Sessions":
@@ -80,9 +152,7 @@ class Sessions:
 
     @contextmanager
     def borrow(self, agent: str, name: str) -> Iterator[Borrowed]:
-        session = self._idle.pop((agent, name), None) or SharedSession(
-            self._transport, agent, name, format="openai-chat", sole_writer=False, deltas=True
-        )
+        session = self._idle.pop((agent, name), None) or SharedSession(self._transport, agent, name)
         try:
             yield Borrowed(session, self._locks.setdefault((agent, name), anyio.Lock(fast_acquire=True)))
         finally:
@@ -102,6 +172,9 @@ class Sessions:
         """The sessions that a history may go on in, the likeliest first."""
         found = (await self._ask(agent, FindRequest([clue.key for clue in path.clues]))).sessions
         return path.sessions_among(found)
+
+    async def with_key(self, agent: str, key: str) -> list[str]:
+        return list((await self._ask(agent, FindRequest([key]))).sessions.get(key, ()))
 
     async def erased(self, agent: str, session: str) -> list[Erased]:
         """What was erased from a session or, if none is named, from any of the agent's."""

@@ -1,65 +1,68 @@
-"""Counting the tokens of whole requests, as keepline counts those of a prompt."""
+"""What the gateway has done with its requests, for the log, the metrics and the closing line."""
 
-import hashlib
-import math
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Literal
+import logging
+from collections import Counter
 
-from cachetools import LRUCache
+from keepline.gateway import metrics
 
-from keepline.gateway.formats.wire import Json, Wire
-from keepline.pipeline.formats.measure import measure
-from keepline.pipeline.formats.messages import message_from
-from keepline.pipeline.formats.neutral import Call, Result
-from keepline.pipeline.formats.pricing import Pricer
-from keepline.pipeline.formats.profiles import find_profile
-from keepline.pipeline.formats.tools import tools_from
-from keepline.schemas import jsontext
-from keepline.schemas.records import PartKind
-from keepline.schemas.vocabulary import Format
+# Why a request went to the provider with no budget.
+REASONS = {
+    "side-request": "a title, a summary or another job beside the conversation",
+    "provider-has-history": "the provider holds the history",
+    "legacy-functions": "it has the legacy field `functions`",
+    "other-api": "an API that keepline does not read",
+    "unreadable": "keepline could not make a prompt of it",
+    "unreachable": "keepline could not be reached",
+}
 
-_MESSAGE_FRAME = 4
-_COUNTS_KEPT = 100_000
-
-
-def tokens_in(messages: Sequence[Json], format: Format, model: str | None) -> int:
-    profile, _ = find_profile(model, format)
-    pricer, tokens = Pricer(profile, format), 0
-    for message in (message_from(format, each) for each in messages):
-        sizes, other_fields = measure(message, profile.vocabulary)
-        tokens += _MESSAGE_FRAME + other_fields
-        for part, size in zip(message.parts, sizes, strict=True):
-            kind: PartKind = "call" if isinstance(part, Call) else "result" if isinstance(part, Result) else "text"
-            tokens += pricer.part(kind, size, format)
-    return math.ceil(tokens * profile.factor)
+log = logging.getLogger("keepline")
 
 
 class Tally:
-    """The tokens sent, against those that the host would have sent. A thread counts them, so no request waits."""
+    def __init__(self, is_shadow: bool = False) -> None:
+        self._is_shadow = is_shadow
+        self._requests = self._over_budget = 0
+        self._tokens: Counter[str] = Counter()
+        self._passed: Counter[str] = Counter()
 
-    def __init__(self) -> None:
-        self.requests = 0
-        self.tokens = {"sent": 0, "unmanaged": 0}
-        self._counts: LRUCache[bytes, int] = LRUCache(_COUNTS_KEPT)
-        self._counter = ThreadPoolExecutor(1)
+    def add_request(self, tokens: int, is_changed: bool) -> None:
+        """`tokens` are those of the host's own request."""
+        self._requests += 1
+        self._over_budget += is_changed
+        self._add("host", tokens)
 
-    def add(self, wire: Wire, prompt: Json) -> None:
+    def add_round(self, tokens: int) -> None:
         """Every round is sent, but the host would have made one request for them all."""
-        self._counter.submit(self._count, "sent", type(wire)(wire.with_prompt(prompt)))
-        if len(wire.rounds) <= 1:
-            self.requests += 1
-            self._counter.submit(self._count, "unmanaged", wire)
+        self._add("keepline", tokens)
 
-    def finish(self) -> None:
-        self._counter.shutdown()
+    def add_passed(self, reason: str, detail: str) -> None:
+        self._passed[reason] += 1
+        metrics.PASSED_THROUGH.labels(reason).inc()
+        said = "a request passed through with no budget (%s, %d so far): %s: %s"
+        log.warning(said, reason, self._passed[reason], REASONS[reason], detail)
 
-    def _count(self, total: Literal["sent", "unmanaged"], wire: Wire) -> None:
-        profile, _ = find_profile(wire.model, wire.format)
-        loaded = tools_from([tool for tool in wire.tools if not tool.get("defer_loading")])
-        self.tokens[total] += math.ceil(sum(map(Pricer(profile, wire.format).tool, loaded)) * profile.factor)
-        for message in wire.history():
-            key = hashlib.sha256(jsontext.dumps([wire.model, message])).digest()
-            if key not in self._counts:
-                self._counts[key] = tokens_in([message], wire.format, wire.model)
-            self.tokens[total] += self._counts[key]
+    def summary(self) -> str:
+        """Empty if no request has come."""
+        said = [self._savings()] if self._requests else []
+        if self._passed:
+            reasons = "; ".join(f"{count:,}: {REASONS[reason]}" for reason, count in self._passed.most_common())
+            said.append(f"{_requests(self._passed.total())} passed through with no budget ({reasons})")
+        return ". ".join(said)
+
+    def _savings(self) -> str:
+        ours, theirs, requests = self._tokens["keepline"], self._tokens["host"], _requests(self._requests)
+        change = f"{abs(ours / max(theirs, 1) - 1):.0%} {'more' if ours > theirs else 'fewer'}"
+        if self._is_shadow:
+            would = f"would have changed {self._over_budget:,} and sent {ours:,} ({change})"
+            return f"shadow mode changed nothing: {theirs:,} tokens sent for {requests}; keepline {would}"
+        if not self._over_budget:
+            return f"{ours:,} tokens sent for {requests}, unchanged and within the budget"
+        return f"{ours:,} tokens sent for {requests}; the command would have sent {theirs:,} ({change})"
+
+    def _add(self, whose: str, tokens: int) -> None:
+        self._tokens[whose] += tokens
+        metrics.TOKENS.labels(whose).inc(tokens)
+
+
+def _requests(count: int) -> str:
+    return f"{count:,} request{'' if count == 1 else 's'}"

@@ -1,88 +1,106 @@
 """The host's tools, as the session stores them and as the provider is told of them. No I/O."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from keepline.client.turn import tool_name
-from keepline.pipeline.formats.neutral import Json
+from keepline.gateway.formats.wire import Wire
+from keepline.pipeline.formats.fields import json_text, without
+from keepline.pipeline.formats.neutral import Json, Tool
 from keepline.pipeline.formats.tools import provider_names, safe_name, tools_from
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.vocabulary import RECALL_TOOLS
+from keepline.schemas.vocabulary import LOAD_TOOL, RECALL_TOOLS
 
 # The provider's built-in tools, such as a remote MCP server, are given their credentials in these fields.
 _SECRET_FIELDS = frozenset({"authorization", "headers", "server_url", "domain_secrets"})
 _DEFINED_BY_THE_HOST = (None, "function", "custom", "namespace")
-# What the model wrote for a tool may have a field `name` too.
-_ARGUMENTS = ("input", "arguments")
 
 
 class HostTools:
-    def __init__(self, tools: list[Json], choice: Any) -> None:
-        self._tools, self._choice = tools, choice
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        # A host that declares one of keepline's tools answers it too.
+        self._entries = [tool for tool in wire.tools if tool_name(tool) not in RECALL_TOOLS]
+        self.keeplines = RECALL_TOOLS - {str(tool_name(tool)) for tool in wire.tools}
+        self._readable = [readable(tool, number) for number, tool in enumerate(self._entries)]
 
-    def for_the_session(self) -> list[Json]:
-        """Without credentials. A tool that `tool_choice` names is pinned, since it cannot wait to be loaded."""
-        chosen, listed = set(_names_in(self._choice)), []
-        for tool in self._tools:
-            if tool_name(tool) not in RECALL_TOOLS:
-                public = tool if tool.get("type") in _DEFINED_BY_THE_HOST else _without_secrets(tool)
-                listed.append(public | {"pinned": True} if tool_name(tool) in chosen or public != tool else public)
-        return listed
+    def asks_to_defer(self) -> bool:
+        """Whether a tool has `defer_loading` that the provider would not act on."""
+        lazy = any(tool.get("defer_loading") for entry in self._entries for tool in _members(entry))
+        return lazy and not self._wire.provider_defers_tools()
 
-    def for_the_provider(self, request: Json) -> Json:
-        """`request` with the credentials put back, and with `tool_choice` in the names that its tools have."""
-        built_in = {_identity(tool): tool for tool in self._tools if tool.get("type") not in _DEFINED_BY_THE_HOST}
-        if built_in and request.get("tools"):
-            tools = [tool | _secrets_of(built_in.get(_identity(tool), {})) for tool in request["tools"]]
-            request = request | {"tools": tools}
-        if isinstance(self._choice, dict):
-            sent_names = {own: sent for sent, own in self.own_names.items()}
-            request = request | {"tool_choice": _renamed(self._choice, sent_names)}
-        return request
+    def for_the_session(self, may_defer: bool) -> list[Json]:
+        """Without credentials. A tool is pinned unless it may be deferred and `tool_choice` does not name it."""
+        chosen = set(_names_in(self._wire.body.get("tool_choice")))
 
-    def for_the_host(self, reply: Json) -> Json:
-        """A reply, or one event of it, with its calls under the names that the host knows."""
-        return dict(_renamed(reply, self.own_names))
+        def listed(tool: Json) -> Json:
+            if tool.get("type") == "namespace":
+                return tool | {"tools": [*map(listed, tool["tools"])]}
+            is_pinned = tool_name(tool) in chosen or not (may_defer or tool.get("defer_loading"))
+            return tool | {"pinned": True} if is_pinned else tool
+
+        return [*map(listed, self._readable)]
+
+    def for_the_provider(self, written: list[Json], defers: bool, has_skills: bool) -> list[Json]:
+        """The host's own entries, then keepline's. If keepline `defers`, the prompt's `written` tools say which."""
+        offered = self.keeplines if defers or has_skills else self.keeplines - {LOAD_TOOL}
+        ours = [tool for tool in written if tool_name(tool) in offered]
+        if not defers:
+            return self._wire.tools + ours
+        own = [tool for tool in self._wire.tools if tool_name(tool) in RECALL_TOOLS]
+        return own + [self._own(tool, "") for tool in written if tool_name(tool) not in RECALL_TOOLS] + ours
 
     @cached_property
     def own_names(self) -> dict[str, str]:
         """A prompt changes a name that some provider would refuse. This maps each such name back."""
-        with suppress(KeeplineError):
-            tools = tools_from(self._tools)
-            return {
-                safe_name(tool.name) if tool.namespace else sent: tool.name
-                for tool, sent in zip(tools, provider_names(tools), strict=True)
-                if safe_name(tool.name) != tool.name and not tool.hosted
-            }
-        return {}
+        return {sent: tool.name for sent, tool, _ in self._named() if sent != tool.name and not tool.hosted}
+
+    def _own(self, written: Json, namespace: str) -> Json:
+        if written.get("type") == "namespace":
+            return written | {"tools": [self._own(member, written["name"]) for member in written["tools"]]}
+        entry = self._by_name.get((namespace, tools_from([written])[0].name), written)
+        if written.get("defer_loading"):
+            return without(entry, ("cache_control",)) | {"defer_loading": True}
+        return without(entry, ("defer_loading",))
+
+    @cached_property
+    def _by_name(self) -> dict[tuple[str, str], Json]:
+        return {
+            ((tool.namespace or {}).get("name", ""), tool.name if tool.hosted else sent): entry
+            for sent, tool, entry in self._named()
+        }
+
+    def _named(self) -> Iterator[tuple[str, Tool, Json]]:
+        """Each tool with its name in a prompt, and the host's entry for it."""
+        pairs = zip(self._entries, self._readable, strict=True)
+        entries = [one for entry, read in pairs for one in (_members(entry) if "tools" in read else [entry])]
+        tools = tools_from(self._readable)
+        for sent, tool, entry in zip(provider_names(tools), tools, entries, strict=True):
+            yield safe_name(tool.name) if tool.namespace else sent, tool, entry
 
 
-def _identity(tool: Json) -> str:
-    return f"{tool.get('type')} {tool.get('server_label')}"
+def readable(tool: Json, number: int) -> Json:
+    """The tool without credentials. One that keepline cannot read is stood in for by one that weighs as much."""
+    public = tool if tool.get("type") in _DEFINED_BY_THE_HOST else _without_secrets(tool)
+    with suppress(KeeplineError):
+        tools_from([public])
+        return public
+    return {"name": f"unknown_tool_{number}", "description": json_text(_without_secrets(tool)), "pinned": True}
+
+
+def _members(entry: Json) -> list[Json]:
+    members = entry.get("tools") if entry.get("type") == "namespace" else None
+    return [one for one in members if isinstance(one, dict)] if isinstance(members, list) else [entry]
 
 
 def _without_secrets(value: Json) -> Json:
-    kept = {name: inner for name, inner in value.items() if name not in _SECRET_FIELDS}
+    kept = without(value, _SECRET_FIELDS)
     return {name: _without_secrets(inner) if isinstance(inner, dict) else inner for name, inner in kept.items()}
-
-
-def _secrets_of(tool: Json) -> Json:
-    """The fields that are secret, or hold one that is."""
-    public = _without_secrets(tool)
-    return {name: value for name, value in tool.items() if name not in public or public[name] != value}
 
 
 def _names_in(value: Any) -> list[str]:
     if isinstance(value, dict):
         return [value["name"]] if isinstance(value.get("name"), str) else _names_in([*value.values()])
     return [name for inner in value for name in _names_in(inner)] if isinstance(value, list) else []
-
-
-def _renamed(value: Any, names: dict[str, str]) -> Any:
-    if isinstance(value, list):
-        return [_renamed(inner, names) for inner in value]
-    if not isinstance(value, dict):
-        return value
-    renamed = {key: inner if key in _ARGUMENTS else _renamed(inner, names) for key, inner in value.items()}
-    return renamed | {"name": names[name]} if (name := str(value.get("name"))) in names else renamed

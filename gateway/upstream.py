@@ -138,9 +138,10 @@ def _is_anthropic(path: str, headers: Headers) -> bool:
 
 
 def _has_version(prefix: bytes, is_anthropic: bool) -> bool:
-    """OpenAI's SDKs add no version to a base URL. Anthropic's add /v1, also to one like /v1/ACCOUNT/anthropic."""
+    """An earlier version may be that of a proxy's own API, as in /v1/ACCOUNT/mistral, and /v1 must then follow."""
     segments = prefix.decode().split("/")
-    return any(map(_VERSION.fullmatch, segments[-1:] if is_anthropic else segments))
+    is_openais_base = not is_anthropic and segments[-1] in ("openai", "openapi", "compat")
+    return any(map(_VERSION.fullmatch, segments if is_openais_base else segments[-1:]))
 
 
 def checked_url(upstream: str, what: str = "an upstream") -> httpx2.URL:

@@ -57,6 +57,10 @@ class GatewaySettings(Section, frozen=True):
     recall: bool = True
     # Keep the oldest turns that a host has trimmed from its history.
     keep_trimmed: bool = False
+    # Defer tools that pass their allowance, and not only those that would take half of the budget.
+    defer_tools: bool = False
+    # Send every request as it came, and only report what keepline would have sent.
+    shadow: bool = False
     # Apply `redact_secrets` to what is stored, and to what is sent.
     redact: bool = False
     on_unreachable: Literal["raise", "pass_through"] = "raise"
@@ -69,6 +73,11 @@ class GatewaySettings(Section, frozen=True):
     @property
     def address(self) -> tuple[str, int]:
         return host_and_port(self.listen or "127.0.0.1:8787", "gateway.listen", lowest_port=0)
+
+    @property
+    def passes_through(self) -> bool:
+        """Whether a request goes on to the provider while keepline is down."""
+        return self.shadow or self.on_unreachable == "pass_through"
 
     @property
     def max_body_bytes(self) -> int:

@@ -1,176 +1,191 @@
 """OpenAI's Chat Completions."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
-from keepline.gateway.formats.wire import Json, Wire
-from keepline.gateway.sse import ServerEvent, unnamed_event
-from keepline.schemas.vocabulary import RECALL_TOOLS
+from keepline.gateway.formats.reply import Reply
+from keepline.gateway.formats.wire import Wire, field
+from keepline.gateway.sse import ServerEvent, json_object, unnamed_event
+from keepline.pipeline.formats.fields import CHAT_REASONING, without
+from keepline.pipeline.formats.neutral import Json
 
 _BETWEEN_ROUNDS = "\n\n"
 # Some providers repeat these in every delta. Other strings come in pieces.
 _WHOLE_STRINGS = frozenset({"role", "id", "type", "format"})
+# Under this key, a piece of a call that has been read holds its `_Call`.
+_OWNER = "keepline_call"
 
 
 @dataclass
 class _Call:
-    """A call whose deltas are arriving."""
+    """A call whose pieces are arriving."""
 
-    whole: Json = field(default_factory=dict)
-    # For the host. It has none while the call is held back.
-    index: int | None = None
+    index: Any
+    whole: Json
 
     @property
     def name(self) -> str:
         return _name_of(self.whole)
 
+    @property
+    def arguments(self) -> str:
+        return str(field(self.whole, "function", "arguments") or "")
 
-class ChatWire(Wire):
-    format = "openai-chat"
 
-    def __init__(self, body: Json) -> None:
-        super().__init__(body)
-        # The first chunk, whose id all others get, or the last reply that was not streamed.
-        self._envelope: Json = {}
-        self._has_spoken = False
-
-    def cannot_be_managed(self) -> bool:
-        return bool(self.body.get("functions"))
-
-    def continues_its_last_message(self) -> bool:
-        # Mistral and DeepSeek, Kimi and Qwen, and vLLM each have their own flag for it.
-        flags = (last.get(name) for last in self.history()[-1:] for name in ("prefix", "partial"))
-        return any(flags) or bool(self.body.get("continue_final_message"))
+class ChatReply(Reply):
+    output_key = "completion_tokens"
 
     def begin_round(self) -> None:
         super().begin_round()
         self._message: Json = {"role": "assistant", "content": None}
         self.round.messages = [self._message]
         self._calls: list[_Call] = []
-        self._by_index: dict[int | None, _Call] = {}
-        self._calls_shown = 0
-        self._needs_a_break = self._has_spoken
-        # The chunks from the one with a finish reason on, without their deltas.
-        self._closing: list[Json] = []
+        self._needs_a_break = any(each.messages[0].get("content") for each in self.rounds[:-1])
 
-    def read_event(self, event: ServerEvent) -> bytes:
-        data = event.data
-        if data.get("error"):
-            self.round.has_failed = True
-            return event.raw
-        if not data:
-            is_done = event.raw.strip().endswith(b"[DONE]")
-            self.round.is_whole |= is_done
-            return b"" if is_done else event.raw
-        self.round.usage = data.get("usage") or self.round.usage
+    def must_wait(self) -> bool:
+        """A name may come in pieces, so a call waits for as long as it may become one of keepline's."""
+        open_names = (call.name for call in self._calls if not (call.name and call.arguments))
+        return super().must_wait() or any(name.startswith(start) for start in open_names for name in self._hidden)
+
+    def _read(self, event: ServerEvent) -> None:
+        data, this = event.data, self.round
+        if event.is_done:
+            this.is_closing = this.is_over = True
+            self._finish(None)
+        elif data.get("error"):
+            this.failure = event.raw
+        this.id, this.usage = this.id or str(data.get("id") or ""), data.get("usage") or this.usage
         if not data.get("choices"):
-            if self.round.is_whole or data.get("usage"):
-                self._closing.append(data)
-                return b""
-            return event.raw if len(self.rounds) == 1 else b""
-        self._envelope = self._envelope or data
+            return
         choice = data["choices"][0]
-        given = choice.get("delta") or {}
-        delta = self._read_delta(given)
-        if choice.get("finish_reason") or self.round.is_whole:
-            self._note_finish(choice.get("finish_reason"))
-            self._closing.append({**data, "choices": [{**choice, "delta": {}}]})
-            return self._chunk(delta) if any(delta.values()) else b""
-        if delta == given and len(self.rounds) == 1:
-            return event.raw
-        return unnamed_event(self._with_one_id({**data, "choices": [{**choice, "delta": delta}]})) if delta else b""
+        delta = choice.get("delta") or {}
+        _merge(self._message, without(delta, ("tool_calls",)))
+        for piece in delta.get("tool_calls") or ():
+            piece[_OWNER] = self._read_call(piece)
+        if choice.get("finish_reason") or this.is_closing:
+            this.is_closing = True
+            self._finish(choice.get("finish_reason"))
 
-    def end_of_stream(self) -> bytes:
-        if self._calls:
-            self._message["tool_calls"] = [{"type": "function"} | call.whole for call in self._calls]
-        held = [self._show(call) for call in self._calls if call.index is None and call.name not in RECALL_TOOLS]
-        return self._chunk({"tool_calls": held}) if held else b""
+    def _read_call(self, piece: Json) -> _Call:
+        call = next((call for call in reversed(self._calls) if call.index == piece.get("index")), None)
+        if call is None or _begins_another(piece, call):
+            self._calls.append(call := _Call(piece.get("index"), {"type": "function"}))
+            self._message.setdefault("tool_calls", []).append(call.whole)
+        added = without(piece, ("index", "id") if call.whole.get("id") else ("index",))
+        if call.name and _name_of(piece) == call.name and "function" in piece:
+            added["function"] = {**piece["function"], "name": ""}
+        _merge(call.whole, added)
+        self.is_untouched &= not (call.arguments and call.name in self._hidden)
+        return call
+
+    def _finish(self, reason: str | None) -> None:
+        calls = self._message.get("tool_calls") or ()
+        self.round.is_whole = True
+        self.round.was_cut_short |= reason in ("length", "content_filter")
+        self.round.calls_the_host = bool(self._hosts_calls())
+        self.is_untouched &= len(self._hosts_calls()) == len(calls)
+
+    def _rewritten(self, event: ServerEvent, is_last: bool) -> bytes:
+        data, is_first = event.data, len(self.rounds) == 1
+        if event.is_done:
+            return event.raw if is_last else b""
+        if not data or data.get("error"):
+            return event.raw
+        data = data | {"id": self.rounds[0].id} if data.get("id") and self.rounds[0].id else data
+        if not data.get("choices"):
+            is_ending = data.get("usage") and self.round.is_closing
+            return unnamed_event(self._closed(data)) if (is_last if is_ending else is_first) else b""
+        choice = data["choices"][0] | {"delta": self._shown_delta(data["choices"][0].get("delta") or {})}
+        if not is_last:
+            data, choice = without(data, ("usage",)), choice | {"finish_reason": None}
+        says_anything = any(choice["delta"].values()) or choice.get("finish_reason") or data.get("usage")
+        return unnamed_event(self._closed(data | {"choices": [choice]})) if says_anything else b""
+
+    def _shown_delta(self, given: Json) -> Json:
+        delta = without(given, ("tool_calls",) if len(self.rounds) == 1 else ("tool_calls", "role"))
+        if self._needs_a_break and delta.get("content") and isinstance(delta["content"], str):
+            delta["content"], self._needs_a_break = _BETWEEN_ROUNDS + delta["content"], False
+        hidden = {call.index for call in self._calls if call.name in self._hidden and isinstance(call.index, int)}
+        for piece in given.get("tool_calls") or ():
+            if (call := piece.pop(_OWNER)).name not in self._hidden:
+                if isinstance(call.index, int):
+                    piece["index"] -= sum(index < call.index for index in hidden)
+                delta.setdefault("tool_calls", []).append(piece)
+        return delta
 
     def read_whole(self, reply: Json) -> None:
         choice = reply["choices"][0]
-        self._envelope, self.round.usage = reply, reply.get("usage")
+        self.round.usage = reply.get("usage")
         self._message.update(choice["message"])
-        self._note_finish(choice.get("finish_reason"))
-        self.round.calls_the_host = bool(_hosts_calls(self._message))
+        self._finish(choice.get("finish_reason"))
 
     def shown(self) -> list[Json]:
-        last = {name: value for name, value in self._message.items() if name != "tool_calls"}
-        for name in ("content", "reasoning_content"):
-            texts = [text for each in self.rounds if (text := each.messages[0].get(name)) and isinstance(text, str)]
-            if texts:
-                last[name] = _BETWEEN_ROUNDS.join(texts)
-        calls = _hosts_calls(self._message)
-        return [last | {"tool_calls": calls} if calls else last]
+        message: Json = {}
+        for each in self.rounds:
+            for name, value in without(each.messages[0], ("tool_calls",)).items():
+                message[name] = _across_rounds(name, message.get(name), value)
+        calls = self._hosts_calls()
+        return [message | {"tool_calls": calls} if calls else message]
 
-    def ending(self) -> bytes:
-        return b"".join([*(unnamed_event(self._with_one_id(self._closed(each))) for each in self._closing), _DONE])
-
-    def whole(self) -> Json:
-        return self._closed(
-            {**self._envelope, "choices": [self._envelope["choices"][0] | {"message": self.shown()[0]}]}
-        )
+    def whole(self, last: Json) -> Json:
+        return self._closed({**last, "choices": [last["choices"][0] | {"message": self.shown()[0]}]})
 
     def error_event(self, problem: Json) -> bytes:
         return unnamed_event({"error": problem})
 
-    def _read_delta(self, given: Json) -> Json:
-        delta = {name: value for name, value in given.items() if name != "tool_calls"}
-        _merge(self._message, delta)
-        if len(self.rounds) > 1:
-            delta.pop("role", None)
-        if delta.get("content") and isinstance(delta["content"], str):
-            delta["content"] = _BETWEEN_ROUNDS * self._needs_a_break + delta["content"]
-            self._has_spoken, self._needs_a_break = True, False
-        calls = [shown for piece in given.get("tool_calls") or () if (shown := self._read_call(piece))]
-        return delta | {"tool_calls": calls} if calls else delta
-
-    def _read_call(self, piece: Json) -> Json | None:
-        """A name may come in pieces, so a call is held back for as long as it may be one of keepline's."""
-        call = self._by_index.get(piece.get("index"))
-        # Some providers number every call 0, or none at all.
-        if call is None or (piece.get("id") and call.whole.get("id") not in (None, piece["id"])):
-            call = self._by_index[piece.get("index")] = _Call()
-            self._calls.append(call)
-        added = {name: value for name, value in piece.items() if name != "index"}
-        if call.name and _name_of(piece) == call.name and "function" in piece:
-            added["function"] = {**piece["function"], "name": ""}
-        _merge(call.whole, added)
-        if call.index is not None:
-            return {**piece, "index": call.index}
-        return None if any(name.startswith(call.name) for name in RECALL_TOOLS) else self._show(call)
-
-    def _show(self, call: _Call) -> Json:
-        call.index, self._calls_shown = self._calls_shown, self._calls_shown + 1
-        self.round.calls_the_host = True
-        return {"index": call.index, **call.whole}
-
-    def _note_finish(self, reason: str | None) -> None:
-        self.round.is_whole = True
-        self.round.was_cut_short |= reason in ("length", "content_filter")
-
-    def _chunk(self, delta: Json) -> bytes:
-        envelope = {name: value for name, value in self._envelope.items() if name != "usage"}
-        return unnamed_event({**envelope, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
-
-    def _with_one_id(self, chunk: Json) -> Json:
-        return chunk | {"id": self._envelope["id"]} if "id" in self._envelope else chunk
+    def _hosts_calls(self) -> list[Json]:
+        return [call for call in self._message.get("tool_calls") or () if _name_of(call) not in self._hidden]
 
     def _closed(self, holder: Json) -> Json:
-        closed: Json = holder | {"usage": self.usage("completion_tokens")} if holder.get("usage") else dict(holder)
+        closed: Json = holder | {"usage": self._usage()} if holder.get("usage") else dict(holder)
         for choice in holder.get("choices") or ():
             if choice.get("finish_reason") == "tool_calls" and not self.round.calls_the_host:
                 closed["choices"] = [{**choice, "finish_reason": "stop"}]
         return closed
 
 
-_DONE = b"data: [DONE]\n\n"
+class ChatWire(Wire):
+    format = "openai-chat"
+    reply_type = ChatReply
+
+    def why_unmanaged(self) -> str:
+        return "legacy-functions" if self.body.get("functions") else ""
+
+    def has_prefill(self) -> bool:
+        # Mistral and DeepSeek, Kimi and Qwen, and vLLM each have their own flag for it.
+        flags = (last.get(name) for last in self.history()[-1:] for name in ("prefix", "partial"))
+        return any(flags) or bool(self.body.get("continue_final_message"))
+
+    def output_format(self) -> Any:
+        return None if field(self.body, "response_format", "type") in (None, "text") else self.body["response_format"]
+
+    def without_reasoning(self, message: Json) -> Json | None:
+        return without(message, CHAT_REASONING)
+
+    def refuses_tools(self) -> bool:
+        effort, rule = self.body.get("reasoning_effort"), self.profile.chat_tools_refused
+        return not self.tools and effort != "none" and (rule == "unless-effort-is-none" or bool(rule and effort))
 
 
 def _name_of(call: Json) -> str:
-    return str((call.get("function") or call.get("custom") or {}).get("name") or "")
+    return str(field(call, "function", "name") or field(call, "custom", "name") or "")
 
 
-def _hosts_calls(message: Json) -> list[Json]:
-    return [call for call in message.get("tool_calls") or () if _name_of(call) not in RECALL_TOOLS]
+def _across_rounds(name: str, earlier: Any, later: Any) -> Any:
+    """Words and lists add up. Any other field, which may be a signature, has its latest value."""
+    if not (earlier and later):
+        return earlier or later
+    if isinstance(earlier, list) and isinstance(later, list):
+        return earlier + later
+    is_words = name in ("content", "refusal", *CHAT_REASONING) and isinstance(earlier, str) and isinstance(later, str)
+    return earlier + _BETWEEN_ROUNDS + later if is_words else later
+
+
+def _begins_another(piece: Json, call: _Call) -> bool:
+    """Some providers give every call the index 0, and some give every piece of one call a new id."""
+    if not _name_of(piece) or not call.name or piece.get("id") in (None, "", call.whole.get("id")):
+        return False
+    return _name_of(piece) != call.name or call.arguments.strip() == "{}" or bool(json_object(call.arguments))
 
 
 def _merge(whole: Json, delta: Json) -> None:
@@ -180,7 +195,21 @@ def _merge(whole: Json, delta: Json) -> None:
         if isinstance(value, dict):
             whole[name] = inner = dict(before) if isinstance(before, dict) else {}
             _merge(inner, value)
-        elif isinstance(value, str | list) and type(before) is type(value) and name not in _WHOLE_STRINGS:
+        elif isinstance(value, list):
+            whole[name] = entries = before if isinstance(before, list) else []
+            for entry in value:
+                if not (entries and _is_more_of(entries[-1], entry)):
+                    entries.append({} if isinstance(entry, dict) else entry)
+                if isinstance(entry, dict):
+                    _merge(entries[-1], entry)
+        elif isinstance(value, str) and isinstance(before, str) and name not in _WHOLE_STRINGS:
             whole[name] += value
         elif value or (value is not None and before is None):
             whole[name] = value
+
+
+def _is_more_of(earlier: Any, entry: Any) -> bool:
+    """An entry of a list, such as a thought, comes in pieces that share its index. Its signature or data ends it."""
+    is_same = all(field(earlier, name) == field(entry, name) for name in ("index", "type"))
+    is_sealed = field(earlier, "signature") or field(earlier, "data")
+    return is_same and not is_sealed and (field(entry, "index") is not None or field(entry, "type") == "thinking")

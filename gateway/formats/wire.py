@@ -1,120 +1,98 @@
-"""What the gateway needs of a wire format. No I/O.
-
-A round is one request to the provider with its reply. The model may spend some on keepline's tools. The host gets one
-reply for them all: their text and thinking in order, no call to keepline, one id and one ending.
-"""
+"""What the gateway needs to know of a request in one wire format. No I/O."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from keepline.gateway.sse import ServerEvent
-from keepline.gateway.tools import HostTools
+from keepline.gateway.formats.reply import Reply
+from keepline.pipeline.formats.fields import without
+from keepline.pipeline.formats.neutral import Json
+from keepline.pipeline.formats.profiles import find_profile
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.limits import MAX_HISTORY_MESSAGES
 from keepline.schemas.vocabulary import Format
 
-Json = dict[str, Any]
-
-
-@dataclass
-class Round:
-    # The provider's reply as it is to be stored.
-    messages: list[Json] = field(default_factory=list)
-    usage: Json | None = None
-    is_whole: bool = False
-    # The provider has sent an error event, which was passed on.
-    has_failed: bool = False
-    # The model was stopped, for instance at its limit of output.
-    was_cut_short: bool = False
-    calls_the_host: bool = False
-
 
 class Wire(ABC):
-    """One request of a host, and the reply that is being put together for it."""
+    """One request of a host."""
 
     format: ClassVar[Format]
+    reply_type: ClassVar[type[Reply]]
     list_key: ClassVar[str] = "messages"
-    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
+    # The field that holds the opening system text, if the format has one.
+    system_key: ClassVar[str] = ""
+    text_type: ClassVar[str] = "text"
     no_tool_choice: ClassVar[Any] = "none"
 
     def __init__(self, body: Json) -> None:
         self.body = body
         self.model = body["model"] if isinstance(body.get("model"), str) else None
+        self.profile = find_profile(self.model, self.format)[0]
         self.tools = objects(body.get("tools") or [], "tools")
-        self.host_tools = HostTools(self.tools, body.get("tool_choice"))
-        self.rounds: list[Round] = []
 
     def history(self) -> list[Json]:
         """The request's system text and messages, as one list."""
-        return objects(self.body.get(self.list_key), self.list_key)
+        system, given = self.body.get(self.system_key), self.body.get(self.list_key) or []
+        if isinstance(given, str) and self.list_key == "input":
+            given = [{"role": "user", "content": given}]
+        return [*([{"role": "system", "content": system}] if system else []), *objects(given, self.list_key)]
 
-    def with_prompt(self, prompt: Json) -> Json:
-        """The host's request with keepline's prompt in place of its own."""
-        kept = {name: value for name, value in self.body.items() if name not in ("system", "tools")}
-        return self.host_tools.for_the_provider(kept | prompt)
+    def with_history(self, history: list[Json], tools: list[Json]) -> Json:
+        """The request with these in place of its own `history()` and tools."""
+        body, first = dict(self.body), history[0]
+        # Only Anthropic has no other place for system text that the host did not send.
+        has_place = self.body.get(self.system_key) or self.format == "anthropic"
+        if has_place and first.get("role") == "system" and first.keys() == {"role", "content"}:
+            body[self.system_key], history = first["content"], history[1:]
+        elif body.get(self.system_key):
+            del body[self.system_key]
+        body[self.list_key] = history
+        return body | {"tools": tools} if tools else without(body, ("tools",) if self.tools else ())
 
-    def with_more(self, prompt: Json, messages: list[Json]) -> Json:
-        """`prompt`, followed by messages that are not in the session."""
-        return {**prompt, self.list_key: [*prompt[self.list_key], *messages]}
+    def why_unmanaged(self) -> str:
+        """One of `tally.REASONS` if the request does not hold a whole history that keepline can replace."""
+        return ""
 
-    def cannot_be_managed(self) -> bool:
-        """The request does not hold the whole history, or holds it in a form that keepline does not read."""
+    def has_prefill(self) -> bool:
+        """Whether a last message from the assistant is the start of the reply, and not an earlier one."""
         return False
 
-    def continues_its_last_message(self) -> bool:
-        """Whether a last message from the assistant is a prefill: the start of the reply, and not an earlier one."""
+    def resumes_a_reply(self) -> bool:
+        """Whether it hands back a reply that the provider paused. All before that must be as it was."""
         return False
+
+    @abstractmethod
+    def output_format(self) -> Any:
+        """What the host has asked the reply's text to be, if that is JSON."""
+
+    @abstractmethod
+    def without_reasoning(self, message: Json) -> Json | None: ...
 
     def has_one_choice(self) -> bool:
         return self.body.get("n") in (None, 1)
 
-    def tool_choice(self) -> str:
-        """auto, none, required, or something else if the host names the tools to choose from."""
-        choice = self.body.get("tool_choice") or "auto"
-        kind = str(choice.get("type") if isinstance(choice, dict) else choice)
-        return "required" if kind == "any" else kind
+    def refuses_tools(self) -> bool:
+        """Whether the provider is known to refuse this request once it has any tool."""
+        return False
 
-    @property
-    def round(self) -> Round:
-        return self.rounds[-1]
+    def provider_defers_tools(self) -> bool:
+        """Whether `defer_loading` on a tool speaks to the provider. Otherwise it speaks to keepline."""
+        return False
 
-    def begin_round(self) -> None:
-        self.rounds.append(Round())
+    def must_call_a_tool(self) -> bool:
+        choice = self.body.get("tool_choice")
+        return (choice.get("type") if isinstance(choice, dict) else choice) in ("required", "any")
 
-    @abstractmethod
-    def read_event(self, event: ServerEvent) -> bytes:
-        """Take in one event of this round, and return what the host is to get for it now."""
+    def provider_keeps_reply(self) -> bool:
+        """Whether a later request may go on from the reply by naming its id."""
+        return False
 
-    def end_of_stream(self) -> bytes:
-        """What was held back until the round's last event."""
-        return b""
+    def previous_id(self) -> str:
+        """The id of the reply that the request goes on from."""
+        return ""
 
-    @abstractmethod
-    def read_whole(self, reply: Json) -> None:
-        """Take in this round's reply when it is not streamed."""
-
-    @abstractmethod
-    def shown(self) -> list[Json]:
-        """The reply as messages of the host's history."""
-
-    @abstractmethod
-    def ending(self) -> bytes:
-        """The events that close a stream."""
-
-    @abstractmethod
-    def whole(self) -> Json:
-        """The body of a reply that is not streamed."""
-
-    @abstractmethod
-    def error_event(self, problem: Json) -> bytes: ...
-
-    def usage(self, output_key: str) -> Json | None:
-        """The last round's input and all the output. Summed input would make a host compact its history."""
-        if len(self.rounds) == 1 or not (last := self.round.usage):
-            return self.round.usage
-        more = sum((each.usage or {}).get(output_key) or 0 for each in self.rounds[:-1])
-        return last | {key: last[key] + more for key in (output_key, "total_tokens") if last.get(key) is not None}
+    def after(self, previous_id: str, results: list[Json]) -> Json:
+        """The request as one that goes on from another reply, and first gives the results of some of its calls."""
+        raise NotImplementedError
 
 
 def objects(value: Any, name: str) -> list[Json]:
@@ -123,3 +101,10 @@ def objects(value: Any, name: str) -> list[Json]:
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
         raise bad_request(f"`{name}` must be a list of objects")
     return value
+
+
+def field(holder: Any, *names: str) -> Any:
+    """The value under a path of keys, or None wherever the JSON has another shape."""
+    for name in names:
+        holder = holder.get(name) if isinstance(holder, dict) else None
+    return holder

@@ -18,6 +18,12 @@ def stream(request):
     return request.param
 
 
+@pytest.fixture(params=[False, True], ids=["within", "over"])
+def over(request):
+    """Whether a host's history is over its budget."""
+    return request.param
+
+
 @pytest.fixture
 def start(stack, name):
     """Starts a provider with a script, and a gateway in front of it whose agent is the test's own."""

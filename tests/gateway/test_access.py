@@ -11,7 +11,7 @@ from keepline.gateway.app import Gateway
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.settings import GatewaySettings, Settings
-from support.gateway import AnthropicHost, ChatHost, ResponsesHost
+from support.gateway import BUDGET, AnthropicHost, ChatHost, ResponsesHost
 from support.provider_stand_in import Reply
 from support.streaming_stand_in import Staged, streaming_stand_in
 
@@ -65,7 +65,7 @@ def test_a_key_reaches_only_its_own_agents_sessions(start, name):
     first = ChatHost(f"{at.url}/key/{ONE}", stream=False, Keepline_Session="same")
     first.say("The password is marmalade-7.")
     first.step()
-    ChatHost(at.url, stream=False, Keepline_Key=TWO, Keepline_Session="same").step()
+    ChatHost(at.url, stream=False, over=True, Keepline_Key=TWO, Keepline_Session="same").step()
     assert ["marmalade-7" in json.dumps(request) for request in at.sent] == [True, False, False]
     assert [seen.path for seen in at.provider.seen] == [CHAT] * 3
     assert not any(name.startswith("keepline") for seen in at.provider.seen for name in seen.headers)
@@ -73,10 +73,10 @@ def test_a_key_reaches_only_its_own_agents_sessions(start, name):
 
 def test_credentials_betas_and_unknown_fields_pass_and_no_credential_is_kept(start, stack, caplog):
     caplog.set_level(logging.DEBUG, "keepline")
-    at = start([Reply(calls=[("keepline_search", {"query": "push"})])])
+    at = start([Reply(calls=[("keepline_search", {"query": "push"})])], budget=BUDGET)
     headers = {"authorization": "Bearer sk-ant-oat-made-up-7", "anthropic-beta": "oauth-2025-04-20,other", "x-odd": "1"}
     fields = {"metadata": {"user_id": "u"}, "not_invented_yet": [1.5, None]}
-    request = AnthropicHost("", stream=False).request() | fields
+    request = AnthropicHost("", stream=False, over=True).request() | fields
     assert at.http.post("/v1/messages?beta=true", json=request, headers=headers).status_code == 200
     for seen in at.provider.seen:
         assert (seen.path, headers.items() <= seen.headers.items()) == ("/v1/messages?beta=true", True)
@@ -96,7 +96,7 @@ def test_each_credential_goes_to_its_own_provider(start):
         at.http.post("/v1/responses", content=packed, headers={"ChatGPT-Account-ID": "a", "Content-Encoding": "zstd"})
     paths = [[seen.path for seen in each.seen] for each in (at.provider, claude, chatgpt)]
     assert paths == [["/v1/models"], ["/v1/models?limit=1", CHAT], ["/backend-api/codex/responses"]]
-    assert (len(chatgpt.requests), "content-encoding" in chatgpt.seen[0].headers) == (1, False)
+    assert (len(chatgpt.requests), chatgpt.seen[0].body) == (1, packed)
 
 
 def test_the_path_is_added_to_the_upstream_and_cannot_leave_it(start):

@@ -9,7 +9,7 @@ import pytest
 
 from keepline.gateway import downstream
 from keepline.ops.stack import claim_port
-from support.gateway import AnthropicHost, ChatHost, events_of, gateway_process
+from support.gateway import BUDGET, AnthropicHost, ChatHost, events_of, gateway_process, old_work
 from support.provider_stand_in import Reply
 from support.streaming_stand_in import Failure, Staged, streaming_stand_in
 
@@ -19,8 +19,8 @@ SEARCH, READ = ("keepline_search", {"query": "push"}), ("read", {"path": "a"})
 IN_S = {"Keepline-Session": "s"}
 
 
-def request_of(kind, stream):
-    return kind("", stream=stream).request() | {"stream": stream}
+def request_of(kind, stream, over=False):
+    return kind("", stream=stream, over=over).request() | {"stream": stream}
 
 
 @pytest.mark.parametrize("status", [400, 429, 529])
@@ -38,26 +38,32 @@ def test_a_providers_error_passes_unchanged_and_the_retry_rewinds_nothing(start,
 
 def test_an_error_in_a_later_round_is_an_event_of_a_stream_or_the_status_of_a_whole_reply(start, kind, stream):
     at = start([Reply("Looking.", [SEARCH]), Failure(529)])
-    answer = at.http.post(kind.path, json=request_of(kind, stream), headers=IN_S)
+    host = kind(at.url, stream=stream, over=True, Keepline_Session="s")
+    answer = host.post()
     assert answer.status_code == (200 if stream else 529)
     assert "Busy." in answer.text.strip().split("\n\n")[-1]
     assert "keepline_search" not in answer.text
-    assert kind(at.url, stream=stream, Keepline_Session="s").step() == ("Done.", [])
+    assert host.step() == ("Done.", [])
     assert at.sent[2] | {"stream": None} == at.sent[1] | {"stream": None}
 
 
-def test_a_stream_that_breaks_ends_in_an_error_and_is_not_stored(start, kind):
+def test_a_stream_that_breaks_ends_as_the_providers_did_and_is_not_stored(start, kind, over):
     at = start([Staged("Half a thought.", stop_after=3, breaks=True)])
-    answer = at.http.post(kind.path, json=request_of(kind, True), headers=IN_S)
-    assert "ended before its reply" in answer.text.strip().split("\n\n")[-1]
-    assert at.kinds("s") == ["tools", "message", "message"]
+    host = kind(at.url, stream=True, over=over, Keepline_Session="s")
+    assert host.post().content.split(b"\n\n")[:-1] == at.provider.gave[0].split(b"\n\n")[:3]
+    assert at.kinds("s") == ["tools", *["message"] * (1 + len(host.history))]
+
+
+def test_a_stream_that_breaks_in_a_later_round_ends_in_an_error(start, kind):
+    at = start([Reply("Looking.", [SEARCH]), Staged("Half a thought.", stop_after=3, breaks=True)])
+    assert "ended before its reply" in kind(at.url, stream=True, over=True).post().text.strip().split("\n\n")[-1]
 
 
 def test_text_arrives_while_the_provider_is_still_writing_and_silence_is_filled(start, kind, monkeypatch):
     monkeypatch.setattr(downstream, "KEEP_ALIVE_SECONDS", 0.05)
     reply = Staged("AlphaOmega", [SEARCH], stop_after=4)
-    at = start([reply])
-    with at.http.stream("POST", kind.path, json=request_of(kind, True)) as answer:
+    at = start([reply], budget=BUDGET)
+    with at.http.stream("POST", kind.path, json=request_of(kind, True, over=True)) as answer:
         lines = answer.iter_lines()
         assert any("Alpha" in line for line in lines)
         assert any("keep-alive" in line or "ping" in line for line in lines)
@@ -83,10 +89,9 @@ def test_a_provider_that_cannot_be_reached_is_named(start):
     assert (answer.status_code, f"127.0.0.1:{port} failed" in answer.json()["error"]["message"]) == (502, True)
 
 
-def test_a_reply_in_another_format_is_a_clear_error(start):
+def test_a_reply_in_another_format_reaches_the_host_as_it_is(start, kind, over):
     at = start(reshape=lambda reply: {"result": "fine"})
-    answer = at.http.post(ChatHost.path, json=request_of(ChatHost, False))
-    assert (answer.status_code, "not in the format" in answer.text) == (502, True)
+    assert kind(at.url, stream=False, over=over).post().json() == {"result": "fine"}
 
 
 def test_without_keepline_a_request_fails_clearly_or_passes_through(start):
@@ -108,9 +113,9 @@ def test_killing_the_gateway_in_mid_stream_loses_no_stored_turn(stack, start, na
     cut = Staged("Never finished.", stop_after=3)
     script = [Reply("Looking.", [SEARCH], thinking="Hm."), Reply("Reading.", [READ], thinking="So."), cut]
     with streaming_stand_in(script) as provider, gateway_process(stack.url, provider.base_url) as process:
-        host = AnthropicHost(process.url, stream=True, Keepline_Agent=name)
+        host = AnthropicHost(process.url, stream=True, over=True, Keepline_Agent=name)
         host.step()
-        request, headers = host.request() | {"stream": True}, {"Keepline-Agent": name}
+        request, headers = host.request() | {"stream": True}, host.options["default_headers"]
         with httpx.stream("POST", process.url + host.path, json=request, headers=headers, timeout=120) as answer:
             assert cut.stopped.wait(100)
             process.kill()
@@ -122,5 +127,5 @@ def test_killing_the_gateway_in_mid_stream_loses_no_stored_turn(stack, start, na
     assert "Looking." in json.dumps(provider.requests[3])
     assert [event.kind for event in events_of(stack.url, name, answer.headers["keepline-session"])] == [
         "tools",
-        *["message"] * 7,
+        *["message"] * (7 + len(old_work())),
     ]

@@ -75,9 +75,9 @@ def test_any_other_key_is_refused_until_an_upstream_is_named(path, headers):
 @pytest.mark.parametrize(
     ("prefix", "before_chat", "before_messages"),
     [
-        *((prefix, "/v1", "/v1") for prefix in ("", "/api", "/vllm", "/v2-staging", "/dev1")),
+        *((prefix, "/v1", "/v1") for prefix in ("", "/api", "/vllm", "/v2-staging", "/dev1", "/v1/ACCOUNT/mistral")),
         *((prefix, "", "") for prefix in ("/v1", "/api/v1", "/openai/v1", "/api/paas/v4", "/v1beta1")),
-        *((prefix, "", "/v1") for prefix in ("/v1beta/openai", "/v1/openai", "/v1/ACCOUNT/GATEWAY/provider")),
+        *((prefix, "", "/v1") for prefix in ("/v1beta/openai", "/v1/openai", "/v1/ACCOUNT/GATEWAY/compat")),
     ],
 )
 @pytest.mark.parametrize("slash", ["", "/"])

@@ -38,6 +38,8 @@ class Shop:
     def __init__(self, start, stack, agent, call_id=None, failures=0, **settings):
         self.stack, self.agent, self.call_id, self.failures = stack, agent, call_id, failures
         self.at = start(self.model, reshape=self.with_id, budget=3000, **settings)
+        # A provider that counts its ids takes the same one twice.
+        self.at.provider.overlooks = "duplicate call id|invalid call id"
 
     def model(self, request):
         if self.failures:

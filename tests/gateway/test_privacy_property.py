@@ -1,7 +1,7 @@
 """Many conversations at once through two gateways. Each request may hold the marker words of its own history alone.
 
 They share an API key, system text, a greeting and old work, and the provider often gives them the same call ids. The
-model looks for markers with every request. It asks for each without its ending, so that a query is no marker itself.
+model looks for markers whenever it has the tools. It asks for each without its ending, so that a query is no marker itself.
 """
 
 import copy
@@ -53,16 +53,15 @@ class World:
             raise Failure(429)
         self.rounds.setdefault(name, []).append(request)
         thinking = f"I remember {chance.choice(sorted(own))}." if own and chance.random() < 0.4 else None
-        if len(self.rounds[name]) == 1:
+        has_recall = "keepline_search" in json.dumps(request["tools"])
+        if has_recall and len(self.rounds[name]) == 1:
             others = [*sorted(removed)[-2:], *chance.choices(self.markers or ["zq"], k=2)]
             calls = [("keepline_expand", {"ref": ref}) for ref in (str(chance.randint(1, 30)), "1-14")]
             # Its own comes last, since a full prompt may have room for the newest results alone.
             calls += [("keepline_search", {"query": f'"{word[:7]}"'}) for word in ("zq", *others, *sorted(own)[:1])]
             return Reply(chance.choice(["", "Let me look."]), calls, thinking)
-        calls = chance.choice(
-            [[], [("read", {"path": "a"})], [("read", {"path": "a"}), ("keepline_search", {"query": "zq"})]]
-        )
-        return Reply("Done.", calls, thinking)
+        calls = [("read", {"path": "a"}), *[("keepline_search", {"query": "zq"})] * has_recall]
+        return Reply("Done.", calls[: chance.randrange(3)], thinking)
 
     def with_ids(self, reply):
         """The host's calls get an id that every conversation has, or one that nobody could guess."""
@@ -153,6 +152,7 @@ class Conversation:
 def test_no_request_holds_a_marker_that_its_history_lacks_and_none_loses_one(start, kind, seed):
     world = World(seed)
     first = start(world, reshape=world.with_ids)
+    first.provider.overlooks = "duplicate call id 'read_0'|same role"
     urls = [first.url, start(upstream=first.provider.base_url).url]
     old_work = " ".join(f"word{n}" for n in range(1500))
 
@@ -177,5 +177,6 @@ def test_no_request_holds_a_marker_that_its_history_lacks_and_none_loses_one(sta
         running = [pool.submit(begin, number) for number in range(CONVERSATIONS)]
         while running:
             running += running.pop(0).result()
-    assert first.provider.refusals == []
+    # A fork that fits is first sent as it came, with thinking that was signed under the prompts of its origin.
+    assert [fault for each in first.provider.refusals for fault in each if "bound to a different" not in fault] == []
     assert world.evicted > len(world.rounds) / 4

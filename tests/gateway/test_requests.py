@@ -1,117 +1,162 @@
-"""Requests that a provider takes, and that a prompt alone would spoil."""
+"""What the provider gets: the host's bytes within the budget, and past it the host's own copy of all that stays."""
 
 import json
 
 import pytest
 
-from support.gateway import AnthropicHost, ChatHost, ResponsesHost
+from support.checker import count_tokens
+from support.gateway import BUDGET, RULE, AnthropicHost, ChatHost, ResponsesHost
 from support.provider_stand_in import Reply
 
 ASK = {"role": "user", "content": "Hello."}
-SEARCH = ("keepline_search", {"query": "push"})
+SEARCH, READ = ("keepline_search", {"query": "push"}), ("read", {"path": "a"})
+MARK, HOUR = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
 
 
-def renaming(kind, name):
-    class Host(kind):
-        def request(self):
-            request = super().request()
-            return request | {"tools": json.loads(json.dumps(request["tools"]).replace('"read"', json.dumps(name)))}
-
-    return Host
-
-
-def first_tool(request):
-    return request["tools"][0].get("function", request["tools"][0])["name"]
-
-
-@pytest.mark.parametrize("own", ["fs.read", "mcp__documents__" + "read_" * 14], ids=["a dot", "long"])
-def test_a_tool_that_the_prompt_renames_is_called_by_the_hosts_name(start, kind, stream, own):
-    def call_it(request):
-        return Reply("Now.", [(first_tool(request), {"path": "a", "name": first_tool(request)})], thinking="Hm.")
-
-    at = start(call_it)
-    host = renaming(kind, own)(at.url, stream=stream, Keepline_Session="s")
-    forcing = json.loads(json.dumps(kind.forcing).replace('"read"', json.dumps(own)))
-    assert [host.step(), host.step(), host.step(tool_choice=forcing)] == [("Now.", [own])] * 3
-    sent_name = first_tool(at.sent[0])
-    assert own not in json.dumps(at.sent)
-    assert sent_name in json.dumps(at.sent[2]["tool_choice"])
-    # Only the call is renamed, and not an argument that happens to be called `name`.
-    assert json.dumps(host.history).count(sent_name) == 3
-    assert (at.provider.refusals, "rewind" in at.kinds("s")) == ([], False)
+def sent_for(at, host, **fields):
+    """The provider's copy of the host's request, which is checked to be unchanged or else within the budget."""
+    answer = host.post(**fields)
+    assert (answer.status_code, "keepline-passed-through" in answer.headers) == (200, False), answer.text
+    is_over = "Keepline-Budget" in host.options["default_headers"]
+    assert answer.headers["keepline-sent"] == ("prompt" if is_over else "as-it-came")
+    if is_over:
+        assert count_tokens(host.format, at.sent[-1]) <= BUDGET < count_tokens(host.format, json.loads(host.body))
+    else:
+        assert at.provider.seen[-1].body == host.body
+    return at.sent[-1]
 
 
-def test_every_tool_that_the_host_allows_is_declared(start):
-    at = start(budget=4000)
-    tools = [{"type": "function", "function": {"name": f"tool_{n}", "description": "word " * 200}} for n in range(40)]
-    allowed = [{"type": "function", "function": {"name": name}} for name in ("tool_38", "tool_39")]
-    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": allowed}}
-    ChatHost(at.url, stream=False).step(tools=tools, tool_choice=choice)
-    declared = {tool["function"]["name"] for tool in at.sent[0]["tools"]}
-    assert {"tool_38", "tool_39"} <= declared and len(declared) < 40
+def messages(request):
+    return request.get("messages") or request["input"]
 
 
-def test_the_credentials_of_built_in_tools_reach_the_provider_and_not_the_log(start, stack):
-    at = start([Reply(calls=[SEARCH])])
-    servers = [
-        {"type": "mcp", "server_label": "shop", "server_url": "https://a.test/made-up-1", "authorization": "made-up-2"},
-        {"type": "mcp", "server_label": "mail", "server_url": "https://b.example", "headers": {"Key": "made-up-3"}},
-    ]
-    policy = {"type": "allowlist", "domain_secrets": [{"domain": "c.example", "name": "KEY", "value": "made-up-4"}]}
-    tools = [*servers, {"type": "shell", "environment": {"type": "container_auto", "network_policy": policy}}]
-    ResponsesHost(at.url, stream=False).step(tools=tools)
-    assert [request["tools"][:3] for request in at.sent] == [tools, tools]
-    log = b"".join(path.read_bytes() for path in (stack.data / "nats").rglob("*.blk"))
-    assert (b"container_auto" in log, [n for n in (1, 2, 3, 4) if b"made-up-%d" % n in log]) == (True, [])
+def marked(text, mark=MARK):
+    return [{"type": "text", "text": text, "cache_control": mark}]
+
+
+def test_the_reply_passes_byte_for_byte_and_the_turn_is_stored(start, kind, stream, over):
+    at = start([Reply("Reading.", [READ], thinking="Hm.")])
+    host = kind(at.url, stream=stream, over=over, Keepline_Session="s")
+    assert host.post().content == at.provider.gave[0]
+    assert (at.provider.seen[0].body == host.body, "keepline_search" in json.dumps(at.sent)) == (not over, over)
+    replied = 3 if kind is ResponsesHost else 1
+    assert at.kinds("s") == ["tools", *["message"] * (1 + len(host.history) + replied)]
+
+
+def test_the_newest_messages_are_the_hosts_own_with_their_unknown_fields(start, kind, over):
+    at = start([Reply("Reading.", [READ])])
+    at.provider.overlooks = "fields that a request's message cannot have"
+    host = kind(at.url, stream=True, over=over)
+    host.step()
+    host.history[-2:] = [message | {"made_up": [1.5, None]} for message in host.history[-2:]]
+    assert messages(sent_for(at, host))[-2:] == host.history[-2:]
+
+
+def test_a_model_that_reasons_and_takes_no_tools_in_chat_is_given_none(start, over):
+    at = start()
+    sent = sent_for(
+        at, ChatHost(at.url, stream=False, over=over), model="gpt-5.6", reasoning_effort="medium", tools=None
+    )
+    assert not sent.get("tools")
+
+
+def test_a_signed_compaction_block_stays_first(start, over):
+    at, block = start(), {"type": "compaction", "content": "Summary.", "signature": "c2ln"}
+    host = AnthropicHost(at.url, stream=False, over=over)
+    host.history.insert(0, {"role": "assistant", "content": [block]})
+    sent = sent_for(at, host)
+    assert (sent["messages"][0]["content"][0], RULE in json.dumps(sent)) == (block, True)
+
+
+def test_the_effort_that_an_empty_system_message_sets_lasts_until_it_is_set_again(start, over):
+    at = start()
+    host = AnthropicHost(at.url, stream=False, over=over)
+    low, high = ({"role": "system", "content": [], "output_config": {"effort": each}} for each in ("low", "high"))
+    host.history.insert(1, low)
+    assert [each for each in sent_for(at, host)["messages"] if each["role"] == "system"] == [low]
+    host.history += [{"role": "assistant", "content": "Done."}, ASK, high]
+    assert sent_for(at, host)["messages"][-1] == high
+
+
+def test_reminders_that_have_cleared_never_become_lasting_text(start, over):
+    at = start()
+    host = AnthropicHost(at.url, stream=False, over=over)
+    reminder = {"role": "system", "content": "Mind the clock.", "clear_at": "next_user_message"}
+    host.history = [one for each in host.history for one in ([each, reminder] if each["role"] == "user" else [each])]
+    sent = sent_for(at, host)
+    assert sent["messages"][-1] == reminder
+    assert json.dumps(sent).count("Mind the clock.") == sent["messages"].count(reminder) <= 4
+
+
+def test_the_hosts_cache_marks_stay_where_they_are_and_none_is_added(start, over):
+    at = start()
+    host = ChatHost(at.url, stream=False, over=over)
+    system, last = {"role": "system", "content": marked("Be brief.")}, {"role": "user", "content": marked("Why?")}
+    sent = sent_for(at, host, model="anthropic/claude-sonnet-4.6", messages=[system, *host.history[:-1], last])
+    assert (sent["messages"][0], sent["messages"][-1], json.dumps(sent).count("cache_control")) == (system, last, 2)
+
+
+def test_a_mark_on_the_whole_request_leaves_the_lifetime_of_the_others(start, over):
+    at, system = start(), marked("Be brief.", HOUR)
+    sent = sent_for(at, AnthropicHost(at.url, stream=False, over=over), system=system, cache_control=MARK)
+    assert (sent["system"], sent["cache_control"], json.dumps(sent).count("cache_control")) == (system, MARK, 2)
+
+
+def test_the_mark_on_a_result_that_had_to_be_shortened_is_not_lost(start):
+    at = start([Reply(calls=[READ])])
+    host = AnthropicHost(at.url, stream=False, over=True, tool=lambda _: " ".join(f"word{n}" for n in range(4000)))
+    host.step()
+    host.history[-1]["content"][0]["cache_control"] = HOUR
+    sent = sent_for(at, host)
+    assert (sent["messages"][-1]["content"][-1]["cache_control"], json.dumps(sent).count("cache_control")) == (HOUR, 1)
 
 
 @pytest.mark.parametrize(
-    "fields",
+    "odd",
     [
-        {"messages": [ASK, {"role": "function", "name": "weather", "content": "Rain."}]},
-        {"messages": [ASK, {"role": "user", "parts": [{"text": "Why?"}]}]},
-        {"tools": [{"type": "function", "function": {"description": "It has no name."}}]},
+        {"role": "function", "name": "weather", "content": "Rain."},
+        {"role": "made_up", "content": "Rain."},
+        {"role": "user", "parts": [{"text": "Rain."}]},
+        {"role": "user", "content": [{"type": "text", "text": "Look."}, {"type": "made_up", "words": "Rain."}]},
     ],
-    ids=["a role", "a field", "a tool"],
+    ids=["an old role", "a new role", "a field", "a block"],
 )
-@pytest.mark.parametrize("is_first", [True, False])
-def test_a_request_that_keepline_cannot_read_is_passed_on_whole(start, fields, is_first, caplog):
+def test_a_message_that_keepline_cannot_read_costs_only_itself(start, odd, over):
     at = start()
-    sound = {"model": "gpt-4o", "messages": [ASK]}
-
-    def handled(request):
-        return at.http.post(ChatHost.path, json=request, headers={"Keepline-Session": "s"}).headers["keepline-handled"]
-
-    assert is_first or handled(sound) == "turn"
-    assert handled(sound | fields) == "unreadable"
-    assert json.loads(at.provider.seen[-1].body) == sound | fields
-    assert "cannot read it" in caplog.text
-    assert bool(at.kinds("s")) != is_first
-    assert handled(sound) == "turn"
+    at.provider.overlooks = "unknown role|empty content|cannot hold"
+    host = ChatHost(at.url, stream=False, over=over, Keepline_Session="s")
+    host.history.append(odd)
+    assert sent_for(at, host)["messages"][-1] == odd
+    host.history += [{"role": "assistant", "content": "Done."}, ASK]
+    assert sent_for(at, host)["messages"][-3:] == host.history[-3:]
+    assert "rewind" not in at.kinds("s")
 
 
-def test_a_result_stays_with_a_call_that_only_the_provider_has(start):
+def test_an_unknown_block_is_counted_and_leaves_with_its_step(start):
     at = start()
-    call, result = (
-        {"type": "item_reference", "id": "fc_1"},
-        {"type": "function_call_output", "call_id": "a", "output": "1"},
-    )
-    at.http.post(ResponsesHost.path, json={"model": "gpt-5", "input": [ASK, call, result]})
-    assert json.loads(at.provider.seen[0].body)["input"] == [ASK, call, result]
+    host = AnthropicHost(at.url, stream=False, Keepline_Budget=str(BUDGET))
+    for step in range(30):
+        block = {"type": "made_up", "words": " ".join(f"odd{step}x{n}" for n in range(60))}
+        host.history += [{"role": "assistant", "content": [block]}, ASK]
+    sent = json.dumps(sent_for(at, host))
+    assert ("odd0x30" in sent, "odd29x30" in sent) == (False, True)
+
+
+def test_a_result_stays_with_a_call_that_only_the_provider_has(start, over):
+    at = start()
+    at.provider.overlooks = "result without a call"
+    host = ResponsesHost(at.url, stream=False, over=over)
+    host.history += [{"type": "item_reference", "id": "fc_1"}, *host.results([("a", "1")])]
+    assert sent_for(at, host)["input"][-2:] == host.history[-2:]
 
 
 @pytest.mark.parametrize(
     ("on_message", "on_request"),
     [({"prefix": True}, {}), ({"partial": True}, {}), ({}, {"continue_final_message": True})],
 )
-def test_a_prefill_in_chat_stays_last(start, on_message, on_request):
+def test_a_prefill_in_chat_stays_last(start, over, on_message, on_request):
     at, begun = start(), {"role": "assistant", "content": "{"} | on_message
-    at.http.post(ChatHost.path, json={"model": "mistral-large-latest", "messages": [ASK, begun]} | on_request)
-    assert json.loads(at.provider.seen[0].body)["messages"] == [ASK, begun]
-
-
-def test_cache_marks_get_the_lifetime_that_the_whole_request_asks_for(start):
-    at, mark = start(), {"type": "ephemeral", "ttl": "1h"}
-    AnthropicHost(at.url, stream=False).step(cache_control=mark)
-    sent = json.dumps(at.sent[0])
-    assert sent.count(json.dumps(mark)) == sent.count("cache_control") == 3
+    at.provider.overlooks = "."
+    host = ChatHost(at.url, stream=False, over=over)
+    host.history.append(begun)
+    assert sent_for(at, host, model="mistral-large-latest", **on_request)["messages"][-1] == begun

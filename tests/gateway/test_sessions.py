@@ -58,6 +58,8 @@ def test_a_subagents_session_records_its_parent_once(start):
 @pytest.mark.parametrize("calls", [[READ], []], ids=["agents", "chats"])
 def test_conversations_that_begin_alike_stay_apart_across_two_gateways(start, kind, calls):
     first = start(lambda request: Reply("Same words.", calls))
+    # Anthropic joins messages of one role by itself.
+    first.provider.overlooks = "same role"
     gateways, sessions = [first, start(upstream=first.provider.base_url)], {"red": set(), "blue": set()}
     hosts = {colour: kind("", stream=False) for colour in sessions}
     for step in range(4):
@@ -163,8 +165,9 @@ def test_count_tokens_counts_the_prompt_and_stores_nothing(start):
     assert at.kinds("s") == before
 
 
-def test_a_prefill_stays_last(start):
-    at, host = start(), AnthropicHost("", stream=False)
-    host.history.append({"role": "assistant", "content": "{"})
-    at.http.post(host.path, json=host.request())
-    assert json.loads(at.provider.seen[0].body)["messages"][-1]["content"] == [{"type": "text", "text": "{"}]
+def test_a_prefill_stays_last(start, over):
+    at, begun = start(), {"role": "assistant", "content": "{"}
+    host = AnthropicHost(at.url, stream=False, over=over)
+    host.history.append(begun)
+    host.post()
+    assert json.loads(at.provider.seen[0].body)["messages"][-1] == begun

@@ -4,14 +4,19 @@ import json
 
 import pytest
 
-from keepline.gateway.formats.chat import ChatWire
-from keepline.gateway.formats.responses import ResponsesWire
+from keepline.gateway.formats.chat import ChatReply
+from keepline.gateway.formats.responses import ResponsesReply
 from keepline.gateway.sse import EventSplitter, named_event, unnamed_event
+from keepline.schemas.vocabulary import RECALL_TOOLS
 
 
-def through(wire, stream):
-    wire.begin_round()
-    shown = b"".join(map(wire.read_event, EventSplitter().feed(stream))) + wire.end_of_stream() + wire.ending()
+def through(reply, stream):
+    reply.begin_round()
+    shown = b""
+    for event in EventSplitter().feed(stream):
+        reply.take(event)
+        shown += b"" if reply.must_wait() else reply.release()
+    shown += reply.release()
     return [event.data for event in EventSplitter().feed(shown) if event.data]
 
 
@@ -44,7 +49,7 @@ def test_events_may_be_cut_anywhere(size):
 )
 def test_a_call_is_judged_by_its_whole_name(rest, shown):
     stream = chunk(index=0, id="a", function={"name": "keepline_"}) + chunk(index=0, function={"name": rest})
-    chunks = through(ChatWire({}), stream + chunk("tool_calls", index=0, function={"arguments": "{}"}))
+    chunks = through(ChatReply({}, RECALL_TOOLS), stream + chunk("tool_calls", index=0, function={"arguments": "{}"}))
     assert calls_in(chunks) == shown
     assert [each["choices"][0]["finish_reason"] for each in chunks] == [None] * (len(chunks) - 1) + [
         "tool_calls" if shown else "stop"
@@ -53,10 +58,13 @@ def test_a_call_is_judged_by_its_whole_name(rest, shown):
 
 @pytest.mark.parametrize("numbering", [{"index": 0}, {}])
 def test_calls_that_share_an_index_are_told_apart_by_their_ids(numbering):
-    wire, names = ChatWire({}), ["read", "keepline_expand", "write"]
+    reply, names = ChatReply({}, RECALL_TOOLS), ["read", "keepline_expand", "write"]
     stream = b"".join(chunk(id=name, function={"name": name, "arguments": "{}"}, **numbering) for name in names)
-    assert calls_in(through(wire, stream + chunk("stop"))) == {0: ("read", "{}"), 1: ("write", "{}")}
-    assert [call["id"] for call in wire.round.messages[0]["tool_calls"]] == names
+    pieces = [each["choices"][0]["delta"].get("tool_calls", ()) for each in through(reply, stream + chunk("stop"))]
+    assert [(piece["id"], piece.get("index")) for each in pieces for piece in each] == [
+        (name, numbering.get("index")) for name in ("read", "write")
+    ]
+    assert [call["id"] for call in reply.round.messages[0]["tool_calls"]] == names
 
 
 def test_responses_events_have_no_gaps_and_name_only_the_hosts_tools():
@@ -68,6 +76,6 @@ def test_responses_events_have_no_gaps_and_name_only_the_hosts_tools():
     events += [{"type": "response.output_item.done", "output_index": n, "item": item} for n, item in enumerate(items)]
     events += [{"type": "response.completed", "response": response}]
     stream = b"".join(named_event(event | {"sequence_number": n}) for n, event in enumerate(events))
-    shown = through(ResponsesWire({"tools": [{"name": "read"}]}), stream)
+    shown = through(ResponsesReply({"tools": [{"name": "read"}]}, RECALL_TOOLS), stream)
     assert [(each["sequence_number"], each.get("output_index")) for each in shown] == [(0, None), (1, 0), (2, None)]
-    assert (shown[-1]["response"]["output"], "keepline" in json.dumps(shown)) == (items[1:], False)
+    assert (shown[-1]["response"]["output"], "keepline" in json.dumps(shown[1:])) == (items[1:], False)

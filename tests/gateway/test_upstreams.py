@@ -173,5 +173,5 @@ def test_messages_without_a_version_are_managed_only_if_they_are_anthropics(star
     request = AnthropicHost("", stream=False).request()
     asked = [("/messages", versioned), ("/messages/count_tokens", versioned), ("/v1/threads/1/messages", {})]
     answers = [at.http.post(path, json=request, headers={"keepline-session": "s", **more}) for path, more in asked]
-    assert [answer.headers.get("keepline-handled") for answer in answers] == ["turn", "count", None]
+    assert [answer.headers.get("keepline-handled") for answer in answers] == ["turn", "count", "other"]
     assert [seen.path for seen in at.provider.seen] == [path for path, _ in asked]

@@ -176,7 +176,8 @@ def _reasoning_units(items, followers):
 def _anthropic(request, family, manual_thinking=False, system_messages=False):
     messages, tools, system = request.get("messages") or [], request.get("tools") or [], request.get("system")
     roles = [message.get("role") for message in messages]
-    if roles[:1] != ["user"]:
+    is_compacted = roles and [block["type"] for block in _blocks(messages[0].get("content"))[:1]] == ["compaction"]
+    if roles[:1] != ["user"] and not is_compacted:
         yield "the first message is not a user message"
     is_paused = roles and _blocks(messages[-1].get("content") or " ")[-1]["type"] in ("server_tool_use", "mcp_tool_use")
     if roles[-1:] == ["assistant"] and not is_paused:
@@ -208,7 +209,7 @@ def _anthropic(request, family, manual_thinking=False, system_messages=False):
 
 def _anthropic_content(message, family):
     blocks = _blocks(message.get("content"))
-    if not blocks:
+    if not blocks and not message.get("output_config"):
         yield "empty content"
     is_result = [block["type"] == "tool_result" for block in blocks]
     if is_result != sorted(is_result, reverse=True):

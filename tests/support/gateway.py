@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import anthropic
 import anyio
+import httpx
 import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
@@ -19,6 +20,14 @@ from support.command import KEEPLINE
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 RULE = "Never push to main. Now read the files."
+BUDGET = 4000
+
+
+def old_work():
+    """Messages in any format, from the model's to a person's, that are together over `BUDGET`."""
+    texts = (" ".join(f"old{n}x{k}" for k in range(150)) for n in range(8))
+    pairs = ({"assistant": text, "user": f"Go on to part {n}."} for n, text in enumerate(texts))
+    return [{"role": role, "content": text} for pair in pairs for role, text in pair.items()]
 
 
 @contextmanager
@@ -59,10 +68,16 @@ def events_of(nats_url, agent, session):
 
 
 class Host:
-    """An agent loop. `step` sends the history, keeps the reply, and answers its calls with `tool(arguments)`."""
+    """An agent loop. `step` sends the history, keeps the reply, and answers its calls with `tool(arguments)`.
 
-    def __init__(self, url, *, stream, tool=lambda arguments: f"the text of {arguments['path']}", **headers):
+    If it is `over`, its history begins with old work that outweighs the budget which it asks for.
+    """
+
+    def __init__(self, url, *, stream, over=False, tool=lambda given: f"the text of {given['path']}", **headers):
         self.stream, self.tool, self.history = stream, tool, [{"role": "user", "content": RULE}]
+        if over:
+            self.history += old_work()
+            headers = {"Keepline_Budget": str(BUDGET)} | headers
         self.options = {"api_key": "made-up", "max_retries": 0, "timeout": 120}
         self.options["default_headers"] = {name.replace("_", "-"): value for name, value in headers.items()}
         self.url = url
@@ -73,6 +88,13 @@ class Host:
             text, calls = self.ask(sdk, fields)
         self.history += self.results([(id, self.tool(arguments)) for id, _, arguments in calls]) if calls else []
         return text, [name for _, name, _ in calls]
+
+    def post(self, **fields):
+        """The plain HTTP response to its request. The history stays as it is."""
+        request, headers = self.request() | {"stream": self.stream} | fields, self.options["default_headers"]
+        # Spaced as no serializer would space it again.
+        self.body = json.dumps(request, separators=(" ,", ": ")).encode()
+        return httpx.post(self.url + self.path, content=self.body, headers=headers, timeout=120)
 
     def say(self, text):
         self.history.append({"role": "user", "content": text})

@@ -22,6 +22,7 @@ from support.family_rules import FAMILIES
 
 _FORMATS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-responses", "/v1/messages": "anthropic"}
 _BINDS_PREFIX = re.compile(r"claude-((fable|mythos)-5-[1-9]|(opus|sonnet|haiku)-5-[5-9])")
+_TAKES_SYSTEM_MESSAGES = re.compile(r"claude-[a-z]+-(4-8|5)")
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -39,6 +40,8 @@ class Provider:
         # The bodies that were accepted, and the reasons for each refusal.
         self.requests, self.refusals = [], []
         replies = itertools.chain([] if callable(script) else script, itertools.repeat(Reply("Done.")))
+        # A pattern for the faults that this provider overlooks.
+        self.overlooks = None
         self._next_reply = script if callable(script) else lambda request: next(replies)
         self._usage_factor = usage_factor
         self._numbers = itertools.count(1)
@@ -47,7 +50,8 @@ class Provider:
         self._followers = {}
 
     def answer(self, format, request):
-        if faults := self._faults(format, request):
+        faults = self._faults(format, request)
+        if faults := [each for each in faults if not (self.overlooks and re.search(self.overlooks, each))]:
             self.refusals.append(faults)
             return 400, {"type": "error", "error": {"type": "invalid_request_error", "message": "; ".join(faults)}}
         self.requests.append(request)
@@ -72,7 +76,8 @@ class Provider:
         if format == "openai-responses":
             return violations(format, request, followers=self._followers)
         is_manual = (request.get("thinking") or {}).get("type") == "enabled"
-        return violations(format, request, manual_thinking=is_manual) or list(self._thinking_faults(request))
+        options = {"manual_thinking": is_manual, "system_messages": bool(_TAKES_SYSTEM_MESSAGES.search(model))}
+        return violations(format, request, **options) or list(self._thinking_faults(request))
 
     def _thinking_faults(self, request):
         previous = None

@@ -1,8 +1,9 @@
 """The stand-in provider with streams in all three formats, and with the failures that a real one has.
 
-A script may give a `Failure`, or a `Staged` reply, wherever it gives a `Reply`.
+A script may give a `Failure`, a `Staged` reply or one that is `verbatim`, wherever it gives a `Reply`.
 """
 
+import gzip
 import json
 import select
 import threading
@@ -11,10 +12,15 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 
+import zstandard
+
 from support.checker import count_tokens
 from support.provider_stand_in import Provider, Reply, serving
 
 FORMATS = {"/chat/completions": "openai-chat", "/responses": "openai-responses", "/messages": "anthropic"}
+# Gemini's own, Bedrock's and Vertex's.
+_OTHER_APIS = (":generateContent", "/invoke", ":rawPredict")
+_DECODERS = {None: bytes, "gzip": gzip.decompress, "zstd": zstandard.decompress}
 
 
 @dataclass
@@ -36,6 +42,19 @@ class Staged(Reply):
     abandoned: threading.Event = field(default_factory=threading.Event)
 
 
+def verbatim(reply):
+    """A reply's body, or a list of its events, which is sent as it is."""
+    if isinstance(reply, dict):
+        return Failure(200, json.dumps(reply).encode())
+    done = b"data: [DONE]\n\n" * ("choices" in reply[0])
+    return Failure(200, b"".join(map(_encoded, reply)) + done, {"Content-Type": "text/event-stream"})
+
+
+def _encoded(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
 class Seen(NamedTuple):
     method: str
     path: str
@@ -45,7 +64,7 @@ class Seen(NamedTuple):
 
 @contextmanager
 def streaming_stand_in(script=(), *, usage_factor=1.0, reshape=lambda reply: reply):
-    """`provider.seen` has every request. `reshape` may change a reply's body before it is sent."""
+    """`provider.seen` has every request, and `provider.gave` each response's body. `reshape` may change a reply."""
     replies, lock, current = iter(() if callable(script) else script), threading.Lock(), threading.local()
 
     def next_reply(request):
@@ -55,19 +74,21 @@ def streaming_stand_in(script=(), *, usage_factor=1.0, reshape=lambda reply: rep
         return current.reply
 
     provider = Provider(next_reply, usage_factor)
-    provider.seen = []
+    provider.seen, provider.gave = [], []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             provider.seen.append(Seen(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, body))
-            path = self.path.partition("?")[0]
+            path, body = self.path.partition("?")[0], _DECODERS[self.headers["Content-Encoding"]](body)
             format = next((name for end, name in FORMATS.items() if path.endswith(end)), None)
             with suppress(ConnectionError):
                 if path.endswith("/count_tokens"):
                     self.send(200, json.dumps({"input_tokens": count_tokens("anthropic", json.loads(body))}).encode())
-                elif format and body:
+                elif format and body.rstrip().endswith(b"}"):
                     self.answer(format, json.loads(body))
+                elif path.endswith(_OTHER_APIS):
+                    self.send(200, b'{"text": "Done."}')
                 else:
                     self.send(404, b'{"error": {"message": "No such path."}}')
 
@@ -83,16 +104,20 @@ def streaming_stand_in(script=(), *, usage_factor=1.0, reshape=lambda reply: rep
             if not self.goes_on(0):
                 return None
             if status != 200 or not request.get("stream"):
-                return self.send(status, json.dumps(reshape(reply)).encode())
+                return self.send(status, json.dumps(reshape(reply) if status == 200 else reply).encode())
             self.send_response(200)
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
-            for sent, event in enumerate(EVENTS[format](reshape(reply)), 1):
-                name = f"event: {event['type']}\n" if "type" in event else ""
-                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+            events, done = (
+                [*map(_encoded, EVENTS[format](reshape(reply)))],
+                b"data: [DONE]\n\n" * (format == "openai-chat"),
+            )
+            provider.gave.append(b"".join(events) + done)
+            for sent, event in enumerate(events, 1):
+                self.wfile.write(event)
                 if not self.goes_on(sent):
                     return None
-            return self.wfile.write(b"data: [DONE]\n\n" * (format == "openai-chat"))
+            return self.wfile.write(done)
 
         def goes_on(self, sent):
             reply = current.reply
@@ -108,6 +133,7 @@ def streaming_stand_in(script=(), *, usage_factor=1.0, reshape=lambda reply: rep
             return False
 
         def send(self, status, body, headers=()):
+            provider.gave.append(body)
             self.send_response(status)
             for name, value in {
                 "Content-Type": "application/json",

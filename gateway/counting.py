@@ -1,0 +1,111 @@
+"""Counting whole requests, as the assembler counts a prompt. The counts are before the model's factor."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from keepline.client.sync.matching import Handed
+from keepline.gateway.formats.wire import Wire
+from keepline.gateway.tools import readable
+from keepline.pipeline.formats.fields import json_text
+from keepline.pipeline.formats.links import referenced_tools
+from keepline.pipeline.formats.measure import measure
+from keepline.pipeline.formats.neutral import Call, Json, Media, Result, Text, Thinking
+from keepline.pipeline.formats.pricing import Pricer
+from keepline.pipeline.formats.tools import tools_from
+from keepline.pipeline.formats.unknown import any_message_from
+from keepline.pipeline.text.tokens import count
+from keepline.schemas import jsontext
+from keepline.schemas.records import Labels, Part, PartKind, Reading
+
+_KINDS: dict[type, PartKind] = {Text: "text", Call: "call", Result: "result", Thinking: "thinking", Media: "media"}
+_COUNTS_KEPT = 500_000
+
+
+class Count(NamedTuple):
+    tokens: int
+    # The deferred tools that it makes the provider load.
+    loads: tuple[str, ...] = ()
+
+
+class ToolCounts(NamedTuple):
+    declared: int
+    # For the tools that the provider defers: what it shows of them all the same, and each one's count once loaded.
+    listed: int
+    deferred: dict[str, int]
+
+
+class Counts:
+    """What the gateway has counted, so that a history costs only its new messages."""
+
+    def __init__(self) -> None:
+        self.messages: dict[Hashable, Count] = {}
+        self.tools: dict[Hashable, ToolCounts] = {}
+
+    def make_room(self) -> None:
+        if len(self.messages) + 1000 * len(self.tools) > _COUNTS_KEPT:
+            self.messages, self.tools = {}, {}
+
+
+class Counter:
+    """For one request, and the prompts that are made of its messages."""
+
+    def __init__(self, counts: Counts, wire: Wire, history: Sequence[Json], handed: Sequence[Handed]) -> None:
+        """`handed` are the first messages of `history`, as `sync` read them."""
+        counts.make_room()
+        self._known, self._known_tools, self._wire = counts.messages, counts.tools, wire
+        self._model = f"{wire.profile.name} {wire.format}"
+        self._pricer = Pricer(wire.profile, wire.format)
+        self._history = history
+        self._keys = {
+            id(message): (self._model, one.fingerprint.digest, len(one.body))
+            for message, one in zip(history, handed, strict=False)
+        }
+
+    def unknown_bytes(self) -> int:
+        """How much of the history has yet to be counted."""
+        return sum(key[2] for key in self._keys.values() if key not in self._known)
+
+    def request(self, messages: Sequence[Json], tools: list[Json]) -> int:
+        counts, of_tools = [*map(self._message, messages)], self.tools(tools)
+        loaded = sum(of_tools.deferred.get(name, 0) for name in {name for one in counts for name in one.loads})
+        fixed = self._pricer.request(bool(tools)) + of_tools.declared + self.beside_the_prompt(tools)
+        return fixed + loaded + sum(one.tokens for one in counts)
+
+    def beside_the_prompt(self, tools: list[Json]) -> int:
+        """What the model is shown that the assembler knows nothing of."""
+        schema = self._wire.output_format()
+        return self.tools(tools).listed + (self._text(json_text(schema)) if schema else 0)
+
+    def tools(self, entries: list[Json]) -> ToolCounts:
+        is_native = self._wire.provider_defers_tools()
+        if (known := self._known_tools.get(key := (self._model, is_native, hash(jsontext.dumps(entries))))) is None:
+            tools = tools_from([readable(entry, number) for number, entry in enumerate(entries)])
+            declared, listed, deferred = 0, 0, {}
+            for tool in tools:
+                if not (is_native and (tool.native or {}).get("defer_loading")) or tool.hosted:
+                    declared += self._pricer.tool(tool)
+                    continue
+                deferred[tool.name] = self._pricer.tool(tool)
+                # OpenAI still shows a deferred tool's name and description, unless it is in a namespace.
+                if self._wire.format == "openai-responses" and not tool.namespace:
+                    listed += self._text(f"{tool.name}: {tool.description}")
+            known = self._known_tools[key] = ToolCounts(declared, listed, deferred)
+        return known
+
+    def _message(self, given: Json) -> Count:
+        key = self._keys.get(id(given)) or (self._model, hash(jsontext.dumps(given)))
+        if (known := self._known.get(key)) is None:
+            format = self._wire.format
+            message = any_message_from(format, given)
+            sizes, native = measure(message, self._wire.profile.vocabulary)
+            parts = [
+                Part(_KINDS[type(part)], size, Labels("host")) for part, size in zip(message.parts, sizes, strict=True)
+            ]
+            tokens = self._pricer.message(Reading("message", format, message.role, tuple(parts), native))
+            tokens += sum(self._pricer.part(part.kind, part.size, format) for part in parts)
+            loads = tuple(name for part in message.parts for name in referenced_tools(part))
+            known = self._known[key] = Count(tokens, loads)
+        return known
+
+    def _text(self, text: str) -> int:
+        return count(text, self._wire.profile.vocabulary)

@@ -1,0 +1,38 @@
+"""What a request asks of keepline, by its headers or else by the gateway's settings. No I/O."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.limits import MAX_BUDGET
+from keepline.workers.settings import GatewaySettings
+
+
+class Wishes(NamedTuple):
+    # None leaves it to the model's window.
+    budget: int | None
+    recall: bool
+    keep_trimmed: bool
+    defer_tools: bool
+
+
+def wishes_of(headers: Mapping[str, str], settings: GatewaySettings) -> Wishes:
+    keep_trimmed = _flag(headers, "Keepline-Keep-Trimmed", settings.keep_trimmed)
+    defer_tools = _flag(headers, "Keepline-Defer-Tools", settings.defer_tools)
+    return Wishes(_budget(headers) or settings.budget, settings.recall, keep_trimmed, defer_tools)
+
+
+def _budget(headers: Mapping[str, str]) -> int | None:
+    if (given := headers.get("keepline-budget")) is None:
+        return None
+    if not (given.isascii() and given.isdecimal() and len(given) < 10 and 1 <= int(given) <= MAX_BUDGET):
+        raise bad_request(f"Keepline-Budget is {quoted(given)}; it must be a whole number from 1 to {MAX_BUDGET:,}")
+    return int(given)
+
+
+def _flag(headers: Mapping[str, str], name: str, configured: bool) -> bool:
+    if (given := headers.get(name.lower())) is None:
+        return configured
+    if given.lower() not in ("true", "1", "false", "0"):
+        raise bad_request(f"{name} is {quoted(given)}; it must be true or false")
+    return given.lower() in ("true", "1")
