@@ -117,6 +117,10 @@ class Gateway:
         finally:
             self._open -= 1
             metrics.REQUESTS.labels(visit.kind if visit else "refused", host.status or "left").inc()
+            # Hosts probe for the paths of other servers, and expect most to be missing.
+            is_probe = visit and visit.kind == "other" and host.status == 404
+            if scope["method"] == "POST" and host.status >= 400 and not is_probe:
+                self.tally.add_failed(host.status)
 
     async def _admit(self, request: Request, host: Downstream) -> _Visit:
         limit = self._settings.max_body_bytes

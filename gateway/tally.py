@@ -24,6 +24,7 @@ class Tally:
         self._requests = self._over_budget = 0
         self._tokens: Counter[str] = Counter()
         self._passed: Counter[str] = Counter()
+        self._failed: Counter[int] = Counter()
 
     def add_request(self, tokens: int, is_changed: bool) -> None:
         """`tokens` are those of the host's own request."""
@@ -41,12 +42,18 @@ class Tally:
         said = "a request passed through with no budget (%s, %d so far): %s: %s"
         log.warning(said, reason, self._passed[reason], REASONS[reason], detail)
 
+    def add_failed(self, status: int) -> None:
+        self._failed[status] += 1
+
     def summary(self) -> str:
         """Empty if no request has come."""
         said = [self._savings()] if self._requests else []
         if self._passed:
             reasons = "; ".join(f"{count:,}: {REASONS[reason]}" for reason, count in self._passed.most_common())
             said.append(f"{_requests(self._passed.total())} passed through with no budget ({reasons})")
+        if self._failed:
+            statuses = ", ".join(map(str, sorted(self._failed)))
+            said.append(f"{_requests(self._failed.total())} failed (status {statuses})")
         return ". ".join(said)
 
     def _savings(self) -> str:

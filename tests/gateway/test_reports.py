@@ -5,9 +5,11 @@ import logging
 
 import pytest
 
+from keepline.gateway.tally import Tally
 from keepline.ops.stack import claim_port
 from keepline.workers.runtime.metrics import REGISTRY
 from support.checker import count_tokens
+from support.dashboard import dashboard
 from support.gateway import BUDGET, AnthropicHost, ChatHost, ResponsesHost
 from support.operating import eventually
 from support.provider_stand_in import Reply
@@ -48,6 +50,24 @@ def test_a_request_that_reached_no_model_is_not_counted(start):
     at, before = start(), metric("passed_through", reason="other-api")
     assert [at.http.get("/v1/models").status_code, at.http.post("/api/show", json={}).status_code] == [404, 404]
     assert metric("passed_through", reason="other-api") == before
+
+
+def test_the_closing_line_counts_each_kind_of_request():
+    tally = Tally()
+    tally.add_request(9000, is_changed=True), tally.add_round(2000), tally.add_round(2500)
+    tally.add_passed("other-api", "/invoke"), tally.add_failed(429), tally.add_failed(401)
+    assert tally.summary().split(". ") == [
+        "4,500 tokens sent for 1 request; the command would have sent 9,000 (50% fewer)",
+        "1 request passed through with no budget (1: an API that keepline does not read)",
+        "2 requests failed (status 401, 429)",
+    ]
+
+
+def test_the_dashboard_says_what_the_gateway_sent(start, stack, name, over):
+    ChatHost(start().url, stream=False, over=over, Keepline_Session="s").step()
+    with dashboard(stack.url) as served:
+        page = served.get("session", agent=name, session="s", step=1 + 8 * over).text
+    assert (">same content<" if over else ">not sent<") in page
 
 
 def test_shadow_mode_changes_no_byte_and_reports_what_would_have_been_sent(start, kind, stream, over, caplog):
