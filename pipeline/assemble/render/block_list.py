@@ -1,4 +1,4 @@
-"""A prompt as a list of blocks, for a proxy that has the host's own request. docs/protocol.md describes the form.
+"""A prompt as a list of blocks, for a proxy that has the host's own request.
 
 The proxy sends the host's copy of each event that is shown whole. So a block says which those are, and it is not joined
 to its neighbours or marked for the cache.
@@ -13,13 +13,19 @@ from keepline.pipeline.assemble.state.view import View
 from keepline.schemas.jsontext import dumps
 
 
+def whole_parts(view: View, block: Block) -> set[tuple[int, int]]:
+    """The position and index of each part that the block shows as it was published."""
+    links = [link for link in view.links if link.block == block.number]
+    is_quoted = block.shape == "quote" and not any(link.is_late for link in links)
+    if is_quoted or block.shape == "outcome" or any(link.detached for link in links):
+        return set()
+    return {(entry.position, entry.index) for entry in block.entries if entry.level == "full"}
+
+
 def described(view: View, block: Block, frame: Frame, messages: Sequence[bytes], with_reasoning: bool) -> bytes:
     """`messages` are the block as keepline writes it."""
     links = [link for link in view.links if link.block == block.number]
-    is_late_result = any(link.is_late for link in links)
-    is_rewritten = block.shape == "outcome" or (block.shape == "quote" and not is_late_result)
-    is_rewritten = is_rewritten or any(link.detached for link in links)
-    shown = {(entry.position, entry.index) for entry in block.entries if entry.level == "full" and not is_rewritten}
+    shown = whole_parts(view, block)
     whole = Counter(position for position, _ in shown)
     events = []
     for position in dict.fromkeys(entry.position for entry in block.entries if block.shape != "outcome"):
