@@ -24,7 +24,7 @@ from keepline.gateway.counting import Counts
 from keepline.gateway.paths import Path
 from keepline.gateway.refusals import Lesson
 from keepline.pipeline.formats.neutral import Json
-from keepline.schemas import headers, jsontext
+from keepline.schemas import jsontext
 from keepline.schemas.activity import Step
 from keepline.schemas.bodies import Erased
 from keepline.schemas.errors import KeeplineError
@@ -61,7 +61,7 @@ class SharedSession(Session):
 
     def __init__(self, transport: Transport, agent: str, name: str) -> None:
         super().__init__(transport, agent, name, format="openai-chat", sole_writer=False, deltas=True)
-        self._synchronizer.headers = {headers.KEEP_UNKNOWN: "true"}
+        self._synchronizer.keep_unknown()
         self._copies: list[Copy] = []
 
     @property

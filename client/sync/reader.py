@@ -18,6 +18,7 @@ _OWN_ID = re.compile(
 )
 _OWN_LIST_ID = re.compile(r"sync:(list-[0-9a-f]{24}):[0-9]+")
 _READS_AT_ONCE = 16
+_LIKE_NO_MESSAGE = Fingerprint("rejected")
 
 
 class TreeReader:
@@ -29,6 +30,8 @@ class TreeReader:
         """`state_from` takes a position, and the sequence that its reply must reflect if that is not the last."""
         self._state_from = state_from
         self._read_raw = read_raw
+        # For a writer whose messages are kept even if they cannot be read. It replaces another's rejected copy, once.
+        self.renews_rejected = False
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -76,6 +79,8 @@ class TreeReader:
         if body is not None:
             message = jsontext.loads_trusted(body)
             self._note_by_hand(event, fingerprint_of(message), gist_of(message))
+        elif own and self.renews_rejected and event.rejected and event.replaces is None:
+            self._note_message(event, _LIKE_NO_MESSAGE, Label(), False)
         elif own:
             label = Label.read(own["label"] or "") or Label()
             self._note_message(event, Fingerprint(own["digest"], own["dates"]), label, own["digest"] == DATES)

@@ -82,10 +82,13 @@ class Synchronizer:
         self._synced: _Synced | None = None
         # The newest event with which the session held that history and its replies.
         self.head = 0
-        # For every message that is published.
-        self.headers: Mapping[str, str] = {}
+        self._headers: Mapping[str, str] = {}
         # Where the last history's messages are, worked out only for a caller that asks.
         self.copies: Callable[[], list[Copy]] = list
+
+    def keep_unknown(self) -> None:
+        """For a proxy, which can send its host's copy of a message that keepline cannot read."""
+        self._headers, self._reader.renews_rejected = {names.KEEP_UNKNOWN: "true"}, True
 
     def read(self, history: Iterable[Any]) -> list[Handed]:
         """Hosts edit messages in place, so each is hashed again. Only the slower reading of it is remembered."""
@@ -257,7 +260,7 @@ class Synchronizer:
     async def _message(self, entry: Entry, headers: Mapping[str, str]) -> _Outgoing:
         source, (digest, dates), label, _ = entry
         body = source if isinstance(source, bytes) else await self._read_raw(str(source))
-        return _Outgoing(f"{digest}:{dates}:{label}", body, {**headers, **self.headers})
+        return _Outgoing(f"{digest}:{dates}:{label}", body, {**headers, **self._headers})
 
     async def _lists(self, base: int, given: Mapping[str, bytes]) -> list[_Outgoing]:
         """The lists that changed, and any that a rewind would leave behind: the host edited only its messages."""

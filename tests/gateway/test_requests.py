@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from keepline.client import BlockingClient
 from support.checker import count_tokens
 from support.gateway import BUDGET, RULE, AnthropicHost, ChatHost, ResponsesHost
 from support.provider_stand_in import Reply
@@ -130,6 +131,27 @@ def test_a_message_that_keepline_cannot_read_costs_only_itself(start, odd, over)
     host.history += [{"role": "assistant", "content": "Done."}, ASK]
     assert sent_for(at, host)["messages"][-3:] == host.history[-3:]
     assert "rewind" not in at.kinds("s")
+
+
+@pytest.mark.parametrize(
+    ("kind", "odd"),
+    [
+        (ChatHost, {"role": "made_up", "content": "Rain."}),
+        (AnthropicHost, {"role": "system", "content": [], "output_config": {"effort": "low"}}),
+    ],
+)
+def test_it_is_sent_too_if_another_client_stored_it_first_without_keeping_it(start, stack, name, kind, odd):
+    at = start()
+    at.provider.overlooks = "unknown role"
+    host = kind(at.url, stream=False, over=True, Keepline_Session="s")
+    host.history += [odd, {"role": "assistant", "content": "Done."}, ASK]
+    with BlockingClient.connect(stack.url) as client:
+        system = {"role": "system", "content": "Be brief."}
+        client.session(name, "s", format=kind.format).sync([system, *host.history])
+    assert sent_for(at, host)["messages"][-3:] == host.history[-3:]
+    stored = len(at.kinds("s"))
+    host.history += [{"role": "assistant", "content": "Done."}, ASK]
+    assert (sent_for(at, host)["messages"][-5:], len(at.kinds("s"))) == (host.history[-5:], stored + 2)
 
 
 def test_an_unknown_block_is_counted_and_leaves_with_its_step(start):
