@@ -20,17 +20,19 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 INSTALLS = Path(os.environ.get("AGENT_HOSTS", "/nonexistent"))
 ISOLATED = ["unshare", "--map-root-user", "--net"]
+# Half of the window of each host's default model is more than this.
+DEFAULT_BUDGET = 128_000
 HERE = Path(__file__).parent
 
 
-def play(host, folder, *more):
+def play(host, scene, folder):
     if not (INSTALLS / (host if host in ("hermes", "mini") else "node")).exists():
         pytest.skip(f"{host} is not installed in AGENT_HOSTS")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("no network namespace can be made here")
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": str(HERE.parents[1])}
     subprocess.run(
-        [*ISOLATED, sys.executable, HERE / "play.py", host, INSTALLS, folder, *more], env=environment, check=True
+        [*ISOLATED, sys.executable, HERE / "play.py", host, scene, INSTALLS, folder], env=environment, check=True
     )
     report = json.loads((folder / "report.json").read_text())
     assert report["refusals"] == []
@@ -40,7 +42,11 @@ def play(host, folder, *more):
 
 
 def tokens(request):
-    format = "openai-responses" if "input" in request else "anthropic" if "system" in request else "openai-chat"
+    format = (
+        "openai-responses" if "input" in request else "anthropic" if "claude" in request["model"] else "openai-chat"
+    )
+    if instructions := request.get("instructions"):
+        request = request | {"input": [{"role": "system", "content": instructions}, *request["input"]]}
     return count_tokens(format, request)
 
 
@@ -58,9 +64,80 @@ def cached_parts(request):
     return bare([*opening, *(request.get("messages") or request["input"])])
 
 
+def prefix_changes(turns):
+    """The indexes of the turns that do not begin with the turn before."""
+    pairs = enumerate(pairwise(map(cached_parts, turns)), 1)
+    return [n for n, (before, after) in pairs if before != after[: len(before)]]
+
+
+def first_with_recall(turns):
+    """The index of the first turn that has keepline's tools. All later ones have them, and no earlier one a trace."""
+    offers = ["keepline_search" in json.dumps(turn.get("tools")) for turn in turns]
+    first = offers.index(True)
+    assert all(offers[first:])
+    assert not any(re.search(r"keepline_|\[keepline", json.dumps(turn)) for turn in turns[:first])
+    return first
+
+
+def closing_line(run):
+    """The tokens sent, the requests, the tokens that the command would have sent, and what follows those."""
+    pattern = r"keepline: ([\d,]+) tokens sent for (\d+) requests; the command would have sent ([\d,]+) \(.*?\)(.*)"
+    *numbers, rest = re.fullmatch(pattern, run["err"].splitlines()[-1]).groups()
+    return *(int(number.replace(",", "")) for number in numbers), rest
+
+
+@pytest.mark.parametrize(
+    ("host", "scene", "model", "path"),
+    [
+        ("opencode", "default", "claude-sonnet-4-6", "/v1/messages"),
+        ("codex", "default", "gpt-6.3-astra", "/v1/responses"),
+        ("pi", "default", "claude-opus-5-5", "/v1/messages"),
+        ("hermes", "default", "claude-fable-5", "/v1/messages"),
+        ("hermes", "default-at-openai", "gpt-5.6-sol", "/v1/responses"),
+        ("mini", "default", "claude-opus-4-6-20260205", "/v1/messages"),
+    ],
+    ids=["opencode", "codex", "pi", "hermes", "hermes-at-openai", "mini"],
+)
+def test_a_host_on_its_own_model_with_no_budget_given(host, scene, model, path, tmp_path):
+    report = play(host, scene, tmp_path)
+    turns, recall, [run] = report["turns"], report["recall_at"], report["runs"]
+    sizes = [*map(tokens, turns)]
+    assert {turn["model"] for turn in turns} == {model}
+    assert path in report["paths"]
+    assert all("Never push to main." in json.dumps(turn) for turn in turns)
+
+    # Nothing changes until one more step would pass the budget, and after that only at an eviction.
+    first, changes = first_with_recall(turns), prefix_changes(turns)
+    step = (sizes[first - 1] - sizes[1]) / (first - 2)
+    assert max(sizes) <= DEFAULT_BUDGET < (sizes[first - 1] + step) * 1.05
+    assert (changes[0], len(changes)) == (first, 2)
+    assert all(sizes[n] < sizes[n - 1] for n in changes)
+    if host == "pi":
+        # It sets the effort in a system message with no content, which has to stay last.
+        ends = [turn["messages"][-1] for n, turn in enumerate(turns) if n != recall]
+        assert all((end["role"], end["content"], "output_config" in end) == ("system", [], True) for end in ends)
+
+    assert ["marmalade" in json.dumps(turns[n]) for n in (1, recall - 1, recall)] == [True, False, True]
+    assert "keepline_search" not in run["out"] + run["err"]
+    [kinds] = report["sessions"]
+    assert not {"rewind", "drop"} & set(kinds)
+
+    sent, requests, unmanaged, rest = closing_line(run)
+    # The hidden round is no request of the host's. Hermes may leave before its closing review has been answered.
+    reviews = [tokens(request) for request in report["side_requests"] if request.get("tools")]
+    assert len(turns) - 1 <= requests <= len(turns) - 1 + len(reviews)
+    assert all(size <= DEFAULT_BUDGET for size in reviews)
+    # keepline's count may hold a margin of 5%.
+    assert 0.98 <= sent / sum([*sizes, *reviews][: requests + 1]) <= 1.07
+    assert 0.98 <= unmanaged / (sizes[0] + sum(sizes[1] + n * step for n in range(requests - 1))) <= 1.07
+    # Only opencode's request for a title has no budget.
+    title = ". 1 request passed through with no budget (1: a title, a summary or another job beside the conversation)"
+    assert rest == title * (host == "opencode")
+
+
 @pytest.mark.parametrize("host", ["opencode", "codex", "pi", "hermes", "mini"])
 def test_a_long_session(host, tmp_path):
-    report = play(host, tmp_path)
+    report = play(host, "long", tmp_path)
     turns, has_subagent = report["turns"], host in ("opencode", "codex", "hermes")
     assert len(turns) >= 60
     assert len(report["subagent_turns"]) == 3 * has_subagent
@@ -75,18 +152,18 @@ def test_a_long_session(host, tmp_path):
 
     assert len(report["sessions"]) == 1 + has_subagent
     assert not any({"rewind", "drop"} & set(kinds) for kinds in report["sessions"])
-    breaks = [(a, b) for a, b in pairwise(turns) if cached_parts(a) != cached_parts(b)[: len(cached_parts(a))]]
-    assert 3 <= len(breaks) <= len(turns) // 3
-    assert all(tokens(after) < tokens(before) for before, after in breaks), "the prefix changed without an eviction"
+    changes = prefix_changes(turns)
+    assert 3 <= len(changes) <= len(turns) // 3
+    assert changes[0] == first_with_recall(turns)
+    assert all(tokens(turns[n]) < tokens(turns[n - 1]) for n in changes), "the prefix changed without an eviction"
 
-    said = re.search(r"keepline: ([\d,]+) tokens sent .* would have sent ([\d,]+)", report["runs"][-1]["err"])
-    sent, unmanaged = (int(number.replace(",", "")) for number in said.groups())
+    sent, _, unmanaged, _ = closing_line(report["runs"][-1])
     assert 0 < sent < unmanaged
 
 
 @pytest.mark.parametrize("host", ["opencode", "codex", "pi", "hermes"])
 def test_a_host_that_compacts_keeps_its_session_and_its_originals(host, tmp_path):
-    report = play(host, tmp_path, "compact")
+    report = play(host, "compact", tmp_path)
     turns, recall = report["turns"], report["recall_at"]
     assert report["compactions"] >= 1
     assert all("Never push to main." in json.dumps(turn) for turn in turns)
@@ -96,9 +173,15 @@ def test_a_host_that_compacts_keeps_its_session_and_its_originals(host, tmp_path
 
 
 def test_the_sdks_of_node(tmp_path):
-    report = play("sdks", tmp_path)
-    assert json.loads(report["runs"][0]["out"]) == ["Step 3."] * 12
+    report = play("sdks", "loops", tmp_path)
+    assert json.loads(report["runs"][0]["out"]) == [{"text": "Step 5.", "calls": ["read"] * 3}] * 12
+    # The Vercel AI SDK leaves /v1 to its base URL for Anthropic, and Anthropic's own SDK does not.
+    assert report["paths"] == ["/v1/chat/completions", "/v1/messages", "/v1/responses"]
     assert len(report["sessions"]) == 12
     assert not any("rewind" in kinds for kinds in report["sessions"])
+    assert max(map(tokens, report["turns"])) <= report["budget"]
+    loops = [report["turns"][start : start + 5] for start in range(0, 60, 5)]
+    assert [first_with_recall(turns) for turns in loops] == [2] * 12
+    assert [["marmalade" in json.dumps(turn) for turn in turns[1:4]] for turns in loops] == [[True, False, True]] * 12
     # The hidden round is in each loop's last prompt, once.
-    assert [json.dumps(turn).count("Step 1.") for turn in report["turns"][3::4]] == [1] * 12
+    assert [json.dumps(turns[-1]).count("Step 3.") for turns in loops] == [1] * 12
