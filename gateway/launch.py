@@ -5,6 +5,7 @@ request goes on to the URL that its key stands for: the one that the program wou
 """
 
 import json
+import re
 import secrets
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
@@ -30,6 +31,10 @@ _PI_EXTENSION = """export default function (pi) {{
   pi.registerProvider("anthropic", {{ baseUrl: {anthropic} }});
 }}
 """
+_HERMES_CHANGES_ITS_API = (
+    "behind a base URL, Hermes asks OpenAI through Chat Completions, where newer models refuse tools. "
+    "To keep it on Responses, run `hermes config set model.api_mode codex_responses` once"
+)
 
 
 class Launch(NamedTuple):
@@ -58,6 +63,8 @@ class Launcher:
         self._variables: dict[str, _Redirect] = {}
         for provider in _VARIABLES:
             self._redirect_variables(provider, {} if has_upstream else environment)
+        if self._host == "hermes" and _hermes_would_leave_responses(command, environment):
+            self.doubts.append(_HERMES_CHANGES_ITS_API)
         # Codex and pi obey none of the variables. The programs that they start may.
         configured = {} if has_upstream else _configured_urls(self._host, command, environment)
         providers = {"codex": ["openai"], "pi": [*_VARIABLES]}.get(self._host, [])
@@ -113,6 +120,18 @@ class Launcher:
 def _with_loopback(exempt: str) -> str:
     """To curl and to Python's urllib, a star means every host only when it stands alone."""
     return exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1"]))
+
+
+def _hermes_would_leave_responses(command: Sequence[str], environment: Mapping[str, str]) -> bool:
+    """Hermes picks Responses by the host name api.openai.com. No argument or variable can pick it instead."""
+    if (url := environment.get("OPENAI_BASE_URL")) and not url.startswith("https://api.openai.com/"):
+        return False
+    folder = Path(environment.get("HERMES_HOME") or Path(environment.get("HOME") or Path.home()) / ".hermes")
+    try:
+        settings = re.sub(r"#.*", "", (folder / "config.yaml").read_text(encoding="utf-8", errors="replace"))
+    except OSError:
+        settings = ""
+    return "openai-api" in " ".join([settings, *command]) and "codex_responses" not in settings
 
 
 def _configured_urls(host: str, command: Sequence[str], environment: Mapping[str, str]) -> dict[str, str | None]:
