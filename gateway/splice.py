@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from keepline.gateway.formats.wire import Wire, field
 from keepline.pipeline.formats.anthropic import citations
-from keepline.pipeline.formats.messages import writer_for
+from keepline.pipeline.formats.fields import json_text
+from keepline.pipeline.formats.messages import text_of, writer_for
 from keepline.pipeline.formats.neutral import Call, Json, Result
 from keepline.pipeline.formats.unknown import any_message_from
 from keepline.pipeline.formats.writer import START
@@ -85,10 +86,11 @@ class Splice:
         if others and results and self._whole.issuperset(others):
             own = self._copies(others)
             theirs, ours = self._calls_in(own), self._calls_in(turn)
+            ids = dict(zip(ours, theirs, strict=True)) if len(theirs) == len(ours) else {}
+            unread = self._answered_unread(own, theirs.keys() - frozenset().union(*answering))
             # The call of a built-in tool is written as a function's once its result is a pointer.
-            if len(theirs) != len(ours) or [*theirs.values()] == [*ours.values()]:
-                ids = dict(zip(ours, theirs, strict=True)) if len(theirs) == len(ours) else {}
-                results = _renamed(results, _ID_KEYS, ids)
+            if all(ours[shown] == theirs[id] or id in unread for shown, id in ids.items()):
+                results = [one for one in _renamed(results, _ID_KEYS, ids) if unread.isdisjoint(self._results_in(one))]
                 end = min((self._spans[ref].start for ref in answering.values()), default=len(self._history))
                 turn, after = [one for one in own if (one.at or 0) < end], [one for one in own if (one.at or 0) >= end]
         answers = (self._answer(each, answering.get(frozenset(self._results_in(each)))) for each in results)
@@ -114,6 +116,12 @@ class Splice:
             return Placed(written)
         self._whole.add(ref)
         return Placed(own | {"content": [_or_shortened(block, shortened) for block in own["content"]]}, at)
+
+    def _answered_unread(self, step: Sequence[Placed], calls: set[str]) -> set[str]:
+        """Those `calls` that an answer of an unknown type names. They need no stand-in for a result."""
+        read = (any_message_from(self._wire.format, message) for message, _ in (step if calls else ()))
+        texts = [text_of(message) for message in read if message.role == "tool"]
+        return {id for id in calls if any(json_text(id) in text for text in texts)}
 
     def _results_in(self, message: Json) -> dict[str, Result]:
         """As the assembler reads them. An item may have a call's id and be no result, or be one and have none."""

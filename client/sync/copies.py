@@ -25,6 +25,10 @@ def copies_of(plan: Plan, head: int) -> list[Copy]:
         # The host's copy lacks the turn's recall calls, and has the words and thinking of the rounds before it.
         if rounds and (handed.names[0] not in stored.label.keys[:1] or any(one.label.rests for one in rounds)):
             continue
+        # A recall call's result may be stored away from its turn, after other items of the same reply.
+        is_own_turn = handed.gist.is_turn and not any(gist.is_reference for gist in handed.gists)
+        if is_own_turn and handed.names[0] in stored.label.keys[1:]:
+            continue
         is_one_to_one = len(stored.shown) == len(handed.messages)
         for n, at in enumerate(stored.shown, handed.start):
             spans[at] = range(n, n + 1) if is_one_to_one else handed.span

@@ -129,7 +129,7 @@ class Matching:
         if handed.names[0] not in stored.last.label.keys and set(handed.names).isdisjoint(stored.names):
             return False
         if stored.last.label.role == "t":
-            return _has_its_extras(stored.label, handed) and self._has_no_other_thinking(stored.last, handed)
+            return _has_its_extras(stored, handed) and self._has_no_other_thinking(stored.last, handed)
         return not self._dates_count or stored.last.fingerprint.dates == handed.messages[0].fingerprint.dates
 
     def _has_no_other_thinking(self, stored: StoredMessage, handed: HandedPiece) -> bool:
@@ -179,10 +179,10 @@ class Matching:
         return pairs
 
 
-def _has_its_extras(stored: Label, handed: HandedPiece) -> bool:
-    if not stored.extras or any(gist.is_reference for gist in handed.gists):
-        return True
-    return sum(gist.extras for gist in handed.gists) >= stored.extras
+def _has_its_extras(stored: StoredPiece, handed: HandedPiece) -> bool:
+    """The host's copy may have more only from recall rounds. Any other would be in a prompt without being counted."""
+    more = sum([message.gist.extras for message in handed.messages]) - stored.label.extras
+    return not more or (more > 0 and bool(stored.hidden)) or any(gist.is_reference for gist in handed.gists)
 
 
 def _split(piece: HandedPiece, known: set[str]) -> Iterator[HandedPiece]:

@@ -30,6 +30,12 @@ def type_name(value: object) -> str:
     return _JSON_TYPES.get(type(value), "a number")
 
 
+def block_type(block: object) -> str:
+    """Empty if it has none. For a block that no reader has checked, as in a host's own copy of a message."""
+    kind = block.get("type") if isinstance(block, dict) else None
+    return kind if isinstance(kind, str) else ""
+
+
 def an_object(value: object, what: str) -> Json:
     if not isinstance(value, dict):
         raise bad_request(f"{what} must be a JSON object, not {type_name(value)}")

@@ -1,7 +1,7 @@
 """Reads a message that a provider may understand although keepline does not, as one that a proxy passes on.
 
 What can be read of it is. The rest becomes one last part, which is counted and searched but which no writer sends: only
-the proxy has the host's own copy. A Chat call of a new type is read as a call all the same, since a result will name it.
+the proxy has the host's own copy. A Chat call of a new type is read as a call, since a result will name it.
 """
 
 from typing import Any

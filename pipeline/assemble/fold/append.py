@@ -8,8 +8,8 @@ from keepline.pipeline.assemble.state import quotes, wording
 from keepline.pipeline.assemble.state.blocks import Block, Entry
 from keepline.pipeline.assemble.state.frame import Frame
 from keepline.pipeline.assemble.state.view import View
+from keepline.pipeline.formats.fields import json_text
 from keepline.pipeline.formats.messages import part_text
-from keepline.pipeline.formats.neutral import Thinking
 from keepline.pipeline.session.log import Lineage, part_ref
 from keepline.pipeline.session.standing_rules import lasts_whole
 from keepline.schemas.headers import KEEP_UNKNOWN
@@ -186,7 +186,7 @@ def _add_results(view: View, frame: Frame, item: Item, results: list[Entry], lin
         if entry.kind == "call" and not entry.answered:
             unanswered.setdefault(entry.call_id, []).append(entry)
     for result in results:
-        if step and not unanswered.get(result.call_id) and _has_unread_calls(frame, step, item.reading):
+        if step and not unanswered.get(result.call_id) and _may_answer_unread(frame, step, result):
             result.shown_id, step.last = result.call_id, item.position
             view.add_entry(step, result)
             continue
@@ -211,15 +211,16 @@ def _add_results(view: View, frame: Frame, item: Item, results: list[Entry], lin
         step.last = item.position
 
 
-def _has_unread_calls(frame: Frame, step: Block, result: Reading) -> bool:
-    """Whether a proxy's step may hold a call that keepline cannot see: one of a new type, or a reference to one."""
-    thoughts = (frame.log.item(entry.position) for entry in step.entries if entry.kind == "thinking")
-    return step.shape == "step" and any(
-        KEEP_UNKNOWN in item.headers
-        and item.reading.format == result.format
-        and any(isinstance(part, Thinking) and not part.is_reasoning for part in frame.message(item).parts)
-        for item in thoughts
-    )
+def _may_answer_unread(frame: Frame, step: Block, result: Entry) -> bool:
+    """Whether a proxy's step may hold its call unseen: in a block of a new type that has its id, or in a reference."""
+    for entry in step.entries if step.shape == "step" else ():
+        is_unread = entry.kind == "thinking" and entry.format == result.format
+        if is_unread and KEEP_UNKNOWN in frame.log.item(entry.position).headers:
+            block = frame.part(entry).native or {}
+            is_reference = bool(block.get("id")) and block.get("type") in (None, "item_reference")
+            if is_reference or json_text(result.call_id) in json_text(block):
+                return True
+    return False
 
 
 def _add_message_overhead(view: View, frame: Frame, block: Block, reading: Reading, first: Entry) -> None:

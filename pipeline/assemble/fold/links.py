@@ -13,7 +13,8 @@ from keepline.pipeline.assemble.state.blocks import Block, Entry
 from keepline.pipeline.assemble.state.frame import Frame
 from keepline.pipeline.assemble.state.links import Link
 from keepline.pipeline.assemble.state.view import View
-from keepline.pipeline.formats.links import Links, links_of
+from keepline.pipeline.formats.links import HANDLING, Links, link_id, links_of
+from keepline.pipeline.formats.neutral import Json
 from keepline.schemas.records import Item
 
 # A call or a result has links only if it has one of these, which saves parsing most of them.
@@ -48,8 +49,31 @@ def note(view: View, frame: Frame, item: Item, found: list[Links]) -> None:
         if link.state:
             _keep_state(view, block, entry, link)
         if link.ids or link.state:
+            for id in sorted(set(link.needs) - {other.defines for other in links}):
+                _link_unknown_opener(view, frame, entry, id)
             link.detached = not set(link.needs) <= {other.defines for other in links if not other.detached}
             links.append(link)
+
+
+def _link_unknown_opener(view: View, frame: Frame, naming: Entry, id: str) -> None:
+    """That a block of a new type opens something shows only once another names it.
+
+    The same goes for a call of the newest step that a block of a new type answers.
+    """
+    steps = [block for block in view.blocks if block.shape == "step"]
+    may_be_a_call = _of_unknown_type(frame, naming) is not None
+    for block, entry in ((step, one) for step in reversed(steps) for one in step.entries if one is not naming):
+        own = _of_unknown_type(frame, entry) or {}
+        is_its_call = may_be_a_call and block is steps[-1] and entry.kind == "call" and entry.shown_id == id
+        if is_its_call or id in (link_id(own.get("id")), link_id(own.get("call_id"))):
+            view.links.append(Link(block.number, entry.position, entry.index, id, (), "", True))
+            block.version += is_its_call
+            return
+
+
+def _of_unknown_type(frame: Frame, entry: Entry) -> Json | None:
+    native = frame.part(entry).native if entry.kind == "thinking" and entry.format == frame.format else None
+    return native if native and str(native.get("type")) not in HANDLING else None
 
 
 def end_interrupted(view: View, frame: Frame) -> None:

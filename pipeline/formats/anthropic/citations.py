@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from keepline.pipeline.formats.content import read_block
-from keepline.pipeline.formats.fields import without
+from keepline.pipeline.formats.content import read_result_blocks
+from keepline.pipeline.formats.fields import block_type, without
 from keepline.pipeline.formats.neutral import Json, Text
 
 _INDEX_KEYS = {"document": "document_index", "search_result": "search_result_index"}
@@ -20,7 +20,7 @@ class Source(NamedTuple):
 def sources_in(message: Json) -> Iterator[Source]:
     for block in _blocks(message):
         if block["type"] in _INDEX_KEYS:
-            part = read_block("anthropic", block)
+            [part] = read_result_blocks("anthropic", [block])
             text = _squeezed(part.text) if isinstance(part, Text) else None
             yield Source(_INDEX_KEYS[block["type"]], block.get("title"), text)
         elif block["type"] == "tool_result":
@@ -38,7 +38,7 @@ def renumbered(message: Json, sources: Sequence[Source], nothing_left: bool) -> 
     """`sources` are those before the message. `nothing_left` says that none has ever left the prompt."""
 
     def mended(block: Json) -> Json:
-        if block["type"] != "text" or not isinstance(block.get("citations"), list) or not block["citations"]:
+        if block_type(block) != "text" or not isinstance(block.get("citations"), list) or not block["citations"]:
             return block
         kept = [found for each in block["citations"] if (found := _placed(each, sources, nothing_left))]
         return {**block, "citations": kept} if kept else without(block, ("citations",))
@@ -69,7 +69,7 @@ def _placed(citation: object, sources: Sequence[Source], nothing_left: bool) -> 
 
 def _blocks(holder: Json) -> list[Json]:
     content = holder.get("content")
-    return content if isinstance(content, list) else []
+    return [*filter(block_type, content)] if isinstance(content, list) else []
 
 
 def _squeezed(text: str) -> str:

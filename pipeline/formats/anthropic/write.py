@@ -6,7 +6,7 @@ from typing import Any
 
 from keepline.pipeline.formats import wording
 from keepline.pipeline.formats.content import is_block_list, read_result_blocks
-from keepline.pipeline.formats.fields import FREE_FORM_KEY, arguments_object, without
+from keepline.pipeline.formats.fields import FREE_FORM_KEY, arguments_object, block_type, without
 from keepline.pipeline.formats.media import image_header
 from keepline.pipeline.formats.neutral import Call, Json, Media, Message, NeutralPart, Result, Text, Tool
 from keepline.pipeline.formats.tools import safe_name
@@ -38,23 +38,21 @@ class AnthropicWriter(Writer):
         return is_misplaced or super().must_join(earlier, later)
 
     def joined(self, earlier: Json | None, later: Json) -> list[Json]:
-        if earlier is None and any(block["type"] == "compaction" for block in _content_of(later)):
+        if earlier is None and any(block_type(block) == "compaction" for block in _content_of(later)):
             # It stands for the start of the conversation, and the provider takes nothing before a signed one.
             return [later]
-        if earlier and earlier["role"] == later["role"] == "system" and {*earlier, *later} != {"role", "content"}:
+        role = later.get("role")
+        if earlier and earlier.get("role") == role == "system" and {*earlier, *later} != {"role", "content"}:
             # Their settings differ, so they cannot be one message.
-            return [earlier, *({"role": role, "content": wording.CARRY_ON} for role in ("assistant", "user")), later]
-        if earlier is None or earlier["role"] == later["role"]:
+            return [earlier, *({"role": one, "content": wording.CARRY_ON} for one in ("assistant", "user")), later]
+        if earlier is None or earlier.get("role") == role:
             return super().joined(earlier, later)
         # A system message must follow a user's, and only an assistant's may follow it.
-        return [
-            earlier,
-            {"role": "user" if later["role"] == "system" else "assistant", "content": wording.CARRY_ON},
-            later,
-        ]
+        between = "user" if role == "system" else "assistant"
+        return [earlier, {"role": between, "content": wording.CARRY_ON}, later]
 
     def finish(self, last: list[Json], warn: Warn, *, turn_lacks_thinking: bool = False) -> list[Json]:
-        turn = next((message for message in reversed(last) if message["role"] == "assistant"), None)
+        turn = next((message for message in reversed(last) if message.get("role") == "assistant"), None)
         if turn and _is_paused(turn):
             # The provider goes on with its own tool, and takes nothing but results until that has ended.
             return list(last)
@@ -93,12 +91,12 @@ class AnthropicWriter(Writer):
 
     def _merged(self, earlier: Json, later: Json) -> list[Json]:
         first, second = _content_of(earlier), _content_of(later)
-        if second[0]["type"] in _THINKING and first[0]["type"] not in _THINKING:
+        if first and second and block_type(second[0]) in _THINKING and block_type(first[0]) not in _THINKING:
             # A message that has thinking must open with it, and signed thinking may not be moved.
             if second[0].get("signature") != "":
                 return [earlier, {"role": "user", "content": wording.CARRY_ON}, later]
             first, second = [second[0], *first], second[1:]
-        return [{**earlier, "content": _results_first(first + second)}]
+        return [{**later, **earlier, "content": _results_first(first + second)}]
 
     def _takes_later(self, system: Message) -> bool:
         """Few models take a system message here, so only one that changes the tools, which text cannot do, is kept."""
@@ -229,16 +227,18 @@ def _as_text(block: Json, part: NeutralPart) -> Json:
 
 def _content_of(message: Json) -> list[Json]:
     content = message.get("content") or []
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content if isinstance(content, list) else [content]
 
 
 def _results_first(blocks: list[Json]) -> list[Json]:
-    return sorted(blocks, key=lambda block: block["type"] != "tool_result")
+    return sorted(blocks, key=lambda block: block_type(block) != "tool_result")
 
 
 def _turn_ended(message: Json) -> Json:
     blocks = _content_of(message)
-    if blocks[-1]["type"] != "tool_result":
+    if not blocks or block_type(blocks[-1]) != "tool_result":
         return message
     return {**message, "content": [*blocks, {"type": "text", "text": wording.CARRY_ON}]}
 
@@ -249,7 +249,7 @@ def _is_called_by_code(block: Json) -> bool:
 
 def _is_paused(turn: Json) -> bool:
     """Whether the turn stopped while a tool that the provider runs had not ended."""
-    blocks = _content_of(turn)
+    blocks = [*filter(block_type, _content_of(turn))]
     answered = [block.get("tool_use_id") for block in blocks]
     started = [block.get("id") for block in blocks if block["type"] in ("server_tool_use", "mcp_tool_use")]
     return any(map(_is_called_by_code, blocks)) or any(each not in answered for each in started)

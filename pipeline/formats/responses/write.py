@@ -47,7 +47,7 @@ class ResponsesWriter(Writer):
     def _merged(self, earlier: Json, later: Json) -> list[Json]:
         contents = earlier.get("content"), later.get("content")
         # An item with an id is the provider's own, and must come back as it is.
-        if "id" in earlier or "id" in later or not all(contents):
+        if "id" in earlier or "id" in later or not all(one and isinstance(one, str | list) for one in contents):
             return [earlier, later]
         if all(isinstance(content, str) for content in contents):
             return [{**later, "content": f"{earlier['content']}\n\n{later['content']}"}]
