@@ -10,7 +10,7 @@ import msgspec
 from keepline.pipeline.assemble.fold import evict
 from keepline.pipeline.assemble.opening import plan as startup
 from keepline.pipeline.assemble.opening.references import names_tools, with_loads
-from keepline.pipeline.assemble.render.block_list import described
+from keepline.pipeline.assemble.render.block_list import described, whole_parts
 from keepline.pipeline.assemble.render.linked import closing_item, show_linked
 from keepline.pipeline.assemble.render.prompt import Prompt
 from keepline.pipeline.assemble.render.show import quote_messages, show
@@ -114,15 +114,21 @@ class Renderer:
             self._described[number] = known[number]
             return known[number][1]
 
-        blocks = []
+        # What the writer says of the tools, or of a block of which the proxy sends the host's copy, would be untrue.
+        blocks, warnings = [], list(self._startup_warnings)
         for at, block in enumerate(view.blocks):
             if (work_log := self._work_log[1]) and at == view.log.place:
                 blocks.append(describe(0, work_log, Block(0, "quote", 0, 0, 0, [])))
             with_reasoning = block.opening or self._written[block.number][1]
-            blocks.append(describe(block.number, self._block(view, block, with_reasoning), block, with_reasoning))
+            written = self._block(view, block, with_reasoning)
+            blocks.append(describe(block.number, written, block, with_reasoning))
+            warnings += written.warnings if written.warnings and not whole_parts(view, block) else ()
+            warnings += () if with_reasoning else (_REASONING_DROPPED,)
+        warnings = [*dict.fromkeys(warnings), *_gave_way(view)]
         # Equal prompts may show other events, as after a rewind, so the etag of this form also covers those.
         places = sha256(b"".join(block[: block.index(b'"messages"')] for block in blocks)).hexdigest()[:16]
-        return prompt._replace(start=self._start_of_blocks, messages=blocks, etag=f"{prompt.etag}/{places}")
+        etag = f"{prompt.etag}/{places}"
+        return prompt._replace(start=self._start_of_blocks, messages=blocks, etag=etag, warnings=warnings)
 
     def _check_fit(self, view: View) -> None:
         frame = self._frame
@@ -141,6 +147,7 @@ class Renderer:
             self._writer, self._written = writer_for(frame.format, profile), {}
             self._work_log, self._marked = (0, None, 0), (b"", b"")
         fixed = startup.opening(view, frame, warnings.append)
+        self._startup_warnings = tuple(warnings)
         own = [message for block in view.blocks[:opening] for message in show(block, frame)]
         system, first = self._writer.opening(own + fixed.system, warnings.append)
         tools = self._writer.tools(fixed.tools, fixed.deferred, warnings.append)
@@ -292,11 +299,7 @@ class Renderer:
         self._mark(messages, ending)
         counted = view.startup.cost + view.cost + self.work_log_tokens
         etag = etags.Etag(etags.content_name(digest), counted, self._counter)
-        if view.gave_way:
-            warnings.append(
-                f"{view.gave_way} lasting items did not fit the budget and gave way; "
-                f"the latest are refs {', '.join(view.gave_way_refs)}"
-            )
+        warnings += _gave_way(view)
         return Prompt(
             self._start, messages, min(math.ceil(counted * view.scale), self._frame.budget), str(etag), warnings
         )
@@ -313,6 +316,13 @@ class Renderer:
                 marked = self._writer.mark([*map(loads_trusted, messages[max(self._anchor - 1, 0) : self._anchor + 1])])
                 self._marked = (anchor, anchor if marked is None else dumps_well_formed(marked))
             messages[self._anchor] = self._marked[1]
+
+
+def _gave_way(view: View) -> list[str]:
+    if not view.gave_way:
+        return []
+    refs = ", ".join(view.gave_way_refs)
+    return [f"{view.gave_way} lasting items did not fit the budget and gave way; the latest are refs {refs}"]
 
 
 def _turn_lacks_thinking(view: View, frame: Frame) -> bool:
