@@ -25,7 +25,7 @@ from keepline.gateway.formats.responses import ResponsesWire
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import Caller, caller_of, sort_request
 from keepline.gateway.managed import HostRequest, Managed
-from keepline.gateway.prompts import Draft, Unreadable
+from keepline.gateway.prompts import Draft, NoPrompt
 from keepline.gateway.sessions import Sessions
 from keepline.gateway.tally import Tally
 from keepline.gateway.upstream import Route, Upstreams
@@ -119,8 +119,8 @@ class Gateway:
             metrics.REQUESTS.labels(visit.kind if visit else "refused", host.status or "left").inc()
             # Hosts probe for the paths of other servers, and expect most to be missing.
             is_probe = visit and visit.kind == "other" and host.status == 404
-            if scope["method"] == "POST" and host.status >= 400 and not is_probe:
-                self.tally.add_failed(host.status)
+            if scope["method"] == "POST" and (host.status >= 400 or host.has_failed_late) and not is_probe:
+                self.tally.add_failed(f"status {host.status}" if host.status >= 400 else "an error in the reply")
 
     async def _admit(self, request: Request, host: Downstream) -> _Visit:
         limit = self._settings.max_body_bytes
@@ -158,12 +158,14 @@ class Gateway:
             return await self._manage(visit, shape(visit.parsed()), only_counts)
         except Exception as error:
             is_down = isinstance(error, KeeplineError) and error.code in UNREACHABLE
-            may_pass = is_shadow or isinstance(error, Unreadable) or (is_down and self._settings.passes_through)
+            may_pass = is_shadow or isinstance(error, NoPrompt) or (is_down and self._settings.passes_through)
             if not may_pass or visit.link.has_reached_the_provider:
                 raise
             self.is_resting |= is_down
-            visit.set_kind("unreachable" if is_down else "unreadable")
-            return visit.kind, str(error) if isinstance(error, KeeplineError | Unreadable) else type(error).__name__
+            reason = error.reason if isinstance(error, NoPrompt) else "unreachable" if is_down else "would-refuse"
+            if reason in ("unreachable", "unreadable") and visit.kind != "count":
+                visit.set_kind(reason)
+            return reason, str(error) if isinstance(error, KeeplineError | NoPrompt) else type(error).__name__
 
     async def _manage(self, visit: _Visit, wire: Wire, only_counts: bool) -> tuple[str, str] | None:
         began, headers, named = time.monotonic(), visit.request.headers, f"the model {quoted(wire.model)}"
@@ -215,7 +217,7 @@ class Gateway:
         shared_metrics.PROMPT_TOKENS.observe(draft.tokens)
         if self._settings.shadow and draft.is_prompt:
             log.info("session %s: keepline would have sent a prompt of %d tokens", quoted(session.name), draft.tokens)
-        for warning in draft.warnings:
+        for warning in draft.blocks.warnings if draft.blocks else ():
             if (key := (session.agent, session.name, warning)) not in self._warned:
                 self._warned[key] = None
                 log.info("session %s: %s", quoted(session.name), warning)
@@ -223,8 +225,8 @@ class Gateway:
 
 def _route_of(path: str, headers: Mapping[str, str]) -> tuple[type[Wire], bool] | None:
     # Some of Anthropic's hosts leave out /v1, and OpenAI has paths that end in /messages too.
-    ends = (end.removeprefix("/v1") if "anthropic-version" in headers else end for end in _ROUTES)
-    return next((route for end, route in zip(ends, _ROUTES.values(), strict=True) if path.endswith(end)), None)
+    optional = "/v1" if "anthropic-version" in headers else ""
+    return next((route for end, route in _ROUTES.items() if path.endswith(end.removeprefix(optional))), None)
 
 
 async def _cancel_when_gone(receive: Receive, work: anyio.CancelScope) -> None:

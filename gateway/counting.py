@@ -19,12 +19,16 @@ from keepline.schemas.records import Labels, Part, PartKind, Reading
 
 _KINDS: dict[type, PartKind] = {Text: "text", Call: "call", Result: "result", Thinking: "thinking", Media: "media"}
 _COUNTS_KEPT = 500_000
+_BYTES_COUNTED_AT_ONCE = 100_000
 
 
 class Count(NamedTuple):
     tokens: int
     # The deferred tools that it makes the provider load.
-    loads: tuple[str, ...] = ()
+    loads: tuple[str, ...]
+    # It is a user's message with more than results in it, of which `attached` are for media and unknown blocks.
+    is_a_persons: bool
+    attached: int
 
 
 class ToolCounts(NamedTuple):
@@ -61,12 +65,12 @@ class Counter:
             for message, one in zip(history, handed, strict=False)
         }
 
-    def unknown_bytes(self) -> int:
-        """How much of the history has yet to be counted."""
-        return sum(key[2] for key in self._keys.values() if key not in self._known)
+    def is_slow(self) -> bool:
+        """Whether so much of the history has yet to be counted that this would hold up other requests."""
+        return sum(key[2] for key in self._keys.values() if key not in self._known) > _BYTES_COUNTED_AT_ONCE
 
     def request(self, messages: Sequence[Json], tools: list[Json]) -> int:
-        counts, of_tools = [*map(self._message, messages)], self.tools(tools)
+        counts, of_tools = [*map(self.message, messages)], self.tools(tools)
         loaded = sum(of_tools.deferred.get(name, 0) for name in {name for one in counts for name in one.loads})
         fixed = self._pricer.request(bool(tools)) + of_tools.declared + self.beside_the_prompt(tools)
         return fixed + loaded + sum(one.tokens for one in counts)
@@ -79,7 +83,7 @@ class Counter:
     def tools(self, entries: list[Json]) -> ToolCounts:
         is_native = self._wire.provider_defers_tools()
         if (known := self._known_tools.get(key := (self._model, is_native, hash(jsontext.dumps(entries))))) is None:
-            tools = tools_from([readable(entry, number) for number, entry in enumerate(entries)])
+            tools = tools_from([readable(entry, number, self._wire.format) for number, entry in enumerate(entries)])
             declared, listed, deferred = 0, 0, {}
             for tool in tools:
                 if not (is_native and (tool.native or {}).get("defer_loading")) or tool.hosted:
@@ -92,7 +96,7 @@ class Counter:
             known = self._known_tools[key] = ToolCounts(declared, listed, deferred)
         return known
 
-    def _message(self, given: Json) -> Count:
+    def message(self, given: Json) -> Count:
         key = self._keys.get(id(given)) or (self._model, hash(jsontext.dumps(given)))
         if (known := self._known.get(key)) is None:
             format = self._wire.format
@@ -102,9 +106,11 @@ class Counter:
                 Part(_KINDS[type(part)], size, Labels("host")) for part, size in zip(message.parts, sizes, strict=True)
             ]
             tokens = self._pricer.message(Reading("message", format, message.role, tuple(parts), native))
-            tokens += sum(self._pricer.part(part.kind, part.size, format) for part in parts)
+            prices = [(part.kind, self._pricer.part(part.kind, part.size, format)) for part in parts]
+            is_a_persons = message.role == "user" and any(kind != "result" for kind, _ in prices)
+            attached = sum(price for kind, price in prices if is_a_persons and kind not in ("text", "result"))
             loads = tuple(name for part in message.parts for name in referenced_tools(part))
-            known = self._known[key] = Count(tokens, loads)
+            known = self._known[key] = Count(tokens + sum(price for _, price in prices), loads, is_a_persons, attached)
         return known
 
     def _text(self, text: str) -> int:

@@ -27,7 +27,15 @@ class Downstream:
         self.headers: dict[bytes, bytes] = {}
         # Set while the response is a stream to which the gateway may add events of its own.
         self.reply: Reply | None = None
+        # The response has begun with white space, and its JSON is still to come.
+        self.is_padded = False
+        # It has a status of success, and then an error.
+        self.has_failed_late = False
         self._written_at = 0.0
+
+    @property
+    def is_streaming(self) -> bool:
+        return bool(self.status) and not self.is_padded
 
     async def begin(self, status: int, headers: RawHeaders) -> None:
         self.status, self._written_at = status, time.monotonic()
@@ -45,8 +53,16 @@ class Downstream:
         await self._send({"type": "http.response.body", "body": data})
 
     async def whole(self, status: int, headers: RawHeaders, body: bytes) -> None:
-        await self.begin(status, [*headers, (b"content-length", str(len(body)).encode())])
+        if not self.is_padded:
+            await self.begin(status, [*headers, (b"content-length", str(len(body)).encode())])
+        self.has_failed_late |= status >= 400
         await self.end(body)
+
+    async def pad(self, status: int, headers: RawHeaders, blanks: bytes) -> None:
+        if not self.status:
+            await self.begin(status, headers)
+            self.is_padded = True
+        await self.write(blanks * self.is_padded)
 
     async def relay(self, response: httpx2.Response) -> None:
         """The provider's response, unread and unchanged."""
@@ -58,7 +74,7 @@ class Downstream:
 
     async def fail(self, error: KeeplineError) -> None:
         """A response that the gateway only passes on is left unfinished, so the host sees its connection break."""
-        if not self.status:
+        if not self.is_streaming:
             status = status_of(error)
             headers = [_JSON, (b"retry-after", b"2")] if status == 503 else [_JSON]
             await self.whole(status, headers, jsontext.dumps({"type": "error", "error": problem_of(error)}))
@@ -66,6 +82,7 @@ class Downstream:
             await self.fail_stream(problem_of(error))
 
     async def fail_stream(self, problem: Json) -> None:
+        self.has_failed_late = True
         if self.reply:
             await self.end(self.reply.error_event(problem))
 

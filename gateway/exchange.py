@@ -20,6 +20,8 @@ from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.settings import GatewaySettings
 
+_MOST_BLANKS = 100_000
+
 log = logging.getLogger("keepline")
 
 
@@ -56,6 +58,8 @@ class Exchange:
         self._settings, self._link, self._host, self._wire = settings, link, link.host, wire
         self._prompts, self._rounds, self._on_accepted = prompts, rounds, on_accepted
         self._recalls = 0
+        # How much of a round's body the host has been given as white space.
+        self._blanks = 0
         self._last_chance: Json = {}
         # Text from two rounds would be no JSON, or would not go on from the prefill. So only the last round is shown.
         self._shows_one_round = bool(wire.output_format()) or (wire.has_prefill() and _ends_with_a_turn(wire))
@@ -84,16 +88,15 @@ class Exchange:
             return await self._whole(draft, response)
 
     async def _whole(self, draft: Draft, response: httpx2.Response) -> Draft | None:
-        limit, status, reply = self._settings.max_body_bytes, response.status_code, self._reply
-        raw, plain = await bodies.read_within(response.aiter_raw(), limit), b""
-        with suppress(KeeplineError):
-            plain = bodies.decompressed(raw, response.headers.get("content-encoding", ""), limit)
-        given = json_object(plain)
+        status, reply, host = response.status_code, self._reply, self._host
+        raw = await bodies.read_within(self._with_blanks_passed_on(response), self._settings.max_body_bytes)
+        given = json_object(plain := self._plain(response, raw))
         # Some providers report an error with the status 200.
         if not response.is_success or given.get("error"):
             if not self._settings.shadow and (again := await self._after_refusal(draft, status, plain)):
                 return again
-        elif not self._host.status:
+            host.has_failed_late = True
+        elif not host.is_streaming:
             self._on_accepted(draft)
             reply.begin_round()
             with suppress(*OTHER_SHAPE):
@@ -105,14 +108,31 @@ class Exchange:
                 headers = passed_on(response.headers.raw, (b"content-encoding",))
                 await self._host.whole(status, headers, jsontext.dumps(reply.whole(given)))
                 return None
-        if not self._host.status:
-            await self._host.whole(status, passed_on(response.headers.raw), raw)
+        if not host.is_streaming:
+            await host.whole(status, passed_on(response.headers.raw), plain[self._blanks :] if host.is_padded else raw)
         elif isinstance(problem := given.get("error"), dict):
             # A stream that has begun has its status already, so there the error becomes an event.
             await self._host.fail_stream(problem)
         else:
             raise Refusal(502, f"the provider answered a later round with the status {status} and no stream")
         return None
+
+    async def _with_blanks_passed_on(self, response: httpx2.Response) -> AsyncGenerator[bytes]:
+        """Some providers send white space while the model works, without which the host would time out."""
+        start, self._blanks = b"", 0
+        may_be_blank = response.is_success
+        async for chunk in response.aiter_raw():
+            yield chunk
+            may_be_blank = may_be_blank and len(start := start + chunk) < _MOST_BLANKS
+            if may_be_blank and (plain := self._plain(response, start)) and (may_be_blank := plain.isspace()):
+                headers = passed_on(response.headers.raw, (b"content-encoding",))
+                await self._host.pad(response.status_code, headers, plain[self._blanks :])
+                self._blanks = len(plain)
+
+    def _plain(self, response: httpx2.Response, raw: bytes) -> bytes:
+        with suppress(KeeplineError):
+            return bodies.decompressed(raw, response.headers.get("content-encoding", ""), self._settings.max_body_bytes)
+        return b""
 
     async def _stream(self, draft: Draft, response: httpx2.Response) -> Draft | None:
         host, reply = self._host, self._reply
@@ -138,6 +158,7 @@ class Exchange:
                 return await self._go_on(draft)
             if not (reply.is_untouched or reply.round.is_whole or failure):
                 raise Refusal(502, "the provider's stream ended before its reply did")
+            host.has_failed_late = bool(failure)
             await self._store(draft)
             await host.write(reply.release())
             host.reply = None
@@ -179,7 +200,7 @@ class Exchange:
         self._recalls += 1
         reply, wire = self._reply, self._wire
         is_last, must_call = self._recalls == self._settings.max_rounds, wire.must_call_a_tool()
-        if not self._shows_one_round and self._host.status:
+        if not self._shows_one_round and self._host.is_streaming:
             await self._host.write(reply.release(is_last=False))
         following = await self._rounds.go_on(draft, reply, with_recall=not (is_last and must_call))
         if is_last and not must_call and (following.body or {}).get("tools"):

@@ -148,6 +148,9 @@ def _landmarks(history: list[Json], is_opencode: bool) -> tuple[range | None, in
                     summary = range(n, n + 2)
                 elif text.startswith(_REVIEWS):
                     review_at = n
+                elif review_at != n:
+                    # A person goes on after it, so it was a person who asked.
+                    review_at = None
     return summary, review_at
 
 

@@ -5,6 +5,8 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
+import anyio
+
 from keepline.client import Session
 from keepline.client.sync.echoes import is_of_the_model
 from keepline.client.sync.matching import History
@@ -65,9 +67,9 @@ class Managed:
             async with lock:
                 await session.hold(self._history, prompts.tools_to_store(), self._wire.format, self._path)
                 self._censor.note(self._agent, self._caller.session, session.erased)
-                draft, chosen = await prompts.first(self._settings.shadow)
+                own, chosen = await prompts.first()
             on_ready(session, chosen)
-            await self._exchange(borrowed, prompts, draft, chosen)
+            await self._exchange(borrowed, prompts, own, chosen)
             return True
 
         return await self._in_its_session(serve, may_begin=True)
@@ -77,13 +79,13 @@ class Managed:
             if not await self._locate(borrowed, prompts):
                 return False
             try:
-                draft, chosen = await prompts.first(self._settings.shadow)
+                own, chosen = await prompts.first()
             except KeeplineError as error:
                 # Too much of it is not in the session.
                 if error.code != "budget_too_small":
                     raise
                 return False
-            await self._exchange(borrowed, prompts, draft, chosen)
+            await self._exchange(borrowed, prompts, own, chosen)
             return True
 
         return await self._in_its_session(serve, may_begin=False)
@@ -94,7 +96,7 @@ class Managed:
         async def serve(borrowed: Borrowed, prompts: Prompts) -> bool:
             if is_located := await self._locate(borrowed, prompts):
                 prompts.leave_out_what_is_not_stored()
-                await self._link.relay((await prompts.first())[0].body)
+                await self._link.relay((await prompts.first())[1].body)
             return is_located
 
         has_reply = any(map(is_of_the_model, self._request.history))
@@ -105,8 +107,9 @@ class Managed:
             prompts.only_stored_until(*located)
         return located is not None
 
-    async def _exchange(self, borrowed: Borrowed, prompts: Prompts, first: Draft, chosen: Draft) -> None:
-        """`chosen` is what keepline would send. Outside shadow mode it is `first`."""
+    async def _exchange(self, borrowed: Borrowed, prompts: Prompts, own: Draft, chosen: Draft) -> None:
+        """`own` is the request as it came, and `chosen` is what keepline sends for it outside shadow mode."""
+        first = own if self._settings.shadow else chosen
         headers, is_counted = self._host.headers, False
         headers[b"keepline-sent"] = b"prompt" if first.is_prompt else b"as-it-came"
         headers[b"keepline-tokens"] = str(first.tokens).encode()
@@ -117,7 +120,7 @@ class Managed:
             nonlocal is_counted
             ours = chosen if self._settings.shadow else draft
             if not is_counted:
-                self._tally.add_request(prompts.hosts_tokens, ours.is_prompt)
+                self._tally.add_request(own.tokens, ours.is_prompt)
             is_counted = True
             self._tally.add_round(ours.tokens)
             if prompts.lesson != Lesson():
@@ -140,6 +143,9 @@ class Managed:
             self._host.headers.pop(b"keepline-session", None)
             return False
 
+        if self._counter.is_slow():
+            history, tools = self._request.history, self._wire.tools
+            await anyio.to_thread.run_sync(self._counter.request, history, tools, abandon_on_cancel=True)
         if self._path is None:
             return await is_served_in(self._caller.session, may_begin)
         tried: set[str] = set()

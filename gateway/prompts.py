@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import anyio
 from msgspec.structs import replace as replace_fields
 
 from keepline.client.answered import Answered
@@ -15,30 +14,31 @@ from keepline.gateway.formats.reply import OTHER_SHAPE
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import SortedRequest
 from keepline.gateway.refusals import Lesson
+from keepline.gateway.room import room_for
 from keepline.gateway.sessions import Blocks, SharedSession
 from keepline.gateway.splice import Placed, Splice
 from keepline.gateway.tools import HostTools
 from keepline.gateway.wishes import Wishes
 from keepline.pipeline.assemble.state import etags
 from keepline.pipeline.formats.neutral import Json
-from keepline.pipeline.formats.profiles import default_budget
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.limits import MAX_BUDGET
 from keepline.schemas.requests import AssembleRequest
 from keepline.schemas.usage import Asked
 
 # A session that has one of these shows its model something else than the host's history.
 _CHANGE_THE_PROMPT = frozenset({"retract", "share", "follow", "skills", "memory"})
-# Tools are deferred past the first fraction of the budget, or if with the system text they pass the second.
-_TOOLS_SHARE, _OPENING_SHARE = 0.5, 0.9
 # A prompt that is too large with the host's copies in it is asked for again with less room. The steps are fixed, so
 # that the next turn comes to the same one, and with it to the provider's cache.
 _STEP_DOWN, _MOST_STEPS = 0.85, 6
-# Counting more than this would hold up other requests.
-_BYTES_COUNTED_AT_ONCE = 100_000
 
 
-class Unreadable(Exception):
-    """The provider may understand the request all the same, so it is sent as it came."""
+class NoPrompt(Exception):
+    """The provider may take the request all the same, so it is sent as it came. `reason` is one of `tally.REASONS`."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
 
 
 class Draft(NamedTuple):
@@ -49,8 +49,23 @@ class Draft(NamedTuple):
     tokens: int
     # For the reply's headers in the log.
     answered: Answered
-    is_prompt: bool = False
-    warnings: tuple[str, ...] = ()
+    # What it was made of, if it is a prompt.
+    blocks: Blocks | None = None
+
+    @property
+    def is_prompt(self) -> bool:
+        return self.blocks is not None
+
+
+class _Start(NamedTuple):
+    """The part of a request that is held to the budget. What follows it goes on top."""
+
+    # The ref to assemble at, if not the newest.
+    at: int | None
+    # How many of the history's messages that covers.
+    length: int
+    # The model's last turn, if it comes after `at`.
+    turn: tuple[Placed, ...] = ()
 
 
 class Prompts:
@@ -68,34 +83,25 @@ class Prompts:
         self._wishes, self.lesson, self.tools = wishes, lesson, HostTools(wire)
         self._history, self._stored = [*request.history, *request.added], len(request.history)
         self._is_split = len(self._history) != len(wire.history())
-        # The ref to assemble at, if not the newest; and the one from which the model's recall is answered.
-        self._at: int | None = None
+        self._room = room_for(wire, self._history, counter, wishes, lesson)
+        self._was_asked_to_defer = wishes.defer_tools or self.tools.asks_to_defer()
+        self._start = _Start(None, self._stored)
+        # The ref from which the model's recall is answered.
         self.shown_at: str | None = None
         # Recall rounds that are not stored.
         self._rounds: list[Json] = []
         self._has_retried: set[str] = set()
-        self._plan_the_opening()
-        # Of the host's own request, once it has been weighed.
-        self.hosts_tokens = 0
 
-    def _plan_the_opening(self) -> None:
-        wire, factor = self._wire, self._wire.profile.factor
-        system = next((n for n, one in enumerate(self._history) if one.get("role") not in ("system", "developer")), 0)
-        opening = math.ceil(self._counter.request(self._history[:system], wire.tools) * factor)
-        budget = self._wishes.budget or default_budget(wire.profile.window, opening)
-        self.budget = min(filter(None, (budget, wire.profile.window, self.lesson.most_tokens)))
-        tools = self._counter.tools(wire.tools).declared * factor
-        self._was_asked_to_defer = self._wishes.defer_tools or self.tools.asks_to_defer()
-        is_heavy = tools > _TOOLS_SHARE * self.budget or opening > _OPENING_SHARE * self.budget
-        is_too_many = 0 < wire.profile.max_tools < len(wire.tools) + 2
-        self._may_defer = self._wishes.defer_tools or is_heavy or is_too_many
+    @property
+    def budget(self) -> int:
+        return self._room.budget
 
     def tools_to_store(self) -> list[Json]:
-        return self.tools.for_the_session(self._may_defer)
+        return self.tools.for_the_session(self._room.may_defer)
 
     def only_stored_until(self, at: int, length: int) -> None:
         """For a request that is not stored: the session held its first `length` messages just after the ref `at`."""
-        self._at, self._stored = at, length
+        self._start, self._stored = _Start(at, length), length
 
     def leave_out_what_is_not_stored(self) -> None:
         self._history = self._history[: self._stored]
@@ -103,65 +109,60 @@ class Prompts:
     def add_round(self, messages: list[Json]) -> None:
         self._rounds += messages
 
-    async def first(self, is_shadow: bool = False) -> tuple[Draft, Draft]:
-        """What is to be sent, and what would be outside shadow mode."""
-        wire, copies = self._wire, self._session.copies()
-        if self._counter.unknown_bytes() > _BYTES_COUNTED_AT_ONCE:
-            await anyio.to_thread.run_sync(self._counter.request, self._history, wire.tools, abandon_on_cancel=True)
-        counted = settled = self._counter.request(self._history, wire.tools)
-        # A paused reply is resumed from the very prompt that it began with, even if it takes that over the budget.
-        at = self._session.before_last_turn() if wire.resumes_a_reply() else self._at
-        if wire.resumes_a_reply():
-            end = max(n for n, one in enumerate([{}, *self._history]) if one.get("role") != "assistant")
-            settled = self._counter.request(self._history[:end], wire.tools)
+    async def first(self) -> tuple[Draft, Draft]:
+        """The request as it came, and what keepline sends for it, which may be the same."""
+        wire, is_paused, whole = self._wire, self._wire.resumes_a_reply(), self._start
+        start = await self._of_the_turn_before() if is_paused or self._stored < len(self._history) else whole
+        # The rounds after a paused reply's are stored, so their prompts are of the whole session.
+        self._start = whole if is_paused else start
         try:
-            blocks = await self._blocks(self._room(), at, self._has_recall())
+            blocks = await self._blocks(self._room_for_blocks(), start.at, self._has_recall())
         except KeeplineError as error:
             if error.code not in ("budget_too_small", "not_found"):
                 raise
             blocks = None
         scale = blocks.scale if blocks else wire.profile.factor
-        self.hosts_tokens = math.ceil(counted * scale)
-        own = self._as_it_came(counted)
-        # What a reference stands for is counted only in the session.
-        has_references = any(one.get("type") == "item_reference" for one in self._history)
-        fits = settled * scale <= self.budget and not (has_references and blocks and blocks.has_evicted)
-        shows_more = (
-            any(one.span is None or (one.thought_on_prompt and wire.profile.binds_thinking) for one in copies)
-            or self.lesson.refuses_thinking
-            or not _CHANGE_THE_PROMPT.isdisjoint(self._session.kinds)
-            or bool(blocks and self._was_asked_to_defer and blocks.sections["tools"])
-            # Without the erased value it is another history than that under which its thinking was signed.
-            or bool(self._session.erased and own.body)
-        )
-        if fits and not shows_more:
+        own = self._as_it_came(scale)
+        # The provider refuses to resume a reply from any other prompt, however long the reply has become.
+        most = MAX_BUDGET if is_paused else self._room.with_addition
+        fits = self._counter.request(self._history[: start.length], wire.tools) * scale <= self.budget
+        if fits and own.tokens <= most and not self._session_shows_more(own, blocks):
             return own, own
-        prompt = await self._prompt(self._has_recall(), at, blocks)
-        return own if is_shadow else prompt, prompt
+        try:
+            if self._room.loses_an_attachment and not self._wishes.budget:
+                raise KeeplineError("budget_too_small", f"an attachment may take over {self.budget:,} tokens")
+            prompt = await self._prompt(self._has_recall(), start, most, blocks)
+        except KeeplineError as error:
+            # Nobody asked for this budget, so the provider is the judge of what is too heavy.
+            if error.code == "budget_too_small" and not self._wishes.budget:
+                raise NoPrompt("too-heavy", error.message) from error
+            raise
+        return own, await self._for_storing(prompt) if is_paused and start.turn else prompt
 
     async def next(self, with_recall: bool = True) -> Draft:
         """For the round after one in which the model called keepline."""
-        return await self._prompt(with_recall and self._has_recall(), self._at)
+        return await self._prompt(with_recall and self._has_recall(), self._start, self._room.with_addition)
 
     async def after_refusal(self, refused: Draft, status: int, error: str) -> Draft | None:
         """Another prompt, if the provider has refused this request for something that keepline did. Once each."""
-        has_only_our_tools = not self._wire.tools and (refused.body or {}).get("tools")
-        smaller = refusals.smaller_budget(status, error, refused.tokens) if refused.is_prompt else None
-        if not refused.is_prompt:
-            # A fork has a session of its own, which cannot know under which prompts its thinking was made.
-            if not (self._wire.profile.binds_thinking and refusals.is_about_thinking(status, error)):
-                return None
-            cause, lesson = "thinking", replace(self.lesson, refuses_thinking=True)
-        elif smaller:
+        is_our_size = refused.is_prompt or refused.tokens > self.budget
+        has_only_our_tools = refused.is_prompt and not self._wire.tools and (refused.body or {}).get("tools")
+        # A fork has a session of its own, which cannot know under which prompts its thinking was made.
+        may_have_our_thinking = not refused.is_prompt and self._wire.profile.binds_thinking
+        if is_our_size and (smaller := refusals.smaller_budget(status, error, refused.tokens)):
             cause, lesson = "too-long", replace(self.lesson, most_tokens=smaller)
         elif has_only_our_tools and refusals.is_about_tools(status, error):
             cause, lesson = "tools", replace(self.lesson, takes_no_tools=True)
+        elif may_have_our_thinking and refusals.is_about_thinking(status, error):
+            cause, lesson = "thinking", replace(self.lesson, refuses_thinking=True)
         else:
             return None
         if cause in self._has_retried:
             return None
         self._has_retried.add(cause)
-        self.lesson, self.budget = lesson, smaller or self.budget
+        room = room_for(self._wire, self._history, self._counter, self._wishes, lesson)
+        # The tools have been stored, so which of them are deferred stays as it is.
+        self.lesson, self._room = lesson, room._replace(may_defer=self._room.may_defer)
         try:
             draft = await self.next()
         except KeeplineError as failure:
@@ -171,17 +172,48 @@ class Prompts:
         metrics.RETRIES.labels(cause).inc()
         return draft
 
+    async def _of_the_turn_before(self) -> _Start:
+        """Where the history ends with the model's turn, the start is the prompt that this turn answered."""
+        turn = await self._session.last_turn(self._start.at)
+        if not turn:
+            return self._start
+        placed: list[Placed] = []
+        for copy in turn:
+            if copy.span is None:
+                placed.append(Placed(await self._session.message(copy.ref)))
+            placed += [Placed(self._history[n], n) for n in copy.span or () if n not in (one.at for one in placed)]
+        length = min((at for _, at in placed if at is not None), default=self._stored)
+        return _Start(turn[0].ref - 1, length, tuple(placed))
+
+    def _session_shows_more(self, own: Draft, blocks: Blocks | None) -> bool:
+        """Whether a request that fits needs a prompt all the same."""
+        copies, binds = self._session.copies(), self._wire.profile.binds_thinking
+        has_what_the_host_lacks = any(one.span is None for one in copies) or _CHANGE_THE_PROMPT & self._session.kinds
+        # Thinking is signed with the very history that it was made under, erased values included.
+        has_thinking = any(self._wire.without_reasoning(one) is not one for one in self._history if own.body)
+        is_signed_otherwise = any(one.thought_on_prompt for one in copies) or (self._session.erased and has_thinking)
+        # What a reference stands for is counted only in the session.
+        has_references = any(one.get("type") == "item_reference" for one in self._history)
+        return bool(
+            has_what_the_host_lacks
+            or (binds and is_signed_otherwise)
+            or self.lesson.refuses_thinking
+            or (blocks and has_references and blocks.has_evicted)
+            or (blocks and self._was_asked_to_defer and blocks.sections["tools"])
+        )
+
     def _has_recall(self) -> bool:
         wire = self._wire
         return (
             self._wishes.recall and wire.has_one_choice() and not (wire.refuses_tools() or self.lesson.takes_no_tools)
         )
 
-    def _room(self) -> int:
+    def _room_for_blocks(self) -> int:
         return self.budget - math.ceil(self._counter.beside_the_prompt(self._wire.tools) * self._wire.profile.factor)
 
-    def _as_it_came(self, counted: int) -> Draft:
-        wire, tokens = self._wire, self.hosts_tokens
+    def _as_it_came(self, scale: float) -> Draft:
+        wire, counted = self._wire, self._counter.request(self._history, self._wire.tools)
+        tokens = math.ceil(counted * scale)
         cleaned = self._censor.cleaned(self._session.erased, wire.body)
         # With keepline's count in it, the etag lets the provider's usage correct that count.
         etag = etags.Etag(etags.HOSTS_OWN, counted, etags.counter_name(wire.profile, wire.format))
@@ -197,43 +229,46 @@ class Prompts:
         )
         return await self._session.blocks(asked)
 
-    async def _prompt(self, with_recall: bool, at: int | None, blocks: Blocks | None = None) -> Draft:
-        room = self._room()
+    async def _prompt(self, with_recall: bool, start: _Start, most: int, blocks: Blocks | None = None) -> Draft:
+        """Its start is within the budget, and the whole has at `most` so many tokens."""
+        on_top, room = [*start.turn, *self._added()], self._room_for_blocks()
+        added = sum(self._counter.message(one.message).tokens for one in on_top)
+        blocks = blocks or await self._blocks(room, start.at, with_recall)
         for _ in range(_MOST_STEPS):
-            blocks = blocks or await self._blocks(room, at, with_recall)
-            draft = self._spliced(blocks, self._added())
-            if draft.tokens <= self.budget:
+            draft = self._spliced(blocks, on_top)
+            excess = draft.tokens - min(self.budget + math.ceil(added * blocks.scale), most)
+            if excess <= 0:
                 self.shown_at = blocks.answered.asked.head
-                return draft if at == self._at else await self._with_paused_reply(blocks)
-            wanted = blocks.tokens - (draft.tokens - self.budget)
-            steps = math.log(max(wanted, room / 2) / room, _STEP_DOWN)
-            room, blocks = int(room * _STEP_DOWN ** max(math.ceil(steps), 1)), None
+                return draft
+            steps = math.log(max(blocks.tokens - excess, room / 2) / room, _STEP_DOWN)
+            room = int(room * _STEP_DOWN ** max(math.ceil(steps), 1))
+            try:
+                blocks = await self._blocks(room, start.at, with_recall)
+            except KeeplineError as error:
+                # The assembler's own message would name a budget that nobody has set.
+                raise self._too_heavy() if error.code == "budget_too_small" else error from None
         raise self._too_heavy()
 
     def _added(self) -> list[Placed]:
-        """The host's messages that are not stored, with the rounds that answered them. A prefill stays last."""
+        """The host's messages that are not stored, with the rounds that answered them."""
         added = [Placed(self._history[n], n) for n in range(self._stored, len(self._history))]
-        is_last = bool(added) and added[-1].message.get("role") != "user"
-        end = len(added) - is_last
+        last = added[-1].message if added else {}
+        end = len(added) - (last.get("role") == "assistant" or last.get("type") == "compaction_trigger")
         return [*added[:end], *map(Placed, self._rounds), *added[end:]]
 
-    async def _with_paused_reply(self, before: Blocks) -> Draft:
-        """`before` is the prompt that the reply began with."""
-        paused: list[Placed] = []
-        for copy in (one for one in self._session.copies() if one.ref > int(before.answered.asked.head or 0)):
-            if copy.span is None:
-                paused.append(Placed(await self._session.message(copy.ref)))
-            paused += [Placed(self._history[n], n) for n in copy.span or () if n not in (one.at for one in paused)]
-        draft = self._spliced(before, paused)
-        asked = before.answered.asked
+    async def _for_storing(self, resumed: Draft) -> Draft:
+        """The next thought may be sent again only if later prompts begin as this request does."""
+        assert resumed.blocks is not None
+        before, asked = resumed.blocks.messages, resumed.blocks.answered.asked
         now = await self._blocks(asked.budget or self.budget, None, asked.recall)
-        # The next thought may be sent again only if later prompts begin as this request does.
-        goes_on = now.messages[: len(before.messages)] == before.messages
-        return draft._replace(answered=now.answered if goes_on else Answered(draft.answered.etag, asked))
+        goes_on = now.messages[: len(before)] == before
+        return resumed._replace(answered=now.answered if goes_on else Answered(resumed.answered.etag, asked))
 
     def _spliced(self, blocks: Blocks, added: list[Placed]) -> Draft:
         wire, sections = self._wire, blocks.sections
-        defers = (self._may_defer or self._was_asked_to_defer) and (bool(sections["tools"]) or not blocks.has_recall)
+        defers = (self._room.may_defer or self._was_asked_to_defer) and (
+            bool(sections["tools"]) or not blocks.has_recall
+        )
         text = "\n\n".join(filter(None, (sections["tools"] if defers else "", sections["skills"], sections["memory"])))
         spans = {one.ref: one.span for one in self._session.copies() if one.span is not None}
         try:
@@ -241,12 +276,12 @@ class Prompts:
             messages = splice.messages(blocks.messages, added, text)
             tools = self.tools.for_the_provider(blocks.tools, defers, bool(sections["skills"]))
         except OTHER_SHAPE as error:
-            raise Unreadable(f"{error!r:.120}") from error
+            raise NoPrompt("unreadable", f"{error!r:.120}") from error
         tokens = math.ceil(self._counter.request(messages, tools) * blocks.scale)
         etag, asked = blocks.answered
         answered = Answered(etag, replace_fields(asked, tokens=tokens, sent="prompt"))
         body = self._censor.cleaned(self._session.erased, wire.with_history(messages, tools))
-        return Draft(body, tokens, answered, True, tuple(blocks.warnings))
+        return Draft(body, tokens, answered, blocks)
 
     def _too_heavy(self) -> KeeplineError:
         return KeeplineError(

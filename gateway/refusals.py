@@ -17,7 +17,7 @@ _LIMIT = re.compile(
     re.IGNORECASE,
 )
 _OF_THINKING = re.compile(r"bound to a different conversation|signature.{0,20}thinking", re.IGNORECASE)
-_OF_TOOLS = re.compile(r"tool|function", re.IGNORECASE)
+_OF_TOOLS = re.compile(r"\btools?\b|\btool_|\bfunctions\b|\bfunction[ _-]call", re.IGNORECASE)
 # These are no verdict on the request's content, whatever they say of tokens.
 _OTHER_STATUSES = (401, 402, 403, 429)
 # The reply needs room too, and keepline's count has just been shown to be low.
@@ -43,7 +43,8 @@ def smaller_budget(status: int, error: str, tokens: int) -> int | None:
 
 
 def is_about_tools(status: int, error: str) -> bool:
-    return status not in _OTHER_STATUSES and bool(_OF_TOOLS.search(error))
+    # llama.cpp says this with a 500. Higher statuses come from the proxies in between.
+    return status not in _OTHER_STATUSES and status <= 500 and bool(_OF_TOOLS.search(error))
 
 
 def is_about_thinking(status: int, error: str) -> bool:

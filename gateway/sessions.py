@@ -76,10 +76,14 @@ class SharedSession(Session):
         """For the history that was last held or located."""
         return self._copies
 
-    def before_last_turn(self) -> int | None:
-        """The ref after which the model's messages at the end of that history came."""
-        turn = list(takewhile(lambda one: one.is_turn, reversed(self._copies)))
-        return turn[-1].ref - 1 if turn else None
+    async def last_turn(self, head: int | None) -> list[Copy]:
+        """The model's messages at the end of that history, unless the host has since changed what came before them."""
+        turn = [*takewhile(lambda one: one.is_turn, reversed(self._copies))][::-1]
+        return (
+            turn
+            if turn and await self._synchronizer.only_grew(turn[0].ref - 1, head or self._synchronizer.head)
+            else []
+        )
 
     async def hold(self, history: History, tools: Iterable[Any], format: Format, path: Path | None) -> None:
         """`sync`. With a `path`, it raises `Parted` unless that proves the session to be this history's."""

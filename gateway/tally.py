@@ -12,6 +12,8 @@ REASONS = {
     "legacy-functions": "it has the legacy field `functions`",
     "other-api": "an API that keepline does not read",
     "unreadable": "keepline could not make a prompt of it",
+    "too-heavy": "what no prompt can leave out is over the default budget",
+    "would-refuse": "outside shadow mode keepline would have refused it",
     "unreachable": "keepline could not be reached",
 }
 
@@ -21,15 +23,15 @@ log = logging.getLogger("keepline")
 class Tally:
     def __init__(self, is_shadow: bool = False) -> None:
         self._is_shadow = is_shadow
-        self._requests = self._over_budget = 0
+        self._requests = self._changed = 0
         self._tokens: Counter[str] = Counter()
         self._passed: Counter[str] = Counter()
-        self._failed: Counter[int] = Counter()
+        self._failed: Counter[str] = Counter()
 
     def add_request(self, tokens: int, is_changed: bool) -> None:
         """`tokens` are those of the host's own request."""
         self._requests += 1
-        self._over_budget += is_changed
+        self._changed += is_changed
         self._add("host", tokens)
 
     def add_round(self, tokens: int) -> None:
@@ -42,8 +44,8 @@ class Tally:
         said = "a request passed through with no budget (%s, %d so far): %s: %s"
         log.warning(said, reason, self._passed[reason], REASONS[reason], detail)
 
-    def add_failed(self, status: int) -> None:
-        self._failed[status] += 1
+    def add_failed(self, how: str) -> None:
+        self._failed[how] += 1
 
     def summary(self) -> str:
         """Empty if no request has come."""
@@ -52,17 +54,16 @@ class Tally:
             reasons = "; ".join(f"{count:,}: {REASONS[reason]}" for reason, count in self._passed.most_common())
             said.append(f"{_requests(self._passed.total())} passed through with no budget ({reasons})")
         if self._failed:
-            statuses = ", ".join(map(str, sorted(self._failed)))
-            said.append(f"{_requests(self._failed.total())} failed (status {statuses})")
+            said.append(f"{_requests(self._failed.total())} failed ({', '.join(sorted(self._failed))})")
         return ". ".join(said)
 
     def _savings(self) -> str:
         ours, theirs, requests = self._tokens["keepline"], self._tokens["host"], _requests(self._requests)
         change = f"{abs(ours / max(theirs, 1) - 1):.0%} {'more' if ours > theirs else 'fewer'}"
         if self._is_shadow:
-            would = f"would have changed {self._over_budget:,} and sent {ours:,} ({change})"
+            would = f"would have changed {self._changed:,} and sent {ours:,} ({change})"
             return f"shadow mode changed nothing: {theirs:,} tokens sent for {requests}; keepline {would}"
-        if not self._over_budget:
+        if not self._changed:
             return f"{ours:,} tokens sent for {requests}, unchanged and within the budget"
         return f"{ours:,} tokens sent for {requests}; the command would have sent {theirs:,} ({change})"
 

@@ -11,11 +11,13 @@ from keepline.pipeline.formats.fields import json_text, without
 from keepline.pipeline.formats.neutral import Json, Tool
 from keepline.pipeline.formats.tools import provider_names, safe_name, tools_from
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.vocabulary import LOAD_TOOL, RECALL_TOOLS
+from keepline.schemas.vocabulary import LOAD_TOOL, RECALL_TOOLS, Format
 
 # The provider's built-in tools, such as a remote MCP server, are given their credentials in these fields.
 _SECRET_FIELDS = frozenset({"authorization", "headers", "server_url", "domain_secrets"})
 _DEFINED_BY_THE_HOST = (None, "function", "custom", "namespace")
+# By namespace and name. Built-in tools that have no name go by their type, which several may share.
+_Entries = dict[tuple[str, str], list[Json]]
 
 
 class HostTools:
@@ -24,7 +26,7 @@ class HostTools:
         # A host that declares one of keepline's tools answers it too.
         self._entries = [tool for tool in wire.tools if tool_name(tool) not in RECALL_TOOLS]
         self.keeplines = RECALL_TOOLS - {str(tool_name(tool)) for tool in wire.tools}
-        self._readable = [readable(tool, number) for number, tool in enumerate(self._entries)]
+        self._readable = [readable(tool, number, wire.format) for number, tool in enumerate(self._entries)]
 
     def asks_to_defer(self) -> bool:
         """Whether a tool has `defer_loading` that the provider would not act on."""
@@ -50,27 +52,20 @@ class HostTools:
         if not defers:
             return self._wire.tools + ours
         own = [tool for tool in self._wire.tools if tool_name(tool) in RECALL_TOOLS]
-        return own + [self._own(tool, "") for tool in written if tool_name(tool) not in RECALL_TOOLS] + ours
+        entries = self._by_name()
+        return own + [_own(tool, "", entries) for tool in written if tool_name(tool) not in RECALL_TOOLS] + ours
 
     @cached_property
     def own_names(self) -> dict[str, str]:
         """A prompt changes a name that some provider would refuse. This maps each such name back."""
         return {sent: tool.name for sent, tool, _ in self._named() if sent != tool.name and not tool.hosted}
 
-    def _own(self, written: Json, namespace: str) -> Json:
-        if written.get("type") == "namespace":
-            return written | {"tools": [self._own(member, written["name"]) for member in written["tools"]]}
-        entry = self._by_name.get((namespace, tools_from([written])[0].name), written)
-        if written.get("defer_loading"):
-            return without(entry, ("cache_control",)) | {"defer_loading": True}
-        return without(entry, ("defer_loading",))
-
-    @cached_property
-    def _by_name(self) -> dict[tuple[str, str], Json]:
-        return {
-            ((tool.namespace or {}).get("name", ""), tool.name if tool.hosted else sent): entry
-            for sent, tool, entry in self._named()
-        }
+    def _by_name(self) -> _Entries:
+        entries: _Entries = {}
+        for sent, tool, entry in self._named():
+            key = (tool.namespace or {}).get("name", ""), tool.name if tool.hosted else sent
+            entries.setdefault(key, []).append(entry)
+        return entries
 
     def _named(self) -> Iterator[tuple[str, Tool, Json]]:
         """Each tool with its name in a prompt, and the host's entry for it."""
@@ -81,13 +76,24 @@ class HostTools:
             yield safe_name(tool.name) if tool.namespace else sent, tool, entry
 
 
-def readable(tool: Json, number: int) -> Json:
-    """The tool without credentials. One that keepline cannot read is stood in for by one that weighs as much."""
+def readable(tool: Json, number: int, format: Format) -> Json:
+    """The tool without credentials. One that keepline does not know is stood in for by one that weighs as much."""
     public = tool if tool.get("type") in _DEFINED_BY_THE_HOST else _without_secrets(tool)
     with suppress(KeeplineError):
-        tools_from([public])
-        return public
+        # A built-in tool that reads as another format's would be neither counted nor declared.
+        if all(one.form == format for one in tools_from([public]) if one.hosted):
+            return public
     return {"name": f"unknown_tool_{number}", "description": json_text(_without_secrets(tool)), "pinned": True}
+
+
+def _own(written: Json, namespace: str, entries: _Entries) -> Json:
+    """Takes the host's entry for a tool of the prompt out of `entries`."""
+    if written.get("type") == "namespace":
+        return written | {"tools": [_own(member, written["name"], entries) for member in written["tools"]]}
+    entry = (entries.get((namespace, tools_from([written])[0].name)) or [written]).pop(0)
+    if written.get("defer_loading"):
+        return without(entry, ("cache_control",)) | {"defer_loading": True}
+    return without(entry, ("defer_loading",))
 
 
 def _members(entry: Json) -> list[Json]:

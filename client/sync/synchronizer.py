@@ -160,6 +160,16 @@ class Synchronizer:
             then, now = states[self.head], states[head]
             return now.goes_on_from(then) and now.lists.get("tools") == then.lists.get("tools")
 
+    async def only_grew(self, earlier: int, later: int) -> bool:
+        """Whether all that the session held just after one event is still in force just after the other."""
+        async with self._one_at_a_time:
+            await self._reader.catch_up()
+            tree = self._reader.tree
+            if max(earlier, later) > tree.head or tree.after_event[earlier].lists != tree.after_event[later].lists:
+                return False
+            then = tree.branch(earlier)
+            return [id(one.shown) for one in then] == [id(one.shown) for one in tree.branch(later)[: len(then)]]
+
     async def locate(self, history: History, tools: Iterable[Any], claim: Claim | None) -> tuple[int, int] | None:
         """An event after which the session held the start of a history, and that start's length. Stores nothing."""
         async with self._one_at_a_time:

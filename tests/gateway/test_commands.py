@@ -127,8 +127,7 @@ def test_the_line_in_the_readme_works_for_a_host_with_a_heavy_opening(model, bud
     bodies = list(growing(opening, 16, 6000))
 
     def size(request):
-        system = {"role": "system", "content": request.get("instructions") or ""}
-        return count_tokens("openai-responses", request | {"input": [system, *request["input"]]})
+        return count_tokens("openai-responses", request)
 
     with streaming_stand_in(reading) as provider:
         (tmp_path / ".codex").mkdir()

@@ -44,6 +44,54 @@ def test_a_side_requests_call_to_keepline_is_answered_and_not_stored(start, kind
     assert (begins_as(at.sent[2], at.sent[1]), json.dumps(at.sent[2]).count("Never push")) == (True, 2)
 
 
+@pytest.mark.parametrize("tipped_by", ["the reply", "the question"])
+def test_so_does_one_that_passes_the_budget_which_the_turn_kept(start, kind, over, tipped_by):
+    long = " ".join(f"word{n}" for n in range(1100))
+    at = start([Reply(long if tipped_by == "the reply" else "Done.")], budget=BUDGET)
+    host = kind(at.url, stream=False, over=over, Keepline_Session="s")
+    host.history[0] = {"role": "user", "content": "word " * 2000}
+    host.step()
+    host.say(f"[SUGGESTION MODE: {long * (tipped_by == 'the question')}]")
+    assert BUDGET * (not over) < int(host.post().headers["keepline-tokens"]) <= 2 * BUDGET
+    assert begins_as(at.sent[1], at.sent[0])
+
+
+def test_a_reply_that_is_longer_than_the_budget_can_be_continued(start, over):
+    at = start([Reply("word " * 3050)], budget=BUDGET)
+    at.provider.overlooks = "the last message is an assistant message"
+    host = AnthropicHost(at.url, stream=False, over=over, Keepline_Session="s")
+    host.step(model="claude-sonnet-4-5"), host.step(model="claude-sonnet-4-5")
+    assert (begins_as(at.sent[1], at.sent[0]), at.sent[1]["messages"][-1]) == (True, host.history[-2])
+
+
+def test_a_recall_in_a_reviews_second_step_comes_after_the_hosts_result(start, kind):
+    at = start([Reply("Done."), Reply(calls=[READ]), Reply(calls=[SEARCH]), Reply("Saved.")])
+    host = kind(at.url, stream=False, over=True, Keepline_Session="s")
+    host.step()
+    host.say("Review the conversation above and consider saving to memory.")
+    assert [host.step(), host.step()] == [("", ["read"]), ("Saved.", [])]
+    assert begins_as(at.sent[3], at.sent[2])
+
+
+def test_turns_after_a_person_has_asked_for_a_review_are_stored(start):
+    host = AnthropicHost(start().url, stream=False, Keepline_Session="s")
+    for text in ("Review the conversation above and update two things: the README and the log.", "Now the build."):
+        host.step()
+        host.say(text)
+    assert host.post().headers["keepline-handled"] == "turn"
+
+
+def test_a_continuation_lacks_what_the_host_has_removed_since_the_turn(start):
+    at = start()
+    at.provider.overlooks = "the last message is an assistant message"
+    host = AnthropicHost(at.url, stream=False, over=True, Keepline_Session="s")
+    host.history[-3] = {"role": "user", "content": "My card is 4000-1234."}
+    host.step()
+    host.history[-4] = {"role": "user", "content": "My card is [removed]."}
+    host.post(resumption={"token": "made-up"})
+    assert ["4000-1234" in json.dumps(request) for request in at.sent] == [True, False]
+
+
 @pytest.mark.parametrize("found", [1, 3000], ids=["short", "past the budget"])
 @pytest.mark.parametrize("how", ["pause_turn", "resumption"])
 def test_a_paused_reply_is_resumed_from_the_prompt_that_it_began_with(start, over, how, found):

@@ -1,7 +1,8 @@
 """Many conversations at once through two gateways. Each request may hold the marker words of its own history alone.
 
 They share an API key, system text, a greeting and old work, and the provider often gives them the same call ids. The
-model looks for markers whenever it has the tools. It asks for each without its ending, so that a query is no marker itself.
+model looks for markers whenever it has the tools. It asks for each without its ending, so that a query is no marker
+itself.
 """
 
 import copy

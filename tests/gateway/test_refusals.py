@@ -66,6 +66,13 @@ def test_a_model_that_takes_no_tools_is_asked_again_without_keeplines(start, str
     assert [bool(request.get("tools")) for request in at.sent] == [True, False, False]
 
 
+def test_a_passing_failure_of_a_proxy_teaches_nothing(start):
+    at = start([Failure(504, b"FUNCTION_INVOCATION_TIMEOUT")])
+    host = ChatHost(at.url, stream=False, over=True)
+    assert [host.post(tools=None).status_code for _ in range(2)] == [504, 200]
+    assert at.sent[1]["tools"] == at.sent[0]["tools"]
+
+
 def test_thinking_that_was_signed_under_keeplines_prompt_does_not_break_a_fork_that_fits(start, stream):
     at = start([Reply("One.", thinking="Hm."), Reply(calls=[("keepline_search", {"query": "push"})])])
     origin = AnthropicHost(at.url, stream=stream, over=True, Keepline_Session="origin")

@@ -6,7 +6,7 @@ import pytest
 
 from support.gateway import AnthropicHost, ChatHost, ResponsesHost
 from support.provider_stand_in import Reply
-from support.streaming_stand_in import verbatim
+from support.streaming_stand_in import Staged, verbatim
 
 SEARCH = ("keepline_search", {"query": "push"})
 SHELF = {"type": "object", "properties": {"shelf": {"type": "string"}}}
@@ -98,3 +98,15 @@ def test_a_block_that_takes_the_index_of_an_incomplete_one_keeps_it(start, over,
     lines = AnthropicHost(at.url, stream=True, over=over).post().text.splitlines()
     shown = [json.loads(line.removeprefix("data: ")) for line in lines if '"index"' in line][-6:]
     assert shown == [event | {"index": int(after_recall)} for event in events[1:7]]
+
+
+@pytest.mark.parametrize(("over", "shadow"), [(False, False), (True, False), (True, True)])
+def test_white_space_that_keeps_a_whole_reply_alive_arrives_at_once(start, kind, over, shadow):
+    slow = Staged("Late.", stop_after=1)
+    at = start([*[Reply(calls=[SEARCH])] * (over and not shadow), slow], shadow=shadow)
+    host = kind(at.url, stream=False, over=over)
+    with at.http.stream("POST", kind.path, json=host.request(), headers=host.options["default_headers"]) as answer:
+        pieces = answer.iter_raw()
+        assert next(pieces) == b"\n"
+        slow.released.set()
+        assert "Late." in json.dumps(json.loads(b"".join(pieces)))

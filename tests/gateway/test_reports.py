@@ -13,6 +13,7 @@ from support.dashboard import dashboard
 from support.gateway import BUDGET, AnthropicHost, ChatHost, ResponsesHost
 from support.operating import eventually
 from support.provider_stand_in import Reply
+from support.streaming_stand_in import verbatim
 
 TITLE = {"role": "system", "content": "You are a title generator."}
 
@@ -55,12 +56,21 @@ def test_a_request_that_reached_no_model_is_not_counted(start):
 def test_the_closing_line_counts_each_kind_of_request():
     tally = Tally()
     tally.add_request(9000, is_changed=True), tally.add_round(2000), tally.add_round(2500)
-    tally.add_passed("other-api", "/invoke"), tally.add_failed(429), tally.add_failed(401)
+    tally.add_passed("other-api", "/invoke"), tally.add_failed("status 429"), tally.add_failed("status 401")
     assert tally.summary().split(". ") == [
         "4,500 tokens sent for 1 request; the command would have sent 9,000 (50% fewer)",
         "1 request passed through with no budget (1: an API that keepline does not read)",
-        "2 requests failed (status 401, 429)",
+        "2 requests failed (status 401, status 429)",
     ]
+
+
+def test_a_stream_that_ends_in_an_error_counts_as_failed(start, monkeypatch, over):
+    failed = []
+    monkeypatch.setattr(Tally, "add_failed", lambda _, how: failed.append(how))
+    begun = {"type": "message_start", "message": {"id": "one", "content": [], "usage": {"input_tokens": 1}}}
+    at = start([verbatim([begun, {"type": "error", "error": {"type": "overloaded_error", "message": "Busy."}}])])
+    assert AnthropicHost(at.url, stream=True, over=over).post().content == at.provider.gave[0]
+    assert eventually(lambda: failed) == ["an error in the reply"]
 
 
 def test_the_dashboard_says_what_the_gateway_sent(start, stack, name, over):
@@ -91,4 +101,4 @@ def test_in_shadow_mode_no_trouble_of_keeplines_reaches_the_host(start, stack, t
     headers = {"Keepline-Budget": {"too small a budget": "5", "a bad header": "many"}.get(trouble, "9000")}
     answer = at.http.post(ChatHost.path, content=body, headers=headers | {"Content-Type": "application/json"})
     assert ([seen.body for seen in at.provider.seen], answer.content) == ([body], at.provider.gave[0])
-    assert answer.headers["keepline-passed-through"] == ("unreachable" if trouble == "no keepline" else "unreadable")
+    assert answer.headers["keepline-passed-through"] == ("unreachable" if trouble == "no keepline" else "would-refuse")

@@ -1,7 +1,11 @@
 """What the provider gets: the host's bytes within the budget, and past it the host's own copy of all that stays."""
 
+import base64
+import io
 import json
+import random
 
+import pypdf
 import pytest
 
 from keepline.client import BlockingClient
@@ -182,3 +186,44 @@ def test_a_prefill_in_chat_stays_last(start, over, on_message, on_request):
     host = ChatHost(at.url, stream=False, over=over)
     host.history.append(begun)
     assert sent_for(at, host, model="mistral-large-latest", **on_request)["messages"][-1] == begun
+
+
+def pdf_of(pages):
+    writer, file = pypdf.PdfWriter(), io.BytesIO()
+    for _ in range(pages):
+        writer.add_blank_page(612, 792)
+    writer.write(file)
+    source = {"type": "base64", "media_type": "application/pdf", "data": base64.b64encode(file.getvalue()).decode()}
+    return {"type": "document", "source": source}
+
+
+def video_of(size):
+    data = base64.b64encode(random.Random(1).randbytes(size)).decode()
+    return {"type": "video_url", "video_url": {"url": f"data:video/mp4;base64,{data}"}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "block", "passes"),
+    [
+        (AnthropicHost, "claude-sonnet-4-5", lambda: pdf_of(70), None),
+        (AnthropicHost, "claude-sonnet-4-5", lambda: pdf_of(200), "too-heavy"),
+        (ChatHost, "qwen3-vl", lambda: video_of(500_000), None),
+        (ChatHost, "gpt-4o", lambda: {"type": "text", "text": "word " * 70_000}, None),
+    ],
+    ids=["a document", "one that may pass the window", "a video", "a text"],
+)
+def test_the_default_budget_never_takes_away_what_the_person_has_just_sent(start, kind, model, block, passes):
+    at = start()
+    at.provider.overlooks = "cannot hold"
+    host = kind(at.url, stream=False)
+    host.history = [{"role": "user", "content": [block(), {"type": "text", "text": "What is this?"}]}]
+    assert (host.post(model=model).headers.get("keepline-passed-through"), at.provider.seen[0].body) == (
+        passes,
+        host.body,
+    )
+
+
+def test_system_text_that_is_over_the_default_budget_is_for_the_provider_to_judge(start):
+    at, system = start(), {"role": "system", "content": "word " * 7500}
+    answer = ChatHost(at.url, stream=False).post(model="gpt-4", messages=[system, ASK])
+    assert (answer.status_code, answer.headers["keepline-passed-through"]) == (200, "too-heavy")

@@ -113,6 +113,7 @@ def test_the_gateway_passes_it_on_in_no_kind_of_request(shared, name, key, heade
             title = [{"role": "system", "content": "You are a title generator."}, said(key)]
             sdk.chat.completions.create(model="gpt-4o", messages=title)
     assert [(key in text, "[erased]" in text) for text in map(json.dumps, provider.requests)] == [(False, True)] * 4
+    assert "keepline_" not in json.dumps(provider.requests)
     assert holders(shared.data, key) == []
 
 

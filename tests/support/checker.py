@@ -290,7 +290,7 @@ def count_tokens(format, request, vocabulary="o200k_base"):
         return sum(len(encode(text[at : at + 500_000])) for at in range(0, len(text), 500_000))
 
     entries = request.get("input" if format == "openai-responses" else "messages") or []
-    total = 3 + _weigh(request.get("system"), tokens)
+    total = 3 + _weigh([request.get("system"), request.get("instructions")], tokens)
     for entry in entries:
         total += 3 + _weigh(entry, tokens) + ("role" in entry and entry.get("name") is not None)
     referenced = set(re.findall(r'"tool_name": "([\w-]+)"', json.dumps(entries))) if format == "anthropic" else ()

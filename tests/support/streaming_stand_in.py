@@ -32,7 +32,10 @@ class Failure(Exception):
 
 @dataclass
 class Staged(Reply):
-    """It stops after so many events, or before its headers with 0, until it is released or its caller leaves."""
+    """It stops after so many events, or before its headers with 0, until it is released or its caller leaves.
+
+    Where it is not streamed, its one event is a blank line before its body.
+    """
 
     stop_after: int = 0
     # The connection then breaks, and nothing is waited for.
@@ -103,11 +106,13 @@ def streaming_stand_in(script=(), *, usage_factor=1.0, reshape=lambda reply: rep
                 return self.send(failure.status, failure.body, failure.headers)
             if not self.goes_on(0):
                 return None
+            if isinstance(current.reply, Staged) and not request.get("stream"):
+                self.begin("application/json")
+                self.wfile.write(b"\n")
+                return self.goes_on(1) and self.wfile.write(json.dumps(reply).encode())
             if status != 200 or not request.get("stream"):
                 return self.send(status, json.dumps(reshape(reply) if status == 200 else reply).encode())
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
-            self.end_headers()
+            self.begin("text/event-stream")
             events, done = (
                 [*map(_encoded, EVENTS[format](reshape(reply)))],
                 b"data: [DONE]\n\n" * (format == "openai-chat"),
@@ -118,6 +123,11 @@ def streaming_stand_in(script=(), *, usage_factor=1.0, reshape=lambda reply: rep
                 if not self.goes_on(sent):
                     return None
             return self.wfile.write(done)
+
+        def begin(self, kind):
+            self.send_response(200)
+            self.send_header("Content-Type", kind)
+            self.end_headers()
 
         def goes_on(self, sent):
             reply = current.reply

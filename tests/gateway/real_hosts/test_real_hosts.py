@@ -45,8 +45,6 @@ def tokens(request):
     format = (
         "openai-responses" if "input" in request else "anthropic" if "claude" in request["model"] else "openai-chat"
     )
-    if instructions := request.get("instructions"):
-        request = request | {"input": [{"role": "system", "content": instructions}, *request["input"]]}
     return count_tokens(format, request)
 
 
