@@ -125,7 +125,8 @@ class Prompts:
         own = self._as_it_came(scale)
         # The provider refuses to resume a reply from any other prompt, however long the reply has become.
         most = MAX_BUDGET if is_paused else self._room.with_addition
-        fits = self._counter.request(self._history[: start.length], wire.tools) * scale <= self.budget
+        on_top = sum(self._counter.message(one).tokens for one in self._history[start.length :])
+        fits = own.tokens - on_top * scale <= self.budget
         if fits and own.tokens <= most and not self._session_shows_more(own, blocks):
             return own, own
         try:

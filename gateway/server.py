@@ -11,6 +11,7 @@ from keepline.gateway.app import Gateway
 from keepline.gateway.errors import UNREACHABLE
 from keepline.gateway.tally import Tally
 from keepline.gateway.upstream import Route
+from keepline.pipeline.text.vocabularies import encoding
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.runtime import health
 from keepline.workers.runtime.sockets import listening, url_of
@@ -36,6 +37,8 @@ async def serve(
 ) -> Tally:
     """Serve while `until(url)` runs. Requests that are open when it returns get `drain_seconds` to finish."""
     gateway = Gateway(settings, routes)
+    # It takes most of a second, in which the first request would hold up all others.
+    encoding("o200k_base")
     config = uvicorn.Config(
         gateway,
         http="h11",

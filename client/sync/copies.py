@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from keepline.client.sync.matching import HandedPiece, StoredPiece
 from keepline.client.sync.plan import Plan
 from keepline.client.sync.tree import DATES
 
@@ -20,14 +21,8 @@ def copies_of(plan: Plan, head: int) -> list[Copy]:
     branch, dropped = plan.branch, set(plan.dropped)
     spans: dict[int, range] = {}
     for stored, handed in plan.paired:
-        kept = (at for at in stored.hidden if branch[at].ref not in dropped and branch[at].ref not in plan.replacements)
-        rounds = [shown for at in kept if (shown := branch[at].shown)]
-        # The host's copy lacks the turn's recall calls, and has the words and thinking of the rounds before it.
-        if rounds and (handed.names[0] not in stored.label.keys[:1] or any(one.label.rests for one in rounds)):
-            continue
-        # A recall call's result may be stored away from its turn, after other items of the same reply.
-        is_own_turn = handed.gist.is_turn and not any(gist.is_reference for gist in handed.gists)
-        if is_own_turn and handed.names[0] in stored.label.keys[1:]:
+        # Most pieces have one key at most and no recall round, and a long history has thousands of them.
+        if (stored.hidden or len(stored.label.keys) > 1) and _has_more(plan, dropped, stored, handed):
             continue
         is_one_to_one = len(stored.shown) == len(handed.messages)
         for n, at in enumerate(stored.shown, handed.start):
@@ -44,3 +39,14 @@ def copies_of(plan: Plan, head: int) -> list[Copy]:
             copies.append(Copy(ref, span, shown.label.role == "t", thought))
     added = enumerate(plan.added, head - len(plan.added) + 1)
     return copies + [Copy(ref, entry.copy, entry.label.role == "t") for ref, entry in added]
+
+
+def _has_more(plan: Plan, dropped: set[int], stored: StoredPiece, handed: HandedPiece) -> bool:
+    """Whether the host's copy lacks the turn's recall calls, or has the thinking of the rounds before it."""
+    slots = (plan.branch[at] for at in stored.hidden)
+    rounds = [one.shown for one in slots if one.shown and one.ref not in dropped and one.ref not in plan.replacements]
+    if rounds and (handed.names[0] not in stored.label.keys[:1] or any(one.label.rests for one in rounds)):
+        return True
+    # A recall call's result may be stored away from its turn, after other items of the same reply.
+    is_own_turn = handed.gist.is_turn and not any(gist.is_reference for gist in handed.gists)
+    return is_own_turn and handed.names[0] in stored.label.keys[1:]
