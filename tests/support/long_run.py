@@ -80,17 +80,11 @@ class LongRun:
         requests = provider.requests
         assert provider.refusals == []
         assert len(requests) == self.steps
-        sizes = [sent_tokens(format, request) for request in requests]
+        sizes = [count_tokens(format, request) for request in requests]
         assert budget / 2 < max(sizes) <= budget
         assert all(holds(requests[-1], text) for text in (SYSTEM, CONSTRAINT, SKILL))
         assert not holds(requests[-2], ERROR)
         assert ERROR in last_text(requests[-1])
-
-
-def sent_tokens(format, request):
-    """The checker's count leaves out the Responses API's `instructions`."""
-    opening = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
-    return count_tokens(format, {**request, "input": opening + request["input"]} if opening else request)
 
 
 def many_tools(count=150):
@@ -120,7 +114,7 @@ def check_deferred(provider, format):
 
     assert provider.refusals == []
     assert [callable_in(request) for request in provider.requests] == [False, True, True]
-    assert max(sent_tokens(format, request) for request in provider.requests) <= BUDGET
+    assert max(count_tokens(format, request) for request in provider.requests) <= BUDGET
     assert json.dumps(provider.requests[0]).count(SYSTEM) == 1
     assert "crm_action_77 ran" in last_text(provider.requests[-1])
 

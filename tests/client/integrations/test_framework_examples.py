@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from support.long_run import last_text, sent_tokens
+from support.checker import count_tokens
+from support.long_run import last_text
 from support.provider_stand_in import Reply, provider_stand_in
 
 pytestmark = pytest.mark.slow
@@ -36,4 +37,4 @@ def test_an_example_reads_a_file_larger_than_its_budget_and_searches_it(stack, n
     assert (done.returncode, done.stdout) == (0, "Zlib.\n"), done.stderr
     assert "the licence is Zlib" in last_text(provider.requests[-1])
     for request in provider.requests:
-        assert sent_tokens("openai-responses" if "input" in request else "openai-chat", request) <= 16_000
+        assert count_tokens("openai-responses" if "input" in request else "openai-chat", request) <= 16_000

@@ -22,6 +22,7 @@ from keepline.client.integrations.langchain import KeeplineMiddleware
 from keepline.client.turn import OUTPUT_SCHEMA
 from keepline.ops.stack import Stack
 from support import long_run
+from support.checker import count_tokens
 from support.long_run import BUDGET, CONSTRAINT, SYSTEM, TOOLS, LongRun, holds
 from support.provider_stand_in import Reply, provider_stand_in
 
@@ -68,7 +69,7 @@ def test_thinking_is_replayed_as_its_provider_demands(stack, name, logged, forma
             ASK, thread(name)
         )
     assert provider.refusals == []
-    assert max(long_run.sent_tokens(format, request) for request in provider.requests) <= 5000
+    assert max(count_tokens(format, request) for request in provider.requests) <= 5000
     assert holds(provider.requests[2], "thinking" if format == "anthropic" else "reasoning")
     assert "rewind" not in [event.kind for event in logged("langchain", name)[0]]
 
@@ -116,7 +117,7 @@ def test_a_restart_and_time_travel(stack, name, logged):
 def test_usage_keeps_a_model_that_counts_more_within_budget(stack, name):
     with provider_stand_in(LongRun(30), usage_factor=1.5) as provider:
         agent_for(model_for(provider), stack.url, keepline={"budget": 8000}).invoke(ASK, thread(name))
-    assert max(long_run.sent_tokens("openai-chat", request) for request in provider.requests) * 1.5 <= 8000
+    assert max(count_tokens("openai-chat", request) for request in provider.requests) * 1.5 <= 8000
 
 
 @pytest.mark.parametrize("format", ["openai-chat", "anthropic"])

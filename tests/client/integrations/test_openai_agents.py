@@ -21,6 +21,7 @@ from keepline.client import KeeplineError
 from keepline.client.integrations.connections import connections
 from keepline.client.integrations.openai_agents import attach, session_of
 from support import long_run
+from support.checker import count_tokens
 from support.long_run import BUDGET, CONSTRAINT, SYSTEM, LongRun, holds, last_text
 from support.provider_stand_in import Reply, provider_stand_in
 from support.streaming_stand_in import streaming_stand_in
@@ -79,7 +80,7 @@ async def test_streaming_and_usage(agent_for):
         async for _ in result.stream_events():
             pass
     assert result.final_output == "The migration is blocked by the nightly export."
-    assert max(long_run.sent_tokens("openai-responses", request) for request in provider.requests) * 1.5 <= 8000
+    assert max(count_tokens("openai-responses", request) for request in provider.requests) * 1.5 <= 8000
 
 
 def test_run_sync_twice_and_a_clean_exit(stack, name):
