@@ -4,16 +4,15 @@ The host knows such a reply by its first round's id, and knows nothing of the ca
 answered. So the stored reply has both ids, and its session can be found by the host's.
 """
 
-import hashlib
-
 from keepline.client.sync.echoes import gist_of
+from keepline.client.sync.fingerprints import short_hash
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.sessions import Sessions
 from keepline.pipeline.formats.neutral import Json
 
 
 def key_of(reply_id: str) -> str:
-    return hashlib.sha256(f"reply {reply_id}".encode(errors="surrogatepass")).hexdigest()[:24]
+    return short_hash(f"reply {reply_id}")
 
 
 async def completed(sessions: Sessions, agent: str, named: str, wire: Wire) -> Json | None:

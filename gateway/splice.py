@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from keepline.gateway.formats.wire import Wire, field
 from keepline.pipeline.formats.anthropic import citations
-from keepline.pipeline.formats.fields import json_text
+from keepline.pipeline.formats.fields import block_type, json_text
 from keepline.pipeline.formats.messages import text_of, writer_for
 from keepline.pipeline.formats.neutral import Call, Json, Result
 from keepline.pipeline.formats.unknown import any_message_from
 from keepline.pipeline.formats.writer import START
+from keepline.schemas.vocabulary import SYSTEM_ROLES, THINKING_TYPES
 
-_SYSTEM = ("system", "developer")
 _NAME_KEYS, _ID_KEYS = ("name", "tool_name"), ("tool_call_id", "tool_use_id", "call_id")
 # What the model wrote for a tool may have such keys too.
 _ARGUMENTS = ("input", "arguments")
@@ -140,7 +140,7 @@ class Splice:
         for message, at in placed:
             were_neighbours = previous is not None and at == previous + 1 != self._split_at
             own_role, previous = writer.role_of(message), at
-            if role == START and own_role in _SYSTEM:
+            if role == START and own_role in SYSTEM_ROLES:
                 messages.append(message)
                 continue
             if were_neighbours or not writer.must_join(role, own_role):
@@ -163,7 +163,7 @@ class Splice:
         opening = None
         for message in reversed(messages):
             content = message.get("content")
-            kinds = [field(block, "type") for block in content] if isinstance(content, list) else ["text"]
+            kinds = [block_type(block) for block in content] if isinstance(content, list) else ["text"]
             if message.get("role") == "assistant":
                 opening = kinds[:1]
             elif any(kind != "tool_result" for kind in kinds):
@@ -183,14 +183,14 @@ class Splice:
         if not text:
             return messages
         first, *rest = messages
-        if first.get("role") not in _SYSTEM or not (own := first.get("content")):
+        if first.get("role") not in SYSTEM_ROLES or not (own := first.get("content")):
             return [{"role": "system", "content": text}, *messages]
         both = [*own, {"type": self._wire.text_type, "text": text}] if isinstance(own, list) else f"{own}\n\n{text}"
         return [first | {"content": both}, *rest]
 
 
 def _or_shortened(block: Any, shortened: Mapping[str, Json]) -> Any:
-    if field(block, "type") != "tool_result" or (short := shortened.get(str(block.get("tool_use_id")))) is None:
+    if block_type(block) != "tool_result" or (short := shortened.get(str(block.get("tool_use_id")))) is None:
         return block
     return short | {"cache_control": block["cache_control"]} if block.get("cache_control") else short
 
@@ -205,7 +205,7 @@ def _move_mark(own: Json, placed: list[Placed]) -> None:
     *before, end = content if isinstance(content, list) else [{"type": "text", "text": content}]
     if own.get("cache_control"):
         placed[last] = Placed(message | {"cache_control": marks[-1]})
-    elif end["type"] not in ("thinking", "redacted_thinking"):
+    elif end["type"] not in THINKING_TYPES:
         placed[last] = Placed(message | {"content": [*before, end | {"cache_control": marks[-1]}]})
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.headers import BOOLEANS
 from keepline.schemas.limits import MAX_BUDGET
 from keepline.workers.settings import GatewaySettings
 
@@ -33,6 +34,6 @@ def _budget(headers: Mapping[str, str]) -> int | None:
 def _flag(headers: Mapping[str, str], name: str, configured: bool) -> bool:
     if (given := headers.get(name.lower())) is None:
         return configured
-    if given.lower() not in ("true", "1", "false", "0"):
+    if given.lower() not in BOOLEANS:
         raise bad_request(f"{name} is {quoted(given)}; it must be true or false")
-    return given.lower() in ("true", "1")
+    return BOOLEANS[given.lower()]

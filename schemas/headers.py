@@ -40,7 +40,7 @@ _KNOWN = {
     name.lower(): name
     for name in (ID, FORMAT, KIND, KEY, ORIGIN, HALF_LIFE, IDEMPOTENCY, ERROR, PROMPT, USAGE, PART, VERSION)
 } | {name.lower(): name for name in (PAID, REQUEST, TIME, REPLACES, PATH, KEEP_UNKNOWN)}
-_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _CHOICES = {
     FORMAT: get_args(Format),
     KIND: get_args(Kind),
@@ -84,7 +84,7 @@ def read_envelope(headers: Mapping[str, str]) -> Envelope:
         if name in _CHOICES and value not in _CHOICES[name]:
             raise bad_request(f"{name} is {quoted(value)}; it must be one of {', '.join(_CHOICES[name])}")
     error = headers.get(ERROR)
-    if error is not None and error.lower() not in _BOOLEANS:
+    if error is not None and error.lower() not in BOOLEANS:
         raise bad_request(f"{ERROR} is {quoted(error)}; it must be true or false")
     asked_of(headers)
     if PAID in headers:
@@ -99,7 +99,7 @@ def read_envelope(headers: Mapping[str, str]) -> Envelope:
         origin=checked.get(ORIGIN),
         half_life=checked.get(HALF_LIFE),
         idempotency=checked.get(IDEMPOTENCY),
-        error=None if error is None else _BOOLEANS[error.lower()],
+        error=None if error is None else BOOLEANS[error.lower()],
         prompt=headers.get(PROMPT, ""),
         input_tokens=_input_tokens(headers[USAGE]) if USAGE in headers else 0,
         keeps_unknown=KEEP_UNKNOWN in headers,

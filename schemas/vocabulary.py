@@ -30,3 +30,7 @@ EXPAND_TOOL = "keepline_expand"
 SEARCH_TOOL = "keepline_search"
 LOAD_TOOL = "keepline_load_tools"
 RECALL_TOOLS = frozenset({EXPAND_TOOL, SEARCH_TOOL, LOAD_TOOL})
+
+# The roles of system text, and the types of Anthropic's blocks that hold reasoning.
+SYSTEM_ROLES = ("system", "developer")
+THINKING_TYPES = ("thinking", "redacted_thinking")

@@ -8,7 +8,7 @@ from typing import Any
 from keepline.client import events
 from keepline.client.sync.echoes import gist_of
 from keepline.client.turn import Call, Json, marked_as_system, with_tools_declared
-from keepline.schemas.vocabulary import Format
+from keepline.schemas.vocabulary import SYSTEM_ROLES, Format
 
 FORMATS: dict[str, Format] = {
     "chat_completions": "openai-chat",
@@ -141,7 +141,7 @@ def _without_system_items(prompt: Json) -> Json:
 
 
 def _is_system(item: Json) -> bool:
-    return item.get("role") in ("system", "developer")
+    return item.get("role") in SYSTEM_ROLES
 
 
 def _text(item: Json) -> str:

@@ -15,6 +15,7 @@ from langchain_core.messages import (
 )
 
 from keepline.client.turn import Json, marked_as_system
+from keepline.schemas.vocabulary import SYSTEM_ROLES
 
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
 _LEFT_BY_STREAMING = ("index", "partial_json")
@@ -39,7 +40,7 @@ def from_chat(prompt: Sequence[Json], history: Sequence[BaseMessage], published:
     originals: dict[tuple[Any, ...], list[Any]] = {}
     for message, written in zip(history, published, strict=True):
         originals.setdefault(_identity(written), []).append(message)
-    opening = next((n for n, each in enumerate(prompt) if each["role"] not in ("system", "developer")), len(prompt))
+    opening = next((n for n, each in enumerate(prompt) if each["role"] not in SYSTEM_ROLES), len(prompt))
     tool_names = {call["id"]: call["function"]["name"] for each in prompt for call in each.get("tool_calls") or ()}
     messages = []
     for number, written in reversed(list(enumerate(prompt))):

@@ -48,5 +48,4 @@ def _has_more(plan: Plan, dropped: set[int], stored: StoredPiece, handed: Handed
     if rounds and (handed.names[0] not in stored.label.keys[:1] or any(one.label.rests for one in rounds)):
         return True
     # A recall call's result may be stored away from its turn, after other items of the same reply.
-    is_own_turn = handed.gist.is_turn and not any(gist.is_reference for gist in handed.gists)
-    return is_own_turn and handed.names[0] in stored.label.keys[1:]
+    return handed.is_own_turn and handed.names[0] in stored.label.keys[1:]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from keepline.client import events
 from keepline.client.sync.fingerprints import short_hash, without_incidentals
 from keepline.schemas import jsontext
-from keepline.schemas.vocabulary import RECALL_TOOLS
+from keepline.schemas.vocabulary import RECALL_TOOLS, SYSTEM_ROLES
 
 _BOOKKEEPING = ("id", "status", "internal_chat_message_metadata_passthrough")
 # What Claude Code, opencode and Hermes leave in place of an old result.
@@ -122,7 +122,7 @@ def gist_of(message: dict[str, Any]) -> Gist:
     match kept.get("output"):
         case [{"type": "input_text", "text": text}]:
             kept["output"] = text
-    is_system = message.get("role") in ("system", "developer")
+    is_system = message.get("role") in SYSTEM_ROLES
     key = short_hash(without_incidentals(kept))
     return Gist(False, answers=tuple(results), key=key, is_system=is_system, cleared_key=cleared_key)
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from keepline.schemas.vocabulary import SYSTEM_ROLES, THINKING_TYPES
+
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?|Oct(?:ober)?"
     r"|Nov(?:ember)?|Dec(?:ember)?)\.?"
@@ -41,7 +43,7 @@ class Fingerprint(NamedTuple):
 
 def fingerprint_of(message: Any) -> Fingerprint:
     """Hosts move cache markers, drop old thinking and empty fields, and reorder keys. None of that is a change."""
-    is_system = isinstance(message, dict) and message.get("role") in ("system", "developer")
+    is_system = isinstance(message, dict) and message.get("role") in SYSTEM_ROLES
     if is_system and (dates := [date for text in _texts(message) for date in _DATE.findall(text)]):
         undated = [_DATE.sub("\0", text) for text in _texts(message)]
         return Fingerprint(short_hash(["undated", message["role"], undated]), short_hash(dates))
@@ -70,7 +72,7 @@ def _texts(message: dict[str, Any]) -> Iterator[str]:
 
 
 def _is_thinking(block: Any) -> bool:
-    return isinstance(block, dict) and block.get("type") in ("thinking", "redacted_thinking")
+    return isinstance(block, dict) and block.get("type") in THINKING_TYPES
 
 
 def without_incidentals(value: Any) -> Any:

@@ -50,6 +50,16 @@ class HandedPiece(Struct, frozen=True, gc=False):
         return self.messages[0].gist
 
     @property
+    def has_reference(self) -> bool:
+        """Some of it only names an item that the provider keeps."""
+        return any(message.gist.is_reference for message in self.messages)
+
+    @property
+    def is_own_turn(self) -> bool:
+        """It is a turn of the model's, of which the host has the content."""
+        return self.gist.is_turn and not self.has_reference
+
+    @property
     def span(self) -> range:
         return range(self.start, self.start + len(self.messages))
 
@@ -182,7 +192,7 @@ class Matching:
 def _has_its_extras(stored: StoredPiece, handed: HandedPiece) -> bool:
     """The host's copy may have more only from recall rounds. Any other would be in a prompt without being counted."""
     more = sum([message.gist.extras for message in handed.messages]) - stored.label.extras
-    return not more or (more > 0 and bool(stored.hidden)) or any(gist.is_reference for gist in handed.gists)
+    return not more or (more > 0 and bool(stored.hidden)) or handed.has_reference
 
 
 def _split(piece: HandedPiece, known: set[str]) -> Iterator[HandedPiece]:

@@ -219,7 +219,7 @@ class _Planner:
         removed_from = self._removed_from
         if removed_from == self.plan.base or max(stored.position, self._shown(piece.end - 1).position) <= removed_from:
             return True
-        is_own = handed.gist.is_turn and not any(gist.is_reference for gist in handed.gists)
+        is_own = handed.is_own_turn
         # A label without a role is an older release's, which says nothing of thinking.
         has_more = is_own and (
             not piece.label.role or (bool(piece.label.rests) and rest_of(handed.gists) not in piece.label.rests)
@@ -251,7 +251,7 @@ class _Planner:
     def _entries(self, n: int) -> list[Entry]:
         """The host's own copy of a piece, unless that only names items of which the session has the content."""
         piece = self._matching.handed[n]
-        if n in self._copies and any(gist.is_reference for gist in piece.gists):
+        if n in self._copies and piece.has_reference:
             stored = map(self._shown, self._copies[n].shown)
             return [Entry(one.position, one.fingerprint, one.label, piece.span) for one in stored]
         entries = entries_of(piece.messages, labels_of(piece.gists, from_history=True))

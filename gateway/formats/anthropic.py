@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 from keepline.gateway.formats.reply import Reply
 from keepline.gateway.formats.wire import Wire, field
 from keepline.gateway.sse import ServerEvent, json_object, named_event
+from keepline.pipeline.formats.fields import block_type
 from keepline.pipeline.formats.neutral import Json
+from keepline.schemas.vocabulary import THINKING_TYPES
 
-_THINKING = ("thinking", "redacted_thinking")
 _CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded", "server_timeout")
 
 
@@ -119,14 +120,14 @@ class AnthropicWire(Wire):
     def resumes_a_reply(self) -> bool:
         last = (self.history() or [{}])[-1]
         has_token = field(self.body, "resumption", "token") or self.body.get("fallback_credit_token")
-        is_paused = any(field(block, "type") not in ("text", *_THINKING) for block in _blocks(last))
+        is_paused = any(block_type(block) not in ("text", *THINKING_TYPES) for block in _blocks(last))
         return last.get("role") == "assistant" and bool(has_token or is_paused)
 
     def output_format(self) -> Any:
         return field(self.body, "output_config", "format") or self.body.get("output_format")
 
     def without_reasoning(self, message: Json) -> Json | None:
-        kept = [block for block in _blocks(message) if field(block, "type") not in _THINKING]
+        kept = [block for block in _blocks(message) if block_type(block) not in THINKING_TYPES]
         return message if len(kept) == len(_blocks(message)) else {**message, "content": kept} if kept else None
 
     def provider_defers_tools(self) -> bool:

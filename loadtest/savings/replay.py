@@ -17,10 +17,10 @@ from keepline.pipeline.transcripts.model import Thread, TranscriptEvent
 from keepline.pipeline.transcripts.usage import ModelCall
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.usage import Usage
+from keepline.schemas.vocabulary import SYSTEM_ROLES
 
 # Anthropic finds a cached prefix only this many blocks before a prompt's end. Other providers do better.
 _LOOK_BACK = 20
-_SYSTEM_ROLES = ("system", "developer")
 _ONE_TOKEN = " x"
 
 
@@ -48,7 +48,7 @@ class Conversation:
         self._logged = [LoggedCall(call.usage, self._before[at]) for at, call in placed]
         self._profile = find_profile(self.calls[-1].model if placed else None, "openai-chat")[0]
         self.fit = fit(self._logged or [LoggedCall(Usage(), 0)], self._profile.factor)
-        system = sum(1 for _ in takewhile(lambda each: each.message["role"] in _SYSTEM_ROLES, self._messages))
+        system = sum(1 for _ in takewhile(lambda each: each.message["role"] in SYSTEM_ROLES, self._messages))
         # The real tokens of the host's system text and tools, whether or not the log has their text.
         self.opening_tokens = self.fit.real(self._before[system])
         self.default_budget = default_budget(self._profile.window, self.opening_tokens)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from keepline.pipeline.formats.fields import a_list, an_object, json_text, optional, required, type_name, unsealed
 from keepline.pipeline.formats.neutral import Json, Media, Text, Thinking
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
-from keepline.schemas.vocabulary import Format
+from keepline.schemas.vocabulary import THINKING_TYPES, Format
 
 Content = Text | Media | Thinking
 _Kind = Literal["image", "document", "audio"]
@@ -112,7 +112,7 @@ def is_block_list(content: object) -> bool:
 
 
 def opaque(block: Json) -> Thinking:
-    if block.get("type") in ("thinking", "redacted_thinking"):
+    if block.get("type") in THINKING_TYPES:
         thought = block.get("thinking")
         return Thinking(thought if isinstance(thought, str) else "", block)
     return Thinking(json_text(unsealed(embedded_media(block)[0])[0]), block, is_reasoning=False)

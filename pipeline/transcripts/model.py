@@ -16,7 +16,7 @@ from keepline.schemas import headers, jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_EVENT_BYTES
 from keepline.schemas.usage import Asked
-from keepline.schemas.vocabulary import Format, Origin
+from keepline.schemas.vocabulary import SYSTEM_ROLES, Format, Origin
 
 Json = dict[str, Any]
 
@@ -115,7 +115,7 @@ class ThreadBuilder:
             check_all_read(read)
             if read.role == "assistant":
                 self._reply, self._format = len(self.events), format
-        self.add(jsontext.dumps(message), labels, chained=message.get("role") not in ("system", "developer"))
+        self.add(jsontext.dumps(message), labels, chained=message.get("role") not in SYSTEM_ROLES)
 
     def system(self, content: object, format: Format) -> None:
         if content:

@@ -14,6 +14,7 @@ from keepline.pipeline.transcripts.parts import ChatMessage, PartsReader
 from keepline.pipeline.transcripts.times import milliseconds
 from keepline.pipeline.transcripts.usage import inclusive_usage
 from keepline.schemas import jsontext
+from keepline.schemas.vocabulary import SYSTEM_ROLES
 
 _INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 _HOLDERS = (
@@ -93,7 +94,7 @@ class _Threads:
 
 
 def _is_system(each: ChatMessage) -> bool:
-    return each.message["role"] in ("system", "developer")
+    return each.message["role"] in SYSTEM_ROLES
 
 
 def _messages(reader: PartsReader, attributes: Json, name: str) -> list[ChatMessage]:

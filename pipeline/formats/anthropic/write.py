@@ -11,8 +11,8 @@ from keepline.pipeline.formats.media import image_header
 from keepline.pipeline.formats.neutral import Call, Json, Media, Message, NeutralPart, Result, Text, Tool
 from keepline.pipeline.formats.tools import safe_name
 from keepline.pipeline.formats.writer import Warn, Writer, is_free_form
+from keepline.schemas.vocabulary import THINKING_TYPES
 
-_THINKING = ("thinking", "redacted_thinking")
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
 _CAN_HOLD_BREAKPOINT = ("text", "image", "document", "search_result", "tool_use", "tool_result")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
@@ -91,7 +91,7 @@ class AnthropicWriter(Writer):
 
     def _merged(self, earlier: Json, later: Json) -> list[Json]:
         first, second = _content_of(earlier), _content_of(later)
-        if first and second and block_type(second[0]) in _THINKING and block_type(first[0]) not in _THINKING:
+        if first and second and block_type(second[0]) in THINKING_TYPES and block_type(first[0]) not in THINKING_TYPES:
             # A message that has thinking must open with it, and signed thinking may not be moved.
             if second[0].get("signature") != "":
                 return [earlier, {"role": "user", "content": wording.CARRY_ON}, later]
@@ -114,7 +114,7 @@ class AnthropicWriter(Writer):
             return written
         turn = _content_of(written[0])
         may_add = self.profile.reasoning_on and self._may_add_reasoning(messages)
-        if may_add and all(block["type"] not in _THINKING for block in turn):
+        if may_add and all(block["type"] not in THINKING_TYPES for block in turn):
             written[0]["content"] = [{"type": "thinking", "thinking": wording.NO_REASONING, "signature": ""}, *turn]
         for block in _content_of(written[-1]):
             # A pointer or a stand-in has no fields of its own, and a toolset's result must name its toolset.
