@@ -1,6 +1,7 @@
 """Counting whole requests, as the assembler counts a prompt. The counts are before the model's factor."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from keepline.client.sync.matching import Handed
@@ -59,6 +60,7 @@ class Counter:
         self._known, self._known_tools, self._wire = counts.messages, counts.tools, wire
         self._model = f"{wire.profile.name} {wire.format}"
         self._pricer = Pricer(wire.profile, wire.format)
+        # The keys go by the identity of these messages, which must therefore outlive them.
         self._history = history
         self._keys = {
             id(message): (self._model, one.fingerprint.digest, len(one.body))
@@ -70,17 +72,27 @@ class Counter:
         return sum(key[2] for key in self._keys.values() if key not in self._known) > _BYTES_COUNTED_AT_ONCE
 
     def request(self, messages: Sequence[Json], tools: list[Json]) -> int:
-        counts, of_tools = [*map(self.message, messages)], self.tools(tools)
+        counts = [*map(self.message, messages)]
+        of_tools = self.hosts_tools if tools is self._wire.tools else self._tools(tools)
         loaded = sum(of_tools.deferred.get(name, 0) for name in {name for one in counts for name in one.loads})
-        fixed = self._pricer.request(bool(tools)) + of_tools.declared + self.beside_the_prompt(tools)
+        fixed = self._pricer.request(bool(tools)) + of_tools.declared + of_tools.listed + self._schema
         return fixed + loaded + sum(one.tokens for one in counts)
 
-    def beside_the_prompt(self, tools: list[Json]) -> int:
+    @property
+    def beside_the_prompt(self) -> int:
         """What the model is shown that the assembler knows nothing of."""
-        schema = self._wire.output_format()
-        return self.tools(tools).listed + (self._text(json_text(schema)) if schema else 0)
+        return self.hosts_tools.listed + self._schema
 
-    def tools(self, entries: list[Json]) -> ToolCounts:
+    @cached_property
+    def hosts_tools(self) -> ToolCounts:
+        return self._tools(self._wire.tools)
+
+    @cached_property
+    def _schema(self) -> int:
+        schema = self._wire.output_format()
+        return self._text(json_text(schema)) if schema else 0
+
+    def _tools(self, entries: list[Json]) -> ToolCounts:
         is_native = self._wire.provider_defers_tools()
         if (known := self._known_tools.get(key := (self._model, is_native, hash(jsontext.dumps(entries))))) is None:
             tools = tools_from([readable(entry, number, self._wire.format) for number, entry in enumerate(entries)])

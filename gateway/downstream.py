@@ -62,7 +62,8 @@ class Downstream:
         if not self.status:
             await self.begin(status, headers)
             self.is_padded = True
-        await self.write(blanks * self.is_padded)
+        if self.is_padded:
+            await self.write(blanks)
 
     async def relay(self, response: httpx2.Response) -> None:
         """The provider's response, unread and unchanged."""

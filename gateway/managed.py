@@ -17,7 +17,7 @@ from keepline.gateway.exchange import Exchange, Link
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import Caller, SortedRequest
 from keepline.gateway.paths import Path
-from keepline.gateway.prompts import Draft, Prompts
+from keepline.gateway.prompts import Choice, Draft, Prompts
 from keepline.gateway.refusals import Lesson
 from keepline.gateway.rounds import Rounds
 from keepline.gateway.sessions import Borrowed, Sessions, new_names
@@ -67,9 +67,9 @@ class Managed:
             async with lock:
                 await session.hold(self._history, prompts.tools_to_store(), self._wire.format, self._path)
                 self._censor.note(self._agent, self._caller.session, session.erased)
-                own, chosen = await prompts.first()
-            on_ready(session, chosen)
-            await self._exchange(borrowed, prompts, own, chosen)
+                choice = await prompts.first(self._settings.shadow)
+            on_ready(session, choice.ours)
+            await self._exchange(borrowed, prompts, choice)
             return True
 
         return await self._in_its_session(serve, may_begin=True)
@@ -79,13 +79,13 @@ class Managed:
             if not await self._locate(borrowed, prompts):
                 return False
             try:
-                own, chosen = await prompts.first()
+                choice = await prompts.first(self._settings.shadow)
             except KeeplineError as error:
                 # Too much of it is not in the session.
                 if error.code != "budget_too_small":
                     raise
                 return False
-            await self._exchange(borrowed, prompts, own, chosen)
+            await self._exchange(borrowed, prompts, choice)
             return True
 
         return await self._in_its_session(serve, may_begin=False)
@@ -96,7 +96,7 @@ class Managed:
         async def serve(borrowed: Borrowed, prompts: Prompts) -> bool:
             if is_located := await self._locate(borrowed, prompts):
                 prompts.leave_out_what_is_not_stored()
-                await self._link.relay((await prompts.first())[1].body)
+                await self._link.relay((await prompts.first()).sent.body)
             return is_located
 
         has_reply = any(map(is_of_the_model, self._request.history))
@@ -107,27 +107,25 @@ class Managed:
             prompts.only_stored_until(*located)
         return located is not None
 
-    async def _exchange(self, borrowed: Borrowed, prompts: Prompts, own: Draft, chosen: Draft) -> None:
-        """`own` is the request as it came, and `chosen` is what keepline sends for it outside shadow mode."""
-        first = own if self._settings.shadow else chosen
+    async def _exchange(self, borrowed: Borrowed, prompts: Prompts, choice: Choice) -> None:
         headers, is_counted = self._host.headers, False
-        headers[b"keepline-sent"] = b"prompt" if first.is_prompt else b"as-it-came"
-        headers[b"keepline-tokens"] = str(first.tokens).encode()
+        headers[b"keepline-sent"] = b"prompt" if choice.sent.is_prompt else b"as-it-came"
+        headers[b"keepline-tokens"] = str(choice.sent.tokens).encode()
         if self._settings.shadow:
-            headers[b"keepline-shadow-tokens"] = str(chosen.tokens).encode()
+            headers[b"keepline-shadow-tokens"] = str(choice.ours.tokens).encode()
 
         def on_accepted(draft: Draft) -> None:
             nonlocal is_counted
-            ours = chosen if self._settings.shadow else draft
+            ours = choice.ours if self._settings.shadow else draft
             if not is_counted:
-                self._tally.add_request(own.tokens, ours.is_prompt)
+                self._tally.add_request(choice.hosts_tokens, ours.is_prompt)
             is_counted = True
             self._tally.add_round(ours.tokens)
             if prompts.lesson != Lesson():
                 self._sessions.lessons[self._agent, borrowed.session.name, self._wire.model] = prompts.lesson
 
         rounds = Rounds(borrowed, self._wire, prompts, self._path, are_stored=self._request.kind == "turn")
-        await Exchange(self._settings, self._link, self._wire, prompts, rounds, on_accepted).serve(first)
+        await Exchange(self._settings, self._link, self._wire, prompts, rounds, on_accepted).serve(choice.sent)
 
     async def _in_its_session(self, serve: Callable[[Borrowed, Prompts], Awaitable[bool]], may_begin: bool) -> bool:
         async def is_served_in(name: str, may_be_new: bool) -> bool:

@@ -57,6 +57,15 @@ class Draft(NamedTuple):
         return self.blocks is not None
 
 
+class Choice(NamedTuple):
+    """For a request's first round."""
+
+    hosts_tokens: int
+    sent: Draft
+    # What keepline would send. Outside shadow mode it is what is sent.
+    ours: Draft
+
+
 class _Start(NamedTuple):
     """The part of a request that is held to the budget. What follows it goes on top."""
 
@@ -109,8 +118,7 @@ class Prompts:
     def add_round(self, messages: list[Json]) -> None:
         self._rounds += messages
 
-    async def first(self) -> tuple[Draft, Draft]:
-        """The request as it came, and what keepline sends for it, which may be the same."""
+    async def first(self, is_shadow: bool = False) -> Choice:
         wire, is_paused, whole = self._wire, self._wire.resumes_a_reply(), self._start
         start = await self._of_the_turn_before() if is_paused or self._stored < len(self._history) else whole
         # The rounds after a paused reply's are stored, so their prompts are of the whole session.
@@ -122,23 +130,28 @@ class Prompts:
                 raise
             blocks = None
         scale = blocks.scale if blocks else wire.profile.factor
-        own = self._as_it_came(scale)
+        counted = self._counter.request(self._history, wire.tools)
+        tokens = math.ceil(counted * scale)
         # The provider refuses to resume a reply from any other prompt, however long the reply has become.
         most = MAX_BUDGET if is_paused else self._room.with_addition
         on_top = sum(self._counter.message(one).tokens for one in self._history[start.length :])
-        fits = own.tokens - on_top * scale <= self.budget
-        if fits and own.tokens <= most and not self._session_shows_more(own, blocks):
-            return own, own
+        fits = tokens - on_top * scale <= self.budget and tokens <= most
+        # Taking secrets out of a whole history is slow, so it is done only if that history may be sent.
+        own = self._as_it_came(counted, tokens) if fits or is_shadow else None
+        if own and fits and not self._session_shows_more(own, blocks):
+            return Choice(tokens, own, own)
+        if self._room.loses_an_attachment and not self._wishes.budget:
+            raise NoPrompt("too-heavy", f"an attachment may take over {self.budget:,} tokens")
         try:
-            if self._room.loses_an_attachment and not self._wishes.budget:
-                raise KeeplineError("budget_too_small", f"an attachment may take over {self.budget:,} tokens")
             prompt = await self._prompt(self._has_recall(), start, most, blocks)
         except KeeplineError as error:
             # Nobody asked for this budget, so the provider is the judge of what is too heavy.
             if error.code == "budget_too_small" and not self._wishes.budget:
                 raise NoPrompt("too-heavy", error.message) from error
             raise
-        return own, await self._for_storing(prompt) if is_paused and start.turn else prompt
+        if is_paused and start.turn:
+            prompt = await self._for_storing(prompt)
+        return Choice(tokens, own if own and is_shadow else prompt, prompt)
 
     async def next(self, with_recall: bool = True) -> Draft:
         """For the round after one in which the model called keepline."""
@@ -191,17 +204,21 @@ class Prompts:
         copies, binds = self._session.copies(), self._wire.profile.binds_thinking
         has_what_the_host_lacks = any(one.span is None for one in copies) or _CHANGE_THE_PROMPT & self._session.kinds
         # Thinking is signed with the very history that it was made under, erased values included.
-        has_thinking = any(self._wire.without_reasoning(one) is not one for one in self._history if own.body)
-        is_signed_otherwise = any(one.thought_on_prompt for one in copies) or (self._session.erased and has_thinking)
+        is_signed_otherwise = binds and (
+            any(one.thought_on_prompt for one in copies) or (self._session.erased and own.body and self._has_thinking())
+        )
         # What a reference stands for is counted only in the session.
         has_references = any(one.get("type") == "item_reference" for one in self._history)
         return bool(
             has_what_the_host_lacks
-            or (binds and is_signed_otherwise)
+            or is_signed_otherwise
             or self.lesson.refuses_thinking
             or (blocks and has_references and blocks.has_evicted)
             or (blocks and self._was_asked_to_defer and blocks.sections["tools"])
         )
+
+    def _has_thinking(self) -> bool:
+        return any(self._wire.without_reasoning(one) is not one for one in self._history)
 
     def _has_recall(self) -> bool:
         wire = self._wire
@@ -210,11 +227,10 @@ class Prompts:
         )
 
     def _room_for_blocks(self) -> int:
-        return self.budget - math.ceil(self._counter.beside_the_prompt(self._wire.tools) * self._wire.profile.factor)
+        return self.budget - math.ceil(self._counter.beside_the_prompt * self._wire.profile.factor)
 
-    def _as_it_came(self, scale: float) -> Draft:
-        wire, counted = self._wire, self._counter.request(self._history, self._wire.tools)
-        tokens = math.ceil(counted * scale)
+    def _as_it_came(self, counted: int, tokens: int) -> Draft:
+        wire = self._wire
         cleaned = self._censor.cleaned(self._session.erased, wire.body)
         # With keepline's count in it, the etag lets the provider's usage correct that count.
         etag = etags.Etag(etags.HOSTS_OWN, counted, etags.counter_name(wire.profile, wire.format))

@@ -11,6 +11,7 @@ from keepline.gateway.wishes import Wishes
 from keepline.pipeline.formats.neutral import Json
 from keepline.pipeline.formats.profiles import default_budget
 from keepline.schemas.limits import MAX_BUDGET
+from keepline.schemas.vocabulary import SYSTEM_ROLES
 
 # Tools are deferred past the first fraction of the budget, or if with the system text they pass the second.
 _TOOLS_SHARE, _OPENING_SHARE = 0.5, 0.9
@@ -31,7 +32,7 @@ class Room(NamedTuple):
 
 def room_for(wire: Wire, history: Sequence[Json], counter: Counter, wishes: Wishes, lesson: Lesson) -> Room:
     factor, window = wire.profile.factor, wire.profile.window
-    system = next((n for n, one in enumerate(history) if one.get("role") not in ("system", "developer")), 0)
+    system = next((n for n, one in enumerate(history) if one.get("role") not in SYSTEM_ROLES), 0)
     opening = math.ceil(counter.request(history[:system], wire.tools) * factor)
     counts = [*map(counter.message, history)]
     newest = next((one for one in reversed(counts) if one.is_a_persons), None)
@@ -40,7 +41,7 @@ def room_for(wire: Wire, history: Sequence[Json], counter: Counter, wishes: Wish
     wanted = wishes.budget or _default_budget(window, opening, needed)
     budget = min(filter(None, (wanted, window, lesson.most_tokens, MAX_BUDGET)))
     most = filter(None, (budget * _BUDGETS_WITH_ADDITION, int(window * _WINDOW_WITH_ADDITION), lesson.most_tokens))
-    tools = counter.tools(wire.tools).declared * factor
+    tools = counter.hosts_tools.declared * factor
     is_heavy = tools > _TOOLS_SHARE * budget or opening > _OPENING_SHARE * budget
     is_too_many = 0 < wire.profile.max_tools < len(wire.tools) + 2
     loses = bool(newest and newest.attached and opening + newest.attached * factor > budget)

@@ -79,11 +79,9 @@ class SharedSession(Session):
     async def last_turn(self, head: int | None) -> list[Copy]:
         """The model's messages at the end of that history, unless the host has since changed what came before them."""
         turn = [*takewhile(lambda one: one.is_turn, reversed(self._copies))][::-1]
-        return (
-            turn
-            if turn and await self._synchronizer.only_grew(turn[0].ref - 1, head or self._synchronizer.head)
-            else []
-        )
+        if turn and await self._synchronizer.only_grew(turn[0].ref - 1, head or self._synchronizer.head):
+            return turn
+        return []
 
     async def hold(self, history: History, tools: Iterable[Any], format: Format, path: Path | None) -> None:
         """`sync`. With a `path`, it raises `Parted` unless that proves the session to be this history's."""
