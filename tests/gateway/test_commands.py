@@ -8,10 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -21,7 +18,7 @@ from keepline.ops.shared_stack import is_kept, shared_stack
 from support.checker import count_tokens
 from support.command import KEEPLINE, keepline
 from support.gateway import RULE, ChatHost, ResponsesHost
-from support.provider_stand_in import Reply, serving
+from support.provider_stand_in import Reply
 from support.streaming_stand_in import Failure, streaming_stand_in
 
 pytestmark = pytest.mark.slow
@@ -80,25 +77,6 @@ def reading(request):
 
 def numbers(line):
     return [int(each.replace(",", "")) for each in re.findall(r"\d[\d,]*", line)]
-
-
-@contextmanager
-def any_path_stand_in():
-    """A provider that has every path. The usual stand-in has only those that keepline reads."""
-    provider = SimpleNamespace(bodies=[])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            provider.bodies.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b"{}")
-
-        def log_message(self, *args):
-            pass
-
-    with serving(provider, Handler):
-        yield provider
 
 
 @pytest.fixture
@@ -160,9 +138,9 @@ def test_the_closing_line_counts_what_passed_through_and_says_why(send):
         ("ANTHROPIC_BASE_URL", vertex, json.dumps(chat)),
         ("OPENAI_BASE_URL", "/responses", json.dumps(follow_up)),
     ]
-    with any_path_stand_in() as provider:
+    with streaming_stand_in() as provider:
         responses, line = send(provider, requests)
-    assert provider.bodies == [body for *_, body in requests]
+    assert [seen.body.decode() for seen in provider.seen] == [body for *_, body in requests]
     assert [reason for reason, _ in responses] == ["other-api"] * 3 + ["provider-has-history"]
     assert line == (
         "keepline: 4 requests passed through with no budget "
@@ -171,7 +149,7 @@ def test_the_closing_line_counts_what_passed_through_and_says_why(send):
 
 
 def test_the_closing_line_names_the_base_url_only_if_nothing_came(send):
-    with any_path_stand_in() as provider:
+    with streaming_stand_in() as provider:
         assert "its own settings name a base URL" in send(provider, [])[1]
 
 

@@ -201,12 +201,19 @@ def provider_stand_in(script=(), *, usage_factor=1.0):
 
 @contextmanager
 def serving(provider, handler):
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+    with running(ThreadingHTTPServer(("127.0.0.1", 0), handler)) as server:
         provider.base_url = f"http://127.0.0.1:{server.server_port}"
+        yield
+
+
+@contextmanager
+def running(server):
+    """Serves in a thread, and closes the server afterwards."""
+    with server:
         thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
         thread.start()
         try:
-            yield
+            yield server
         finally:
             server.shutdown()
             thread.join()

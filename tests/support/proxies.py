@@ -3,9 +3,8 @@
 import select
 import socket
 import ssl
-import threading
 from base64 import b64decode
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler
 from socketserver import StreamRequestHandler, ThreadingTCPServer
@@ -15,27 +14,22 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from support.provider_stand_in import running
+
 ANSWER = b'{"choices": [{"message": {"content": "Hello."}}]}'
 # What `openssl x509 -hash` gives for CN=localhost. A folder of certificates is searched by that name.
 _HASHED_NAME = "ce275665.0"
 
 
-@contextmanager
 def listening(handler, *, host="127.0.0.1", tls=None):
     class Server(ThreadingTCPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
-    with Server((host, 0), handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.seen, server.port = [], server.server_address[1]
-        thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-            thread.join()
+    server = Server((host, 0), handler)
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.seen, server.port = [], server.server_address[1]
+    return running(server)
 
 
 def certify_localhost(folder):

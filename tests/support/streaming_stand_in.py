@@ -50,10 +50,10 @@ def verbatim(reply):
     if isinstance(reply, dict):
         return Failure(200, json.dumps(reply).encode())
     done = b"data: [DONE]\n\n" * ("choices" in reply[0])
-    return Failure(200, b"".join(map(_encoded, reply)) + done, {"Content-Type": "text/event-stream"})
+    return Failure(200, b"".join(map(encoded, reply)) + done, {"Content-Type": "text/event-stream"})
 
 
-def _encoded(event):
+def encoded(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n".encode()
 
@@ -114,7 +114,7 @@ def streaming_stand_in(script=(), *, usage_factor=1.0, reshape=lambda reply: rep
                 return self.send(status, json.dumps(reshape(reply) if status == 200 else reply).encode())
             self.begin("text/event-stream")
             events, done = (
-                [*map(_encoded, EVENTS[format](reshape(reply)))],
+                [*map(encoded, EVENTS[format](reshape(reply)))],
                 b"data: [DONE]\n\n" * (format == "openai-chat"),
             )
             provider.gave.append(b"".join(events) + done)

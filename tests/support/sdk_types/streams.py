@@ -5,6 +5,7 @@ from functools import cache
 
 from support.sdk_types.samples import ANTHROPIC, CHAT, RESPONSES, UNKNOWN, anthropic_deltas, events_of, outputs
 from support.sdk_types.walk import numbers, stamped
+from support.streaming_stand_in import encoded
 
 ENDINGS = ("response.completed", "response.incomplete", "response.failed", "error")
 
@@ -35,9 +36,7 @@ def stream_of(format, reply, ending=ENDINGS[0]):
 
 
 def as_bytes(format, events):
-    names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
-    chunks = [f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True)]
-    return "".join([": a comment\n\n", *chunks, "data: [DONE]\n\n" * (format == CHAT)]).encode()
+    return b"".join([b": a comment\n\n", *map(encoded, events), b"data: [DONE]\n\n" * (format == CHAT)])
 
 
 def _halves(text):
