@@ -89,6 +89,8 @@ class Part(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     name: str = ""
     # Set by the externalizer: `own`, with what the call and the tool's annotations add.
     joined: Labels | None = None
+    # Set by the externalizer on a result: the position at which its call is shown; 0 if it has none.
+    call_at: int = 0
 
     @property
     def labels(self) -> Labels:
@@ -148,12 +150,14 @@ class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     refused: str = ""
     # When the stream stored it, in Unix milliseconds, and how many steps have begun up to and with it.
     time_ms: int = 0
-    # The step is None until the item is admitted, and in a store that has yet to be upgraded.
     step: int | None = None
     # On some items, the calls that were waiting just after it. See `session/rewind.py`.
     snapshot: builtins.bytes = b""
     # The position of the earlier message in whose place this one is shown.
     replaces: int = 0
+    # On an assistant's message, the position at which its turn began; 0 on any other event. It is None until the item
+    # is admitted, and in a store that has yet to be upgraded.
+    turn: int | None = None
 
     @property
     def rejected(self) -> str:

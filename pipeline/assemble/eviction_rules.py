@@ -18,6 +18,8 @@ from typing import Literal
 
 import msgspec
 
+from keepline.pipeline.record.work import ListName
+
 # ---- The step that is being answered
 
 # Its results become excerpts past this share, or past this much of what lasting items and the log leave.
@@ -79,7 +81,6 @@ SUBSTANTIAL_CHARS = 20
 
 # ---- The work log
 
-ListName = Literal["files", "acts", "checks", "failures", "tasks", "shares", "subagents", "lookups", "others"]
 
 # The most that it takes of what lasting items leave. `Policy.index_share` and `index_max_tokens` bound it too.
 LOG_OF_MOVABLE = 0.3

@@ -21,6 +21,7 @@ from keepline.pipeline.assemble.state.view import View
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.formats.profiles import find_profile
 from keepline.pipeline.session.allowance import LongWork, Meter
+from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.session.log import Lineage, SessionLog, eras
 from keepline.schemas.errors import KeeplineError
@@ -197,9 +198,8 @@ class Views:
     def _started(self, ledger: Ledger, key: ViewKey) -> CachedView:
         profile, _ = find_profile(key.model, key.format)
         log = self._log_of(ledger)
-        if key.last_edit:
-            log = Lineage(log.edits(), key.last_edit).shown(log)
-        frame = Frame(log, self._policy, profile, key.format, key.budget, key.recall)
+        branch = Branch(log, key.last_edit or 1, self._policy.use_labels)
+        frame = Frame(branch.log, self._policy, profile, key.format, key.budget, key.recall, branch)
         return CachedView(ledger.scope, key, Follower(frame))
 
     def _restored(self, ledger: Ledger, key: ViewKey, head: int) -> CachedView:

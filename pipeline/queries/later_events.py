@@ -16,7 +16,8 @@ class LaterEvents:
         self._writes: dict[str, dict[str, str]] = {}
         self._snapshots: dict[str, str] = {}
         self._runs: dict[str, tuple[str, int]] = {}
-        self._results: dict[str, tuple[str, Part]] = {}
+        # By the position and the id of their call.
+        self._results: dict[tuple[int, str], tuple[str, Part]] = {}
         self._call_comes_next = False
 
     def note(self, item: Item) -> None:
@@ -29,7 +30,7 @@ class LaterEvents:
             labels = part.labels
             results += part.kind == "result"
             if part.kind == "call":
-                _, result = self._results.pop(part.call_id, ("", None))
+                _, result = self._results.pop((item.position, part.call_id), ("", None))
                 for path in files_written(result.labels) if result else ():
                     self._writes.setdefault(base_name(path), {}).setdefault(path, str(item.position))
             elif not self._lineage.hides(item.position, results if part.kind == "result" else None):
@@ -37,7 +38,7 @@ class LaterEvents:
                 if labels.slot:
                     self._snapshots.setdefault(labels.slot, ref)
                 if part.kind == "result":
-                    self._results[part.call_id] = ref, part
+                    self._results[part.call_at, part.call_id] = ref, part
                     if labels.identity:
                         self._runs.setdefault(labels.identity, (ref, part.digest))
 
@@ -46,8 +47,8 @@ class LaterEvents:
         has_call = any(part.kind == "call" for part in item.reading.parts)
         return item.reading.role == "assistant" and (has_call or self._call_comes_next)
 
-    def result_of(self, call: Part) -> tuple[str, Part] | None:
-        return self._results.get(call.call_id)
+    def result_of(self, item: Item, call: Part) -> tuple[str, Part] | None:
+        return self._results.get((item.position, call.call_id))
 
     def outdated(self, item: Item, part: Part | None) -> str:
         """Why the part no longer holds, or nothing if the log does not say so."""

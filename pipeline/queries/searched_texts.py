@@ -96,7 +96,7 @@ class SearchedTexts:
         if part.kind == "result":
             return f"{'error from' if labels.error else 'result of'} {labels.summary or 'a tool'}"
         if part.kind == "call":
-            ref, result = self._later.result_of(part) or ("", None)
+            ref, result = self._later.result_of(item, part) or ("", None)
             ending = f", {'failed' if result.labels.error else 'answered'} at ref {ref}" if result else ""
             return f"call to {labels.tool or part.name}{ending}"
         role = "host" if item.reading.role == "user" and labels.origin == "host" else str(item.reading.role)

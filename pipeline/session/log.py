@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Literal, Protocol
 
 import msgspec
@@ -77,6 +78,13 @@ class Lineage:
         """For a later head, with no edit in between."""
         self.spans[-1] = (self.spans[-1][0], head)
 
+    def spans_within(self, first: int, last: int) -> Iterator[tuple[int, int]]:
+        """The parts of a range that no rewind has left behind."""
+        for start, end in self.spans[bisect_left(self.spans, first, key=itemgetter(1)) :]:
+            if start > last:
+                return
+            yield max(start, first), min(end, last)
+
     def includes(self, position: int) -> bool:
         return _within(self.spans, position) and not self.hides(position)
 
@@ -117,7 +125,9 @@ class _Shown:
     def _in_place_of(self, item: Item) -> Item:
         if (source := self._replacements.get(item.position)) is None:
             return item
-        return replace(self._log.item(source), position=item.position, step=item.step, replaces=0)
+        new = self._log.item(source)
+        turn = (item.turn or item.position) if new.reading.role == "assistant" else 0
+        return replace(new, position=item.position, step=item.step, turn=turn, replaces=0)
 
 
 def eras(edits: Sequence[Edit], head: int) -> Iterator[tuple[int, int]]:
@@ -167,7 +177,7 @@ def _merged(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _within(ranges: list[tuple[int, int]], position: int) -> bool:
-    after = bisect_right(ranges, position, key=lambda bounds: bounds[0])
+    after = bisect_right(ranges, position, key=itemgetter(0))
     return after > 0 and position <= ranges[after - 1][1]
 
 

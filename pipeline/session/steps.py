@@ -48,7 +48,7 @@ class Span(NamedTuple):
 
 
 def turn_after(turn: Turn | None, item: Item) -> Turn | None:
-    """The turn that is open after `item`. It is a new one if it has the item's position."""
+    """The one rule for where a turn begins. It gives the turn that is open after `item`: a new one has its position."""
     reading = item.reading
     if not _moves_on(item):
         return turn

@@ -167,7 +167,7 @@ class StoreFiles:
                 self._initialise()
             self.version = self._checked_version()
             # A store of version 1 lacks the last table until a writer opens it.
-            names = TABLE_NAMES if write or self.version == STORE_VERSION else TABLE_NAMES[:-1]
+            names = TABLE_NAMES if write or self.version > 1 else TABLE_NAMES[:-1]
             return Tables(*(self.env.open_db(name.encode(), create=False) for name in names))
         except lmdb.NotFoundError:
             raise _no_store(self.path) from None

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Transaction: TypeAlias = "lmdb.Transaction[bytes]"
 Shape = TypeVar("Shape")
 
-STORE_VERSION = 2
+STORE_VERSION = 3
 VERSION_KEY = b"version"
 PROGRESS_KEY = b"progress"
 

@@ -1,15 +1,13 @@
-"""Bringing a store of version 1 to the present version, a few sessions in each commit.
+"""Bringing a store of an earlier version to the present one, a few sessions in each commit.
 
-The first release stored no totals, step numbers or times, and read some messages differently. Such a session is
-admitted again from its own items. The store keeps its old version until the last is done, so the work can be cut short
-anywhere.
+Earlier versions stored less with each item, and read some messages differently. So each session is admitted again from
+its own items. The store keeps its old version until the last is done, so the work can be cut short anywhere.
 """
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.session.old_tags import as_read_now
 from keepline.pipeline.store import layout
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
@@ -31,7 +29,7 @@ def outdated(files: StoreFiles, ledgers: list[Ledger]) -> list[Scope]:
         try:
             # Every item is read, so that damage shows here and not in the commit.
             items = log.items(1, ledger.head)
-            return sum(item.step is None or as_read_now(item, log) is not item for item in items) > 0
+            return sum(item.turn is None for item in items) > 0
         except KeeplineError:
             # One damaged session must not keep the others from being served. Replaying it also brings it up to date.
             return False

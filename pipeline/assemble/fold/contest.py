@@ -11,11 +11,11 @@ import msgspec
 
 from keepline.pipeline.assemble import eviction_rules as rules
 from keepline.pipeline.assemble.fold.lasting import lasting_cost
-from keepline.pipeline.assemble.record.known_file import Run, Stretch
 from keepline.pipeline.assemble.state.blocks import Block
 from keepline.pipeline.assemble.state.frame import Frame
 from keepline.pipeline.assemble.state.log_plan import LogPlan, Passage
 from keepline.pipeline.assemble.state.view import View
+from keepline.pipeline.record.known_file import Run, Stretch
 
 # What the line above a passage or a finding costs, apart from its path or call.
 _HEADER_TOKENS = 16
@@ -60,7 +60,7 @@ class Contest:
         return lost
 
     def _runs(self) -> Iterator[_Contender]:
-        now = self._view.turns + 1
+        now = self._view.record.turns + 1
         for at, file in enumerate(self._view.record.open_files.files):
             is_named = file.path.rpartition("/")[2] in self._names_used
             is_library = not file.edited and any(folder in f"/{file.path}" for folder in rules.LIBRARY_FOLDERS)
@@ -87,7 +87,7 @@ class Contest:
 
     def _findings(self) -> Iterator[_Contender]:
         for at, one in enumerate(self._view.record.findings):
-            age = self._view.turns + 1 - one.turn
+            age = self._view.record.turns + 1 - one.turn
             yield rules.finding_worth(age, is_report=one.is_report, is_protected=one.is_protected), at
 
     def _ranked(self, contenders: Iterable[_Contender]) -> list[_Contender]:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from keepline.pipeline.assemble.record.known_file import KnownFile
-from keepline.pipeline.assemble.record.record import Record
 from keepline.pipeline.assemble.render.excerpt import excerpt
 from keepline.pipeline.assemble.state.frame import Frame
 from keepline.pipeline.assemble.state.log_plan import Passage
+from keepline.pipeline.assemble.state.record import Record
 from keepline.pipeline.formats.messages import part_text
+from keepline.pipeline.record.known_file import KnownFile
 from keepline.pipeline.text.brief import one_line
 from keepline.schemas.jsontext import well_formed
 

@@ -4,29 +4,15 @@ import re
 from functools import partial
 
 from keepline.pipeline.assemble import eviction_rules as rules
-from keepline.pipeline.assemble.eviction_rules import ListName
-from keepline.pipeline.assemble.record.record import Record
-from keepline.pipeline.assemble.record.summaries import Count, summary_lines
-from keepline.pipeline.assemble.record.work import Deed, Work
 from keepline.pipeline.assemble.render.open_files import open_files_text
 from keepline.pipeline.assemble.state.frame import Frame
+from keepline.pipeline.assemble.state.record import Record
 from keepline.pipeline.assemble.state.view import View
+from keepline.pipeline.record.summaries import Count, summary_lines
+from keepline.pipeline.record.work_lines import work_lists
 from keepline.pipeline.text import tokens
-from keepline.pipeline.text.brief import one_line
 from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
 
-# In the order in which they are shown.
-_HEADINGS: dict[ListName, str] = {
-    "files": "Files changed:",
-    "acts": "Done, and not safe to repeat:",
-    "others": "Also ran:",
-    "checks": "Latest checks:",
-    "failures": "Failed, and not seen to succeed since:",
-    "tasks": "Your task list:",
-    "shares": "Shared with you:",
-    "subagents": "Handed to subagents, by the ref of the report:",
-    "lookups": "Looked up:",
-}
 _STRINGS_HEADING = "Other names, by ref:"
 _FILES_HEADING = "Text as last known:"
 _HEADING_TOKENS = 8
@@ -74,15 +60,15 @@ def _heading(recall: bool) -> str:
 
 def _lists(record: Record, room: int, count: Count) -> list[str]:
     """Each list gets its share, newest lines first. Then those that need more take what the others left."""
-    work = record.work
-    waiting = {name: list(work.lists.get(name, ())) for name in _HEADINGS}
-    taken: dict[str, list[str]] = {name: [] for name in _HEADINGS}
+    lists = work_lists(record)
+    waiting = {name: one.lines for name, one in lists.items()}
+    taken: dict[str, list[str]] = {name: [] for name in lists}
     left = room
     for is_second_round in (False, True):
         for name, share in rules.LIST_SHARES.items():
             allowed = left if is_second_round else int(share * room)
-            while deeds := waiting[name]:
-                line = _line(name, deeds[-1], work)
+            while deeds := waiting.get(name):
+                line = deeds[-1]
                 cost = count(line) + 1 + (0 if taken[name] else 2 * _HEADING_TOKENS)
                 if cost > left or (cost > allowed and taken[name]):
                     break
@@ -92,32 +78,11 @@ def _lists(record: Record, room: int, count: Count) -> list[str]:
         # Exact strings keep some room, however long the lists are.
         left -= min(int(rules.STRINGS_LEAST_SHARE * room), record.hidden_chars // 4)
     shown = []
-    for name, heading in _HEADINGS.items():
-        dropped = len(waiting[name]) + work.dropped.get(name, 0)
-        if name == "files" and record.open_files.doubted:
-            heading = "Files changed, not counting what scripts or subagents did:"
+    for name, (heading, _, dropped) in lists.items():
+        dropped += len(waiting[name])
         if taken[name]:
             shown += [f"{heading[:-1]} ({dropped} earlier left out):" if dropped else heading, *reversed(taken[name])]
     return shown
-
-
-def _line(name: ListName, deed: Deed, work: Work) -> str:
-    if name == "files":
-        change = f"{deed.text}, {deed.added - deed.removed} lines" if deed.text in ("new", "written") else deed.text
-        if deed.text == "edited" and (deed.added or deed.removed):
-            change = f"+{deed.added} -{deed.removed}"
-        undone = f"; {deed.state}" if deed.state else ""
-        return one_line(f"{deed.key} {change}, ref {deed.position}{undone}", 600)
-    text = deed.text
-    if name in ("checks", "failures"):
-        text = f"{deed.key}: " * (name == "checks") + text + " (before later edits)" * (work.last_edit > deed.position)
-    elif name == "tasks":
-        return one_line(f"#{deed.key} {text} ({deed.state or 'pending'})", 200)
-    elif name == "acts" and deed.process:
-        text += " (started, and not seen to end)"
-    elif name == "acts" and deed.times > 1:
-        text += f" ({deed.times} times)"
-    return one_line(f"{deed.position} {text}", 600)
 
 
 def _strings(record: Record, said: set[str], room: int) -> tuple[str, int]:

@@ -16,6 +16,7 @@ from keepline.pipeline.formats.pricing import Pricer
 from keepline.pipeline.formats.profiles import Profile
 from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.formats.writer import Writer
+from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.log import SessionLog
 from keepline.pipeline.text import tokens
 from keepline.schemas.records import Item, PartKind, Reading, Size
@@ -37,6 +38,7 @@ class Frame:
     format: Format
     budget: int
     recall: bool = True
+    branch: Branch | None = None
 
     @cached_property
     def pricer(self) -> Pricer:

@@ -24,7 +24,7 @@ class StartupPolicy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 # Raise it with any change to the fold or the writers that alters a prompt: it retires stored checkpoints.
-POLICY_VERSION = 3
+POLICY_VERSION = 4
 
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -5,11 +5,11 @@ from typing import Literal
 
 import msgspec
 
-from keepline.pipeline.assemble.record.record import Record
 from keepline.pipeline.assemble.state.blocks import Block, Entry
 from keepline.pipeline.assemble.state.links import Link
 from keepline.pipeline.assemble.state.log_plan import MAX_DEPARTURES, Departure, LogPlan
 from keepline.pipeline.assemble.state.opening import StartupState
+from keepline.pipeline.assemble.state.record import Record
 from keepline.pipeline.session.standing_rules import RuleBook
 
 _REFS_IN_WARNING = 12

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from keepline.pipeline.in_memory import LocalSession
-from keepline.pipeline.session import ledger, rewind
+from keepline.pipeline.session import joining, ledger, rewind
 from support import histories
 from support.messages import busy_steps, directive, extend, session_of, user
 
@@ -43,6 +43,6 @@ def test_snapshots_give_the_state_that_reading_from_the_start_gives(seed, monkey
             events += directive(chosen.choice(["rewind", "rewind", "retract"]), ref=str(ref))
         extend(quick, events)
         with monkeypatch.context() as patch:
-            patch.setattr(ledger, "nearest_snapshot", lambda *_: None)
+            patch.setattr(joining, "nearest_snapshot", lambda *_: None)
             extend(slow, events)
         assert quick.record == slow.record

@@ -102,8 +102,8 @@ def test_a_newer_message_is_refused_and_its_batch_undone(files, newer):
 @pytest.mark.parametrize("write", [True, False])
 def test_a_newer_store_is_refused(tmp_path, write):
     with StoreFiles(tmp_path, write=True) as files, files.env.begin(write=True) as txn:
-        txn.put(layout.VERSION_KEY, layout.NUMBER.pack(3), db=files.tables.meta)
-    with pytest.raises(KeeplineError, match=r"unsupported_version: .* has format 3; this keepline reads up to 2"):
+        txn.put(layout.VERSION_KEY, layout.NUMBER.pack(4), db=files.tables.meta)
+    with pytest.raises(KeeplineError, match=r"unsupported_version: .* has format 4; this keepline reads up to 3"):
         StoreFiles(tmp_path, write=write)
 
 

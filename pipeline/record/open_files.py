@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 import msgspec
 
-from keepline.pipeline.assemble.record.actions import Action
-from keepline.pipeline.assemble.record.edits import Edit
-from keepline.pipeline.assemble.record.known_file import KnownFile, Sighting, Stretch
-from keepline.pipeline.assemble.record.reads import Shown, shown_by
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.targets import ANY
+from keepline.pipeline.record.actions import Action
+from keepline.pipeline.record.edits import Edit
+from keepline.pipeline.record.known_file import KnownFile, Sighting, Stretch
+from keepline.pipeline.record.reads import Shown, shown_by
 
 # Past these, an edit is not worth following: the file's text is forgotten instead.
 _MAX_REPLACEMENTS, _MAX_TEXT_CHARS = 64, 400_000

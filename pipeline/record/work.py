@@ -5,17 +5,19 @@ Each list is bounded, drops its oldest first, and counts what it dropped.
 
 import difflib
 import re
+from typing import Literal
 
 import msgspec
 
-from keepline.pipeline.assemble.eviction_rules import ListName
-from keepline.pipeline.assemble.record import commands, verdicts
-from keepline.pipeline.assemble.record.actions import Action
-from keepline.pipeline.assemble.record.edits import Edit
-from keepline.pipeline.assemble.record.open_files import may_be_same_file
 from keepline.pipeline.classify.calls import values
 from keepline.pipeline.classify.targets import ANY
+from keepline.pipeline.record import commands, verdicts
+from keepline.pipeline.record.actions import Action
+from keepline.pipeline.record.edits import Edit
+from keepline.pipeline.record.open_files import may_be_same_file
 from keepline.pipeline.text.brief import one_line
+
+ListName = Literal["files", "acts", "checks", "failures", "tasks", "shares", "subagents", "lookups", "others"]
 
 _LONGEST: dict[ListName, int] = {
     "files": 160, "acts": 120, "checks": 5, "failures": 6, "tasks": 16, "shares": 12, "lookups": 40, "others": 6,

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
-from keepline.pipeline.assemble.record.actions import Action
 from keepline.pipeline.classify.effects import Effects
 from keepline.pipeline.classify.shell_syntax import UNKNOWN, Command
+from keepline.pipeline.record.actions import Action
 from keepline.pipeline.text.brief import one_line
 
 _COMMAND_CHARS = 90

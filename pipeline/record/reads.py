@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from keepline.pipeline.assemble.record.actions import Action
 from keepline.pipeline.classify.shell_syntax import Command
+from keepline.pipeline.record.actions import Action
 
 _NUMBERED = re.compile(r" *([0-9]{1,9})(?:→|\t|: ?| \| ?|\|| *$)")
 _CUT_IN_THE_MIDDLE = re.compile(

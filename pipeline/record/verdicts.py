@@ -2,7 +2,7 @@
 
 import re
 
-from keepline.pipeline.assemble.record.actions import Action
+from keepline.pipeline.record.actions import Action
 from keepline.pipeline.text.brief import one_line
 from keepline.pipeline.text.plain import plain
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from keepline.pipeline.assemble.record.edits import Replacement
-from keepline.pipeline.assemble.record.reads import Shown
 from keepline.pipeline.classify.strings import exact_strings
+from keepline.pipeline.record.edits import Replacement
+from keepline.pipeline.record.reads import Shown
 
 # A shorter line, such as a lone brace, is in many places of a file and so identifies none of them.
 _TELLING_LINE_CHARS = 12

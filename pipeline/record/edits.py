@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from keepline.pipeline.assemble.record.actions import Action
 from keepline.pipeline.classify.calls import Arguments, values
 from keepline.pipeline.classify.shell_syntax import UNKNOWN, Command
 from keepline.pipeline.classify.targets import ANY, has_wildcard, normalise
+from keepline.pipeline.record.actions import Action
 
 _OLD = ("old_string", "oldString", "old_str", "oldText", "old_text", "search")
 _NEW = ("new_string", "newString", "new_str", "newText", "new_text", "replace")

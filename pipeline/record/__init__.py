@@ -1,0 +1,1 @@
+"""What a session has said and done, whatever the budget, the format and the model."""

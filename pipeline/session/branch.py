@@ -1,0 +1,77 @@
+"""The events of a session that count at one head, as the record and the prompt read them."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from keepline.pipeline.formats.bodies import delivered_message, read_delivered
+from keepline.pipeline.formats.messages import part_text
+from keepline.pipeline.formats.neutral import Message
+from keepline.pipeline.formats.unknown import message_of
+from keepline.pipeline.session.log import Lineage, SessionLog
+from keepline.schemas.records import Item, Labels, Part
+from keepline.schemas.refs import parse_ref
+
+# A step's messages are wanted by several readers, one soon after the other, and then not for long.
+_MESSAGES_KEPT, _LARGEST_KEPT_BYTES = 4, 64 * 1024
+
+
+class Branch:
+    """It stays true as events are added, until the session's next edit."""
+
+    def __init__(self, log: SessionLog, head: int, use_labels: bool = True) -> None:
+        """Without `use_labels`, every part is an ordinary one. That measures what the labels contribute."""
+        self.lineage, self.use_labels = Lineage(log.edits(), head), use_labels
+        self.log = self.lineage.shown(log)
+        self._messages: dict[int, Message] = {}
+
+    def items(self, first: int, last: int) -> Iterator[Item]:
+        """Those in a range of positions that count and are sound."""
+        lineage = self.lineage
+        if last > lineage.spans[-1][1]:
+            lineage.extend_to(last)
+        for start, end in lineage.spans_within(first, last):
+            for item in self.log.items(start, end):
+                if not item.rejected and not lineage.hides(item.position):
+                    yield item if self.use_labels else _unlabelled(item)
+
+    def parts(self, item: Item) -> list[tuple[int, Part]]:
+        """Each with its index, less the results that were retracted."""
+        parts, results = [], 0
+        for index, part in enumerate(item.reading.parts):
+            results += part.kind == "result"
+            if part.kind != "result" or not self.lineage.is_retracted(item.position, results):
+                parts.append((index, part))
+        return parts
+
+    def shares_passed_by(self, rewind: Item) -> Iterator[Item]:
+        """An agent takes back its own history. What teammates sent meanwhile was still sent."""
+        assert rewind.reading.directive
+        last = rewind.position - 1
+        for item in self.log.items(parse_ref(rewind.reading.directive.ref, last).last + 1, last):
+            if item.reading.kind == "share" and not item.rejected and not self.lineage.hides(item.position):
+                yield item
+
+    def message(self, position: int, item: Item | None = None) -> Message:
+        """A caller that has the item saves reading it again."""
+        if (message := self._messages.get(position)) is None:
+            item = item or self.log.item(position)
+            payload, is_share = self.log.payload(item), item.reading.kind == "share"
+            message = delivered_message(read_delivered(payload)) if is_share else message_of(item.reading, payload)
+            if item.bytes > _LARGEST_KEPT_BYTES:
+                return message
+            if len(self._messages) == _MESSAGES_KEPT:
+                del self._messages[next(iter(self._messages))]
+            self._messages[position] = message
+        return message
+
+    def text(self, position: int, index: int, item: Item | None = None) -> str:
+        return part_text(self.message(position, item).parts[index])
+
+
+def _unlabelled(item: Item) -> Item:
+    parts = (
+        replace(part, joined=Labels(part.labels.origin, tool=part.labels.tool, summary=part.labels.summary))
+        for part in item.reading.parts
+    )
+    return replace(item, reading=replace(item.reading, parts=tuple(parts)))
