@@ -89,8 +89,8 @@ def print_columns(columns: Sequence[str], rows: Sequence[Sequence[str]], right: 
     # One long name must not widen every row.
     widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*lines, strict=True)]
     cells = (f"{{:{'>' if name in right else '<'}{width}}}" for name, width in zip(columns, widths, strict=True))
-    layout = "  ".join(cells)
-    say("\n".join(layout.format(*line).rstrip() for line in lines))
+    template = "  ".join(cells)
+    say("\n".join(template.format(*line).rstrip() for line in lines))
 
 
 def progress_bar() -> Progress:

@@ -50,15 +50,15 @@ def savings(
     as_json: options.AsJson = False,
 ) -> None:
     """Compare what recorded sessions paid with what keepline would have sent and missed. Needs no server."""
-    from keepline.loadtest.savings import report
-    from keepline.loadtest.savings.account import Account
     from keepline.pipeline.prices import Prices
+    from keepline.pipeline.savings import report
+    from keepline.pipeline.savings.comparison import Comparison
     from keepline.pipeline.transcripts.files import read_path, transcript_files
     from keepline.pipeline.transcripts.model import NotATranscript
 
     settings = load_settings(config)
     budgets: list[int | None] = [*dict.fromkeys(budget)] if budget else [None]
-    account = Account(budgets, settings.policy, settings.rules(), Prices(settings.prices))
+    comparison = Comparison(budgets, settings.policy, settings.rules(), Prices(settings.prices))
     named = [path for path in paths if str(path) != "-"]
     files: list[Path | None] = [*transcript_files(named), *[None] * (len(named) < len(paths))]
     passed_over = 0
@@ -72,14 +72,16 @@ def savings(
                 if isinstance(error, NotATranscript):
                     passed_over += 1
                 else:
-                    account.notes.append(f"left out: {error.message}")
+                    comparison.notes.append(f"left out: {error.message}")
                 continue
-            account.add(file or "standard input", transcript)
+            comparison.add(file or "standard input", transcript)
     if passed_over:
-        account.notes.append(f"files that hold no conversation: {passed_over:,}")
-    if not account.rows:
-        raise bad_request("; ".join(["the paths given hold no conversation in which a model answered", *account.notes]))
-    found = report.as_json(account)
+        comparison.notes.append(f"files that hold no conversation: {passed_over:,}")
+    if not comparison.rows:
+        raise bad_request(
+            "; ".join(["the paths given hold no conversation in which a model answered", *comparison.notes])
+        )
+    found = report.as_json(comparison)
     if as_json:
         output.print_json(found)
     else:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from keepline.pipeline.session.intake import LoggedEvent
-from keepline.pipeline.store import layout
 from keepline.pipeline.store.files import sync_folder
+from keepline.pipeline.store.tables import compress, decompress, encode, scope_key
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 
@@ -42,7 +42,7 @@ class Journal:
     def save(self, session: SavedSession) -> None:
         """Returns only when the file and its name are on the disk, and it has been read back."""
         path = self._path(session.scope)
-        partial, content = path.with_suffix(".partial"), layout.compress(layout.encode(session))
+        partial, content = path.with_suffix(".partial"), compress(encode(session))
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with partial.open("wb") as file:
@@ -57,7 +57,7 @@ class Journal:
             raise KeeplineError("unavailable", f"cannot write to {self._folder}: {error.strerror}") from None
 
     def _read(self, path: Path) -> SavedSession:
-        return msgspec.msgpack.decode(layout.decompress(path.read_bytes(), str(path)), type=SavedSession)
+        return msgspec.msgpack.decode(decompress(path.read_bytes(), str(path)), type=SavedSession)
 
     def _path(self, scope: Scope) -> Path:
-        return self._folder / f"{layout.scope_key(scope).hex()}.session"
+        return self._folder / f"{scope_key(scope).hex()}.session"

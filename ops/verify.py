@@ -12,8 +12,8 @@ from keepline.ops.refill import OnProgress
 from keepline.pipeline.session.intake import Intake, LoggedEvent
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.store.audit import Audit
-from keepline.pipeline.store.layout import scope_key
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import scope_key
 from keepline.pipeline.store.tombstones import read_tombstone
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import Pointer

@@ -10,8 +10,8 @@ import anyio
 from keepline.bus.retry import retry
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.store.files import StoreFiles
-from keepline.pipeline.store.layout import STORE_VERSION
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import STORE_VERSION
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import Item
 from keepline.schemas.subjects import Scope

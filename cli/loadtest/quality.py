@@ -39,10 +39,10 @@ def quality(
     """Score keepline's prompts and five other rules against what recorded agents did next."""
     from keepline.loadtest.quality import report
     from keepline.loadtest.quality.baselines import BASELINES
-    from keepline.loadtest.quality.history import load_histories
-    from keepline.loadtest.quality.keepline_policy import Contender
-    from keepline.loadtest.quality.prepared import Prepared
+    from keepline.loadtest.quality.loading import load_histories
     from keepline.loadtest.quality.run import score
+    from keepline.pipeline.scoring.keepline_policy import Contender
+    from keepline.pipeline.scoring.prepared import PreparedHistory
 
     if plot and not find_spec("matplotlib"):
         raise KeeplineError("unavailable", "--plot needs matplotlib: install it, or keepline's extra `plot`")
@@ -58,7 +58,7 @@ def quality(
     contender = Contender(settings.policy, settings.rules())
     policies = {**BASELINES, **contender.variants(ablations)}
     with output.progress_bar() as bar:
-        prepared = [Prepared(history) for history in bar.track(histories, description="reading")]
+        prepared = [PreparedHistory(history) for history in bar.track(histories, description="reading")]
         tables = [
             score(bar.track(prepared, description=f"budget {one:,}"), one, policies, misses=misses is not None)
             for one in budget or [32_000]

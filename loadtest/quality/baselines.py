@@ -1,8 +1,8 @@
 """The published rules that keepline is compared with. Each ends in a sliding window where it does not fit."""
 
-from keepline.loadtest.quality.content import content_of
-from keepline.loadtest.quality.policy import PolicyFactory
 from keepline.pipeline.formats.neutral import Json
+from keepline.pipeline.scoring.content import content_of
+from keepline.pipeline.scoring.policy import PolicyFactory
 
 STEPPED_LOW_WATER = 0.6
 WHOLE_HISTORY_TOKENS = 200_000

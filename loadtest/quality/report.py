@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 from rich.text import Text
 
-from keepline.loadtest.quality.measures import COUNTS
-from keepline.loadtest.quality.run import Row
+from keepline.loadtest.quality.run import PolicyScores
 from keepline.pipeline.formats.neutral import Json
+from keepline.pipeline.scoring.measures import COUNTS
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request
 
@@ -21,7 +21,7 @@ COST_UNIT = "input tokens at the full price, for one step"
 _PANELS_IN_A_LINE = 6
 
 
-def table(rows: Sequence[Row]) -> Table:
+def table(rows: Sequence[PolicyScores]) -> Table:
     """The rows of one budget, with a column for each policy."""
     result = Table("Measure", title=_heading(rows[0]), caption=f"Cost is in {COST_UNIT}.")
     for row in rows:
@@ -34,7 +34,7 @@ def table(rows: Sequence[Row]) -> Table:
     return result
 
 
-def as_json(rows: Sequence[Row]) -> list[Json]:
+def as_json(rows: Sequence[PolicyScores]) -> list[Json]:
     return [
         {"policy": row.policy, "budget": row.budget, "transcripts": len(row.histories)}
         | row.total.figures()
@@ -43,7 +43,7 @@ def as_json(rows: Sequence[Row]) -> list[Json]:
     ]
 
 
-def write_misses(rows: Sequence[Row], path: Path) -> None:
+def write_misses(rows: Sequence[PolicyScores], path: Path) -> None:
     try:
         with path.open("wb") as file:
             for row in rows:
@@ -52,7 +52,7 @@ def write_misses(rows: Sequence[Row], path: Path) -> None:
         raise bad_request(f"cannot write the misses to {path}: {error}") from None
 
 
-def plot(rows: Sequence[Row], path: Path) -> None:
+def plot(rows: Sequence[PolicyScores], path: Path) -> None:
     """A panel for each measure, and two lines of panels for each budget. The file's suffix chooses the image format."""
     try:
         from matplotlib.figure import Figure
@@ -75,7 +75,7 @@ def plot(rows: Sequence[Row], path: Path) -> None:
         raise bad_request(f"cannot write the plot to {path}: {error}") from None
 
 
-def _panel(axes: "Axes", name: str, rows: Sequence[Row]) -> None:
+def _panel(axes: "Axes", name: str, rows: Sequence[PolicyScores]) -> None:
     values = [row.total.figures()[name] for row in rows]
     positions = range(len(rows), 0, -1)
     colours = ["#0b7285" if row.policy.startswith("keepline") else "#adb5bd" for row in rows]
@@ -88,7 +88,7 @@ def _panel(axes: "Axes", name: str, rows: Sequence[Row]) -> None:
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
-def _heading(row: Row) -> str:
+def _heading(row: PolicyScores) -> str:
     steps = row.total.counts["steps"]
     return f"Budget {row.budget:,}, transcripts {len(row.histories):,}, steps over the budget {steps:,}"
 

@@ -3,39 +3,39 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from keepline.loadtest.quality.measures import Miss, Scorer, Tally
-from keepline.loadtest.quality.policy import Policy, PolicyFactory
-from keepline.loadtest.quality.prepared import Prepared
+from keepline.pipeline.scoring.measures import Miss, Scorer, Scores
+from keepline.pipeline.scoring.policy import PolicyFactory, ScoredPolicy
+from keepline.pipeline.scoring.prepared import PreparedHistory
 
 
 @dataclass
-class Row:
+class PolicyScores:
     policy: str
     budget: int
-    # One tally for each history, by name; a history that always fits has no steps.
-    histories: dict[str, Tally] = field(default_factory=dict)
+    # The scores of each history, by name; a history that always fits has no steps.
+    histories: dict[str, Scores] = field(default_factory=dict)
     misses: list[Miss] = field(default_factory=list)
 
     @property
-    def total(self) -> Tally:
-        return sum(self.histories.values(), Tally())
+    def total(self) -> Scores:
+        return sum(self.histories.values(), Scores())
 
 
 def score(
-    histories: Iterable[Prepared], budget: int, policies: Mapping[str, PolicyFactory], *, misses: bool = False
-) -> list[Row]:
+    histories: Iterable[PreparedHistory], budget: int, policies: Mapping[str, PolicyFactory], *, misses: bool = False
+) -> list[PolicyScores]:
     """One row for each policy. With `misses`, a row also lists every text that a prompt lacked."""
-    rows = [Row(name, budget) for name in policies]
+    rows = [PolicyScores(name, budget) for name in policies]
     for history in histories:
         for row in rows:
             scorer = Scorer(history, budget, misses)
             _replay(history, policies[row.policy](budget), scorer, budget)
-            row.histories[history.name] = row.histories.get(history.name, Tally()) + scorer.tally
+            row.histories[history.name] = row.histories.get(history.name, Scores()) + scorer.scores
             row.misses += scorer.misses
     return rows
 
 
-def _replay(history: Prepared, policy: Policy, scorer: Scorer, budget: int) -> None:
+def _replay(history: PreparedHistory, policy: ScoredPolicy, scorer: Scorer, budget: int) -> None:
     """Scores the turns at which the history no longer fits. The prompt of the turn before them fills the cache."""
     scored = {turn.at: turn for turn in history.turns if turn.tokens_before > budget}
     last_fitting = max((turn.at for turn in history.turns if turn.at not in scored), default=None)

@@ -11,8 +11,8 @@ from keepline.loadtest.speed.bench import Bench
 from keepline.loadtest.speed.failures import expect
 from keepline.ops.erase import erase_value
 from keepline.pipeline.store.files import DATA, StoreFiles
-from keepline.pipeline.store.layout import Progress
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import Progress
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.settings import Settings

@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random
 
 from keepline.client.events import encode
-from keepline.loadtest.quality.history import load_histories
+from keepline.loadtest.quality.loading import load_histories
 from keepline.loadtest.speed import synthetic
 from keepline.pipeline.text import tokens
 from keepline.pipeline.transcripts.model import Json

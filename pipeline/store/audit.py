@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.store import layout
-from keepline.pipeline.store.layout import PAIR
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import PAIR, Progress, damage_of
 from keepline.schemas.errors import KeeplineError
 
 
@@ -42,7 +41,7 @@ class Audit:
                 if not self._store.is_current(ledger):
                     return
                 readable = False
-                yield f"ref {position}: {layout.damage_of(error)}"
+                yield f"ref {position}: {damage_of(error)}"
                 continue
             if item.position != position or item.seq <= seq:
                 yield f"ref {position}: its record is out of place"
@@ -56,9 +55,9 @@ class Audit:
             try:
                 log.payload(waiting)
             except KeeplineError as error:
-                yield f"sequence {waiting.seq}: {layout.damage_of(error)}"
+                yield f"sequence {waiting.seq}: {damage_of(error)}"
 
-    def _of_payloads(self, before: layout.Progress) -> Iterator[str]:
+    def _of_payloads(self, before: Progress) -> Iterator[str]:
         """A wrong count would make `forget` leave a payload behind, or take one that is still in use."""
         tables = self._store.files.tables
         with self._store.files.read() as txn:

@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from keepline.pipeline.store import layout
 from keepline.pipeline.store.files import checkpoint_folder
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import compress, decompress, scope_key, short_hash
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 
@@ -50,7 +50,7 @@ class Checkpoints:
         if unwritten := self._unwritten.get(path):
             return unwritten.view
         try:
-            return layout.decompress(path.read_bytes(), "a checkpoint")
+            return decompress(path.read_bytes(), "a checkpoint")
         except (OSError, KeeplineError):
             return None
 
@@ -91,7 +91,7 @@ class Checkpoints:
         for folder in (self._folder, path.parent):
             folder.mkdir(mode=0o700, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
-        partial.write_bytes(layout.compress(view))
+        partial.write_bytes(compress(view))
         partial.replace(path)
         # Another assembler may be tidying the same folder.
         with suppress(FileNotFoundError):
@@ -99,4 +99,4 @@ class Checkpoints:
                 oldest.unlink()
 
     def _path(self, scope: Scope, name: str) -> Path:
-        return self._folder / layout.scope_key(scope).hex() / layout.short_hash(f"{self._store_id} {name}").hex()
+        return self._folder / scope_key(scope).hex() / short_hash(f"{self._store_id} {name}").hex()

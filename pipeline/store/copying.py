@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields
 
 from keepline.pipeline.store.files import StoreFiles
-from keepline.pipeline.store.layout import Tables, Transaction
+from keepline.pipeline.store.tables import Tables, Transaction
 from keepline.pipeline.store.writer import writing
 
 _COMMIT_BYTES, _COMMIT_RECORDS = 32 * 1024 * 1024, 100_000

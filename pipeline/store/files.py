@@ -16,8 +16,18 @@ from typing import Self
 
 import lmdb
 
-from keepline.pipeline.store import layout
-from keepline.pipeline.store.layout import NUMBER, STORE_VERSION, TABLE_NAMES, Progress, Tables, Transaction
+from keepline.pipeline.store.tables import (
+    NUMBER,
+    PROGRESS_KEY,
+    STORE_VERSION,
+    TABLE_NAMES,
+    VERSION_KEY,
+    Progress,
+    Tables,
+    Transaction,
+    damaged,
+    encode,
+)
 from keepline.schemas.errors import KeeplineError, bad_request
 
 # Address space, not disk: the file holds only the pages in use.
@@ -174,25 +184,25 @@ class StoreFiles:
         except (lmdb.MapFullError, lmdb.DiskError) as error:
             raise KeeplineError("full", f"there is no room for a store in {self.path}: {error}") from None
         except lmdb.Error as error:
-            raise layout.damaged(str(error)) from None
+            raise damaged(str(error)) from None
 
     def _initialise(self) -> None:
         with self.env.begin(write=True) as txn:
             meta = self.env.open_db(b"meta", txn=txn)
-            version = txn.get(layout.VERSION_KEY, db=meta)
+            version = txn.get(VERSION_KEY, db=meta)
             if version in (None, NUMBER.pack(1)):
                 for name in TABLE_NAMES:
                     self.env.open_db(name.encode(), txn=txn)
             if version is None:
-                txn.put(layout.VERSION_KEY, NUMBER.pack(STORE_VERSION), db=meta)
-                txn.put(layout.PROGRESS_KEY, layout.encode(Progress(secrets.token_hex(8))), db=meta)
+                txn.put(VERSION_KEY, NUMBER.pack(STORE_VERSION), db=meta)
+                txn.put(PROGRESS_KEY, encode(Progress(secrets.token_hex(8))), db=meta)
 
     def _checked_version(self) -> int:
         meta = self.env.open_db(b"meta", create=False)
         with self.read() as txn:
-            stored = txn.get(layout.VERSION_KEY, db=meta)
+            stored = txn.get(VERSION_KEY, db=meta)
         if stored is None or len(stored) != NUMBER.size:
-            raise layout.damaged("it has no format version")
+            raise damaged("it has no format version")
         (version,) = NUMBER.unpack(stored)
         if version > STORE_VERSION:
             raise KeeplineError(
@@ -245,7 +255,7 @@ class _Reading:
         self._txn.abort()
         self._open.leave()
         if isinstance(error, DAMAGE):
-            raise layout.damaged(str(error)) from None
+            raise damaged(str(error)) from None
 
 
 def refuse_snapshot(path: Path) -> None:
@@ -318,7 +328,7 @@ def _open_environment(path: Path, write: bool, max_bytes: int) -> lmdb.Environme
             mode=0o600,
         )
     except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.VersionMismatchError) as error:
-        raise layout.damaged(str(error)) from None
+        raise damaged(str(error)) from None
     except lmdb.Error as error:
         raise KeeplineError("unavailable", f"cannot open the store: {error}") from None
 
@@ -331,7 +341,7 @@ def _check_length(env: lmdb.Environment, path: Path) -> None:
     if (env.info()["last_pgno"] + 1) * env.stat()["psize"] > (path / DATA).stat().st_size:
         walk = subprocess.run([sys.executable, "-P", "-c", _WALK, str(path)], capture_output=True, check=False)
         if walk.returncode:
-            raise layout.damaged(f"{path / DATA} is cut short")
+            raise damaged(f"{path / DATA} is cut short")
 
 
 def _no_store(path: Path) -> KeeplineError:

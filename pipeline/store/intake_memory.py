@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from keepline.pipeline.session.intake import Closer, Packed, Piece
-from keepline.pipeline.store import layout
-from keepline.pipeline.store.layout import NUMBER, Tables, Transaction
 from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import with_prefix
+from keepline.pipeline.store.tables import NUMBER, Tables, Transaction, compress_piece, decompress, short_hash
 
 
 class StoredMemory:
@@ -19,14 +18,14 @@ class StoredMemory:
         if piece.number == 1 and not any(with_prefix(self._txn, self._tables.pieces, key)):
             self._packer.begin(key)
         self._packer.add(key, piece.number, body)
-        self._txn.put(key + NUMBER.pack(piece.number), layout.compress_piece(body), db=self._tables.pieces)
+        self._txn.put(key + NUMBER.pack(piece.number), compress_piece(body), db=self._tables.pieces)
 
     def packed(self, closer: Closer) -> Packed | None:
         return self._packer.finish(self._key(closer.upload), closer.closing)
 
     def pieces_of(self, upload: str) -> Iterator[tuple[int, bytes]]:
         for key, value in with_prefix(self._txn, self._tables.pieces, self._key(upload)):
-            yield NUMBER.unpack(key[-NUMBER.size :])[0], layout.decompress(value, "a part of an event")
+            yield NUMBER.unpack(key[-NUMBER.size :])[0], decompress(value, "a part of an event")
 
     def drop_pieces(self, upload: str) -> None:
         cursor, prefix = self._txn.cursor(db=self._tables.pieces), self._key(upload)
@@ -41,4 +40,4 @@ class StoredMemory:
         return [key[len(prefix) :] for key, _ in with_prefix(self._txn, self._tables.ids, prefix)]
 
     def _key(self, name: str) -> bytes:
-        return self._session + layout.short_hash(name)
+        return self._session + short_hash(name)

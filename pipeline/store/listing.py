@@ -4,8 +4,8 @@ from collections.abc import Callable
 from itertools import islice
 
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.store import layout
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import decode_ledger
 
 _PAGE_SESSIONS = 2000
 
@@ -15,5 +15,5 @@ def ledger_page(store: Store, cursor: bytes, wanted: Callable[[Ledger], bool]) -
     with store.files.read() as txn:
         table = txn.cursor(db=store.files.tables.sessions)
         stored = list(islice(table, _PAGE_SESSIONS + 1)) if table.set_range(cursor or b"\0") else []
-    ledgers = (layout.decode_ledger(value) for _, value in stored[:_PAGE_SESSIONS])
+    ledgers = (decode_ledger(value) for _, value in stored[:_PAGE_SESSIONS])
     return list(filter(wanted, ledgers)), stored[-1][0] if len(stored) > _PAGE_SESSIONS else None

@@ -11,7 +11,7 @@ import zstandard
 from cachetools import TTLCache
 
 from keepline.pipeline.session.intake import Packed
-from keepline.pipeline.store.layout import HASTY_LEVEL, HUGE_BYTES
+from keepline.pipeline.store.tables import HASTY_LEVEL, HUGE_BYTES
 from keepline.schemas.limits import MAX_EVENT_BYTES
 from keepline.schemas.pieces import Closing
 

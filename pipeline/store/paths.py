@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.store import layout
-from keepline.pipeline.store.layout import SCOPE_KEY_BYTES, Tables, Transaction
 from keepline.pipeline.store.reader import read_ledger, with_prefix
+from keepline.pipeline.store.tables import SCOPE_KEY_BYTES, Tables, Transaction, scope_key, short_hash
 from keepline.schemas.limits import MAX_HEADER_BYTES
 
 # Keys beside those of its path: of a session from which a value was erased, and of one whose new copy is not yet whole.
@@ -45,8 +44,8 @@ def sessions_with(txn: Transaction, tables: Tables, agent: str, key: str, most: 
 
 
 def _entries(ledger: Ledger, keys: Iterable[str]) -> Iterator[bytes]:
-    return (_prefix(ledger.agent, key) + layout.scope_key(ledger.scope) for key in keys)
+    return (_prefix(ledger.agent, key) + scope_key(ledger.scope) for key in keys)
 
 
 def _prefix(agent: str, key: str) -> bytes:
-    return layout.short_hash(f"{agent} {key}")
+    return short_hash(f"{agent} {key}")

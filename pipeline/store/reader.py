@@ -9,9 +9,25 @@ from typing import Any
 from keepline.pipeline.session.intake import LoggedEvent
 from keepline.pipeline.session.ledger import Ledger, as_tagged
 from keepline.pipeline.session.log import Edit
-from keepline.pipeline.store import layout
 from keepline.pipeline.store.files import StoreFiles
-from keepline.pipeline.store.layout import NUMBER, PAIR, SCOPE_KEY_BYTES, Progress, Tables, Transaction, Waiting
+from keepline.pipeline.store.tables import (
+    NUMBER,
+    PAIR,
+    PROGRESS_KEY,
+    SCOPE_KEY_BYTES,
+    Progress,
+    Tables,
+    Transaction,
+    Waiting,
+    damaged,
+    decode_edit,
+    decode_item,
+    decode_ledger,
+    decode_progress,
+    decode_waiting,
+    decompress,
+    scope_key,
+)
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import Item, Tag
 from keepline.schemas.subjects import Scope
@@ -51,21 +67,21 @@ class StoredLog:
         what = f"the payload of ref {item.position}" if isinstance(item, Item) else "the payload of an untagged event"
         with self._begin() as txn:
             stored = txn.get(NUMBER.pack(item.payload_id), db=self._tables.payloads)
-        payload = layout.decompress(stored, what)
+        payload = decompress(stored, what)
         if hashlib.sha256(payload).digest() != item.sha256:
-            raise layout.damaged(f"{what} fails its hash")
+            raise damaged(f"{what} fails its hash")
         return payload
 
     def edits(self) -> list[Edit]:
         with self._begin() as txn:
             found = with_prefix(txn, self._tables.edits, NUMBER.pack(self._number))
-            return [layout.decode_edit(value) for _, value in found]
+            return [decode_edit(value) for _, value in found]
 
     def _read(self, txn: Transaction, position: int) -> Item:
         number = txn.get(PAIR.pack(self._number, position), db=self._tables.order)
         if number is None:
             raise KeeplineError("not_found", f"ref {position} does not exist in this session")
-        return layout.decode_item(txn.get(number, db=self._tables.items))
+        return decode_item(txn.get(number, db=self._tables.items))
 
 
 class Store:
@@ -79,7 +95,7 @@ class Store:
 
     def ledger(self, scope: Scope) -> Ledger | None:
         with self.files.read() as txn:
-            return read_ledger(txn, self._tables, layout.scope_key(scope))
+            return read_ledger(txn, self._tables, scope_key(scope))
 
     def ledgers(self) -> Iterator[Ledger]:
         resume = b"\0"
@@ -88,7 +104,7 @@ class Store:
                 cursor = txn.cursor(db=self._tables.sessions)
                 if not cursor.set_range(resume):
                     return
-                resume, ledger = cursor.key() + b"\0", layout.decode_ledger(cursor.value())
+                resume, ledger = cursor.key() + b"\0", decode_ledger(cursor.value())
             yield ledger
 
     def log(self, ledger: Ledger) -> StoredLog:
@@ -97,7 +113,7 @@ class Store:
     def settled(self, scope: Scope, seq: int) -> tuple[bool, Ledger | None]:
         """Whether every event of the session up to `seq` has its item, and the session as it stands."""
         with self.files.read() as txn:
-            ledger = read_ledger(txn, self._tables, layout.scope_key(scope))
+            ledger = read_ledger(txn, self._tables, scope_key(scope))
             if (ledger is None or ledger.seq < seq) and read_progress(txn, self._tables).events.seq < seq:
                 return False, ledger
             if ledger and not ledger.may_be_served:
@@ -114,7 +130,7 @@ class Store:
     def waiting(self, ledger: Ledger) -> list[Waiting]:
         with self.files.read() as txn:
             found = with_prefix(txn, self._tables.waiting, NUMBER.pack(ledger.number))
-            return [layout.decode_waiting(value) for _, value in found]
+            return [decode_waiting(value) for _, value in found]
 
     def untagged(self, through: int, at_once: int) -> Iterator[list[int]]:
         """The sequences, up to `through`, of events that wait for their own tag."""
@@ -126,7 +142,7 @@ class Store:
             if not page:
                 return
             resume = page[-1][0] + b"\0"
-            held = (layout.decode_waiting(value) for _, value in page)
+            held = (decode_waiting(value) for _, value in page)
             if seqs := [waiting.seq for waiting in held if waiting.tag is None and waiting.seq <= through]:
                 yield seqs
 
@@ -176,21 +192,21 @@ class Store:
                 if owner not in scopes:
                     ledger = read_ledger(txn, self._tables, owner)
                     if ledger is None:
-                        raise layout.damaged("an item belongs to no session")
+                        raise damaged("an item belongs to no session")
                     scopes[owner] = ledger.scope
-                found.append((NUMBER.unpack(key)[0], scopes[owner], layout.decode_item(value)))
+                found.append((NUMBER.unpack(key)[0], scopes[owner], decode_item(value)))
                 if len(found) == limit:
                     break
         return found
 
 
 def read_progress(txn: Transaction, tables: Tables) -> Progress:
-    stored = txn.get(layout.PROGRESS_KEY, db=tables.meta)
+    stored = txn.get(PROGRESS_KEY, db=tables.meta)
     if stored is None:
-        raise layout.damaged("its stream positions are missing")
-    return layout.decode_progress(stored)
+        raise damaged("its stream positions are missing")
+    return decode_progress(stored)
 
 
 def read_ledger(txn: Transaction, tables: Tables, key: bytes) -> Ledger | None:
     stored = txn.get(key, db=tables.sessions)
-    return None if stored is None else layout.decode_ledger(stored)
+    return None if stored is None else decode_ledger(stored)

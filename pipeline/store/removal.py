@@ -1,8 +1,8 @@
 """Taking a session out of a store."""
 
-from keepline.pipeline.store import layout, paths
-from keepline.pipeline.store.layout import NUMBER, PAIR, Tables, Transaction
+from keepline.pipeline.store import paths
 from keepline.pipeline.store.reader import read_ledger, with_prefix
+from keepline.pipeline.store.tables import NUMBER, PAIR, Tables, Transaction, decode_item, decode_waiting
 from keepline.schemas.errors import KeeplineError
 
 
@@ -15,10 +15,10 @@ def remove_session(txn: Transaction, tables: Tables, key: bytes) -> tuple[dict[i
     unreadable = []
     for position, number in numbers.items():
         try:
-            release_payload(txn, tables, layout.decode_item(txn.pop(number, db=tables.items)).sha256)
+            release_payload(txn, tables, decode_item(txn.pop(number, db=tables.items)).sha256)
         except KeeplineError:
             unreadable.append(position)
-    for sha256 in [layout.decode_waiting(value).sha256 for _, value in with_prefix(txn, tables.waiting, prefix)]:
+    for sha256 in [decode_waiting(value).sha256 for _, value in with_prefix(txn, tables.waiting, prefix)]:
         release_payload(txn, tables, sha256)
     for table in (tables.order, tables.edits, tables.ids, tables.waiting, tables.pieces):
         cursor = txn.cursor(db=table)

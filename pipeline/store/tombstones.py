@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from keepline.pipeline.session.intake import LoggedEvent
-from keepline.pipeline.store.layout import SCOPE_KEY_BYTES
+from keepline.pipeline.store.tables import SCOPE_KEY_BYTES
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.records import TOMBSTONE_HEADER, TOMBSTONE_VERSION
 from keepline.schemas.stream_messages import StreamMessage

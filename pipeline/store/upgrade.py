@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.store import layout
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import NUMBER, STORE_VERSION, VERSION_KEY
 from keepline.pipeline.store.writer import commit, writing
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
@@ -46,5 +46,5 @@ def upgrade_sessions(files: StoreFiles, times: Mapping[Scope, Mapping[int, int]]
 
 def finish_upgrade(files: StoreFiles) -> None:
     with writing(files) as txn:
-        txn.put(layout.VERSION_KEY, layout.NUMBER.pack(layout.STORE_VERSION), db=files.tables.meta)
-    files.version = layout.STORE_VERSION
+        txn.put(VERSION_KEY, NUMBER.pack(STORE_VERSION), db=files.tables.meta)
+    files.version = STORE_VERSION

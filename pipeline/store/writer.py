@@ -11,12 +11,26 @@ from msgspec.structs import replace
 from keepline.pipeline.session import intake
 from keepline.pipeline.session.ledger import Ledger, admit, as_tagged
 from keepline.pipeline.session.tally import Tally
-from keepline.pipeline.store import layout, paths, removal
+from keepline.pipeline.store import paths, removal
 from keepline.pipeline.store.files import DAMAGE, StoreFiles
 from keepline.pipeline.store.intake_memory import StoredMemory
-from keepline.pipeline.store.layout import NUMBER, PAIR, Transaction, Waiting
 from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import StoredLog, read_ledger, read_progress, with_prefix
+from keepline.pipeline.store.tables import (
+    NUMBER,
+    PAIR,
+    PROGRESS_KEY,
+    Tables,
+    Transaction,
+    Waiting,
+    compress,
+    damaged,
+    decode_tag,
+    decode_waiting,
+    encode,
+    encode_item,
+    scope_key,
+)
 from keepline.pipeline.store.tombstones import Copy, copy_after, read_tombstone
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.headers import PATH
@@ -47,14 +61,14 @@ def writing(files: StoreFiles) -> Iterator[Transaction]:
     except lmdb.DiskError:
         raise KeeplineError("full", f"the disk that holds {files.path} is full") from None
     except DAMAGE as error:
-        raise layout.damaged(str(error)) from None
+        raise damaged(str(error)) from None
     except lmdb.Error as error:
         # A write that the disk cuts short comes as an I/O error.
         raise KeeplineError("full", f"cannot write to {files.path}; is its disk full? {error}") from None
 
 
 class Batch:
-    def __init__(self, txn: Transaction, tables: layout.Tables, packer: Packer) -> None:
+    def __init__(self, txn: Transaction, tables: Tables, packer: Packer) -> None:
         self.progress = read_progress(txn, tables)
         self.touched: dict[Scope, Ledger] = {}
         self.admitted: list[tuple[Scope, Item]] = []
@@ -99,7 +113,7 @@ class Batch:
 
         False if the store has more of the session than was given; the transaction must then be undone.
         """
-        key = layout.scope_key(scope)
+        key = scope_key(scope)
         old = read_ledger(self._txn, self._tables, key)
         if old and old.seq > events[-1].seq:
             return False
@@ -133,27 +147,27 @@ class Batch:
         while passed.first() and NUMBER.unpack_from(passed.key())[0] <= self.progress.events.seq:
             passed.delete()
         self._packer.drop_abandoned()
-        self._txn.put(layout.PROGRESS_KEY, layout.encode(self.progress), db=self._tables.meta)
+        self._txn.put(PROGRESS_KEY, encode(self.progress), db=self._tables.meta)
 
     def _write_session(self, ledger: Ledger) -> None:
         for seq, waiting in self._arrived.pop(ledger.number, {}).items():
-            self._txn.put(PAIR.pack(ledger.number, seq), layout.encode(waiting), db=self._tables.waiting)
-        self._txn.put(layout.scope_key(ledger.scope), layout.encode(ledger), db=self._tables.sessions)
+            self._txn.put(PAIR.pack(ledger.number, seq), encode(waiting), db=self._tables.waiting)
+        self._txn.put(scope_key(ledger.scope), encode(ledger), db=self._tables.sessions)
         paths.note_erasures(self._txn, self._tables, ledger)
 
     def _find(self, scope: Scope) -> Ledger | None:
-        ledger = self.touched.get(scope) or read_ledger(self._txn, self._tables, layout.scope_key(scope))
+        ledger = self.touched.get(scope) or read_ledger(self._txn, self._tables, scope_key(scope))
         if ledger:
             self.touched[scope] = ledger
         return ledger
 
     def _forget(self, key: bytes, copy: Copy | None) -> None:
-        for scope in [scope for scope in self.touched if layout.scope_key(scope) == key]:
+        for scope in [scope for scope in self.touched if scope_key(scope) == key]:
             self._write_session(self.touched.pop(scope))
         if old := read_ledger(self._txn, self._tables, key):
             _, unreadable = removal.remove_session(self._txn, self._tables, key)
             if unreadable:
-                raise layout.damaged("a session that is to be forgotten cannot be read")
+                raise damaged("a session that is to be forgotten cannot be read")
             if copy:
                 self.progress.sessions += 1
                 self.touched[old.scope] = Ledger(self.progress.sessions, *old.scope, awaited=copy.events)
@@ -180,7 +194,7 @@ class Batch:
             tag: Tag | None = Tag(seq, sha256, 0, "", Reading(rejected=event.unusable))
         else:
             early = self._txn.pop(_early_key(seq, ledger.scope, sha256), db=self._tables.early_tags)
-            tag = layout.decode_tag(early) if early else None
+            tag = decode_tag(early) if early else None
         size = event.packed.size if event.packed else len(event.body)
         waiting = Waiting(seq, sha256, size, self._put_payload(event), event.headers, event.refused, tag, time_ms)
         self._arrived[ledger.number][seq] = waiting
@@ -205,8 +219,8 @@ class Batch:
         if tag.seq > self.progress.events.seq:
             key = _early_key(tag.seq, scope, tag.sha256)
             held = self._txn.get(key, db=self._tables.early_tags)
-            if held is None or tag.generation > layout.decode_tag(held).generation:
-                self._txn.put(key, layout.encode(tag), db=self._tables.early_tags)
+            if held is None or tag.generation > decode_tag(held).generation:
+                self._txn.put(key, encode(tag), db=self._tables.early_tags)
         # An event that is stored ahead needs both: a tombstone before it would have it stored once more.
         if tag.seq <= self.progress.furthest.seq and (ledger := self._find(scope)):
             self._tag_stored_event(ledger, tag)
@@ -216,8 +230,8 @@ class Batch:
         if waiting := self._arrived[ledger.number].get(tag.seq):
             waiting.offer(tag)
         elif stored := self._txn.get(key, db=self._tables.waiting):
-            if (waiting := layout.decode_waiting(stored)).offer(tag):
-                self._txn.put(key, layout.encode(waiting), db=self._tables.waiting)
+            if (waiting := decode_waiting(stored)).offer(tag):
+                self._txn.put(key, encode(waiting), db=self._tables.waiting)
         elif tag.generation:
             self._relabel(ledger, tag)
 
@@ -225,7 +239,7 @@ class Batch:
         log, prefix, arrived = self._log(ledger), NUMBER.pack(ledger.number), self._arrived[ledger.number]
         while ledger.waiting:
             if ledger.waiting > len(arrived):
-                held = layout.decode_waiting(next(with_prefix(self._txn, self._tables.waiting, prefix))[1])
+                held = decode_waiting(next(with_prefix(self._txn, self._tables.waiting, prefix))[1])
             else:
                 held = next(iter(arrived.values()))
             if held.tag is None:
@@ -256,10 +270,10 @@ class Batch:
 
     def _admit(self, ledger: Ledger, item: Item, log: StoredLog, number: bytes, append: bool = False) -> Item:
         item, edit = admit(ledger, item, log)
-        value = layout.encode_item(layout.scope_key(ledger.scope), item)
+        value = encode_item(scope_key(ledger.scope), item)
         self._txn.put(number, value, db=self._tables.items, append=append)
         if edit:
-            self._txn.put(PAIR.pack(ledger.number, item.position), layout.encode(edit), db=self._tables.edits)
+            self._txn.put(PAIR.pack(ledger.number, item.position), encode(edit), db=self._tables.edits)
         return item
 
     def _relabel(self, ledger: Ledger, tag: Tag) -> None:
@@ -271,9 +285,7 @@ class Batch:
             if tag.reading != as_tagged(reading):
                 reading = tag.reading
                 self._relabelled.add(ledger.scope)
-            value = layout.encode_item(
-                layout.scope_key(ledger.scope), replace(item, reading=reading, generation=tag.generation)
-            )
+            value = encode_item(scope_key(ledger.scope), replace(item, reading=reading, generation=tag.generation))
             self._txn.put(self._item_number(ledger, position), value, db=self._tables.items)
 
     def _rejoin(self, ledger: Ledger, times: Mapping[int, int]) -> None:
@@ -308,14 +320,14 @@ def read_tag(record: StreamMessage) -> Tag | None:
             f"tag {record.seq} has format {quoted(version)}; this keepline reads {TAG_VERSION}. Upgrade it",
         )
     try:
-        return layout.decode_tag(record.body)
+        return decode_tag(record.body)
     except KeeplineError:
         return None
 
 
 def _compressed(event: intake.LoggedEvent) -> bytes:
-    return event.packed.compressed if event.packed else layout.compress(event.body)
+    return event.packed.compressed if event.packed else compress(event.body)
 
 
 def _early_key(seq: int, scope: Scope, sha256: bytes) -> bytes:
-    return NUMBER.pack(seq) + layout.scope_key(scope) + sha256[:_HASH_PREFIX]
+    return NUMBER.pack(seq) + scope_key(scope) + sha256[:_HASH_PREFIX]

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from keepline.cli.main import app
-from keepline.loadtest.quality.content import content_of
+from keepline.pipeline.scoring.content import content_of
 from keepline.schemas.errors import KeeplineError
 from support.corpus import CORPUS
 from support.transcripts import as_lines, call, result, said, tool_result, user

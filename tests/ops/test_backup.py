@@ -11,8 +11,8 @@ from keepline.ops import backup
 from keepline.ops.accounts import shard_mappings
 from keepline.ops.stack import Stack
 from keepline.pipeline.store import snapshots
-from keepline.pipeline.store.layout import compress
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import compress
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream import erase

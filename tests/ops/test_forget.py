@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from keepline.pipeline.store.layout import scope_key
+from keepline.pipeline.store.tables import scope_key
 from keepline.schemas.subjects import Scope
 from support.operating import (
     api,

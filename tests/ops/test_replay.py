@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from keepline.pipeline.store.layout import compress
+from keepline.pipeline.store.tables import compress
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope, read_pattern
 from support.operating import (

@@ -11,8 +11,8 @@ from keepline.cli.connect import with_streams
 from keepline.cli.main import app
 from keepline.client import BlockingClient
 from keepline.pipeline.store.files import StoreFiles
-from keepline.pipeline.store.layout import NUMBER
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import NUMBER
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.ordered import each_message

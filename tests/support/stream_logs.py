@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from keepline.pipeline.classify.event import classify
 from keepline.pipeline.in_memory import builtin_rules
 from keepline.pipeline.session.intake import Intake
-from keepline.pipeline.store import layout
 from keepline.pipeline.store.audit import Audit
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import TABLE_NAMES, encode, scope_key
 from keepline.pipeline.store.writer import commit
 from keepline.schemas.records import Tag
 from keepline.schemas.stream_messages import StreamMessage
@@ -54,11 +54,11 @@ class Log:
             self.message(scope, closing, part=f"{name}/end", id=id)
 
     def tag(self, scope, seq, sha256, reading, generation=0, version="1"):
-        body = layout.encode(Tag(seq, sha256, generation, "", reading))
+        body = encode(Tag(seq, sha256, generation, "", reading))
         self.tags.append(StreamMessage(len(self.tags) + 1, 0, scope.subject("tags"), {"Keepline-Tag": version}, body))
 
     def forget(self, scope, headers=(("Keepline-Forget", "1"),)):
-        subject = f"keepline.forget.EVENTS.{layout.scope_key(scope).hex()}"
+        subject = f"keepline.forget.EVENTS.{scope_key(scope).hex()}"
         self.events.append(StreamMessage(len(self.events) + 1, 0, subject, dict(headers), b""))
         self.intakes.pop(scope, None)
 
@@ -89,7 +89,7 @@ def apply(files, events=(), tags=()):
 
 def entries(files):
     with files.read() as txn:
-        return {name: txn.stat(getattr(files.tables, name))["entries"] for name in layout.TABLE_NAMES}
+        return {name: txn.stat(getattr(files.tables, name))["entries"] for name in TABLE_NAMES}
 
 
 def assert_holds(files, log):

@@ -8,7 +8,7 @@ import pytest
 
 from keepline.bus.connection import connect
 from keepline.bus.requester import NoAnswer, Requester
-from keepline.pipeline.store.layout import compress
+from keepline.pipeline.store.tables import compress
 from keepline.schemas.subjects import Scope
 from keepline.workers.runtime.loop import run_loop
 from keepline.workers.runtime.roll_call import call_roll

@@ -8,9 +8,9 @@ import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 
-from keepline.pipeline.store.layout import scope_key
 from keepline.pipeline.store.listing import ledger_page
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import scope_key
 from keepline.schemas.activity import Listed, ListReply, ListRequest
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import may_answer

@@ -7,8 +7,8 @@ from nats.aio.msg import Msg
 
 from keepline.pipeline.assemble.state.policy import Policy
 from keepline.pipeline.in_memory import LocalSession
-from keepline.pipeline.store import layout
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import decode_tag
 from keepline.schemas import jsontext, requests
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.jetstream.probe import PASS_SECONDS, PROBE_BODY, PROBE_TEXT, Written, write_probe
@@ -74,6 +74,6 @@ class ProbeAssembler:
                 raise KeeplineError("behind", f"{late}; are a classifier and the externalizer keeping up?")
             await anyio.sleep(0.05)
         session = LocalSession(self._policy)
-        session.add(PROBE_BODY, reading=layout.decode_tag(progress.probe_tag).reading)
+        session.add(PROBE_BODY, reading=decode_tag(progress.probe_tag).reading)
         if PROBE_TEXT.encode() not in jsontext.dumps(session.ask("assemble", budget=_BUDGET)):
             raise KeeplineError("internal", "its prompt lacks its text")

@@ -10,8 +10,8 @@ import anyio.to_thread
 from keepline.bus.retry import retry
 from keepline.pipeline.store import upgrade
 from keepline.pipeline.store.files import StoreFiles
-from keepline.pipeline.store.layout import STORE_VERSION
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import STORE_VERSION
 from keepline.pipeline.store.writer import commit
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.divergence import check_stream

@@ -11,7 +11,7 @@ import logging
 from cachetools import LRUCache
 
 from keepline.bus.requester import NoAnswer
-from keepline.pipeline.store.layout import Progress
+from keepline.pipeline.store.tables import Progress
 from keepline.pipeline.store.tombstones import read_tombstone
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.stream_messages import Position

@@ -17,7 +17,7 @@ from urllib.parse import quote
 import anyio.to_thread
 
 from keepline.pipeline.store.files import sync_folder
-from keepline.pipeline.store.layout import scope_key
+from keepline.pipeline.store.tables import scope_key
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import EVERY_SESSION, Scope, has_wildcard, unescape
 from keepline.workers.jetstream.forget import forget

@@ -11,7 +11,7 @@ import msgspec
 
 from keepline.bus.transport import send_event
 from keepline.pipeline.session.intake import LoggedEvent, merged
-from keepline.pipeline.store import layout
+from keepline.pipeline.store.tables import encode
 from keepline.pipeline.store.tombstones import COPIED, Copy, copy_after
 from keepline.schemas.headers import CONDITION, TIME, time_text
 from keepline.schemas.records import TAG_HEADER, TAG_VERSION
@@ -60,7 +60,7 @@ async def publish_copy(session: SessionInLog, events: list[LoggedEvent], seq: in
         if event.tag:
             # One generation on, it wins over the tag that a classifier makes with today's rules.
             tag = msgspec.structs.replace(event.tag, seq=seq, generation=event.tag.generation + 1)
-            await publish_tag(session, layout.encode(tag))
+            await publish_tag(session, encode(tag))
 
 
 async def publish_tag(session: SessionInLog, tag: bytes) -> None:

@@ -13,7 +13,7 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from keepline.pipeline.session.intake import Intake, LoggedEvent
-from keepline.pipeline.store.layout import scope_key
+from keepline.pipeline.store.tables import scope_key
 from keepline.pipeline.store.tombstones import COPY_HEADER, Copy, read_tombstone
 from keepline.pipeline.store.writer import read_tag
 from keepline.pipeline.transcripts.export import export_header, export_line

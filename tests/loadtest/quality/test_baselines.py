@@ -7,10 +7,10 @@ from rich.console import Console
 
 from keepline.loadtest.quality import report
 from keepline.loadtest.quality.baselines import BASELINES, MaskResults, OpencodePrune, SlidingWindow, SteppedWindow
-from keepline.loadtest.quality.content import content_of
-from keepline.loadtest.quality.history import History, Recorded
-from keepline.loadtest.quality.prepared import Prepared
 from keepline.loadtest.quality.run import score
+from keepline.pipeline.scoring.content import content_of
+from keepline.pipeline.scoring.history import ChatHistory, RecordedMessage
+from keepline.pipeline.scoring.prepared import PreparedHistory
 from keepline.schemas.errors import KeeplineError
 from support.transcripts import call, result, user
 
@@ -40,7 +40,9 @@ def whole_results(messages):
 def rows():
     messages = [SYSTEM, user("Please read all of the files."), *steps(60)]
     before = copy.deepcopy(messages)
-    yield score([Prepared(History("h", [Recorded(message, {}) for message in messages]))], 2000, BASELINES)
+    yield score(
+        [PreparedHistory(ChatHistory("h", [RecordedMessage(message, {}) for message in messages]))], 2000, BASELINES
+    )
     assert messages == before
 
 

@@ -16,7 +16,7 @@ from keepline.cli.connect import with_streams
 from keepline.client import BlockingClient
 from keepline.ops.erase import erase_value
 from keepline.ops.stack import Stack
-from keepline.pipeline.store.layout import STORE_VERSION
+from keepline.pipeline.store.tables import STORE_VERSION
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.forget import find_session, forget
 from keepline.workers.settings import load_settings

@@ -2,9 +2,9 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from keepline.pipeline.store import layout
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import VERSION_KEY
 
 GROW = """
 import pathlib, sys
@@ -21,7 +21,7 @@ def test_a_reader_follows_a_raised_max_bytes_without_breaking_a_read_in_another_
             subprocess.run([sys.executable, "-P", "-c", GROW, tmp_path], check=True)
             later = threads.submit(Store(files).progress)
             wait([later], timeout=0.3)
-            assert earlier.get(layout.VERSION_KEY, db=files.tables.meta)
+            assert earlier.get(VERSION_KEY, db=files.tables.meta)
         assert later.result().store_id
         with files.read() as txn:
             assert len(txn.get(b"large", db=files.tables.payloads)) == 4 << 20

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from keepline.ops.stack import Stack
-from keepline.pipeline.store.layout import STORE_VERSION
+from keepline.pipeline.store.tables import STORE_VERSION
 from support.fleet import unpack_released
 from support.operating import api, connected, eventually, history, keepline, operate, said
 from support.remains import holders

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from keepline.pipeline.session.intake import Upload
 from keepline.pipeline.store.files import StoreFiles
-from keepline.pipeline.store.layout import decompress
 from keepline.pipeline.store.overtaking import overtakers
 from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import decompress
 from keepline.pipeline.store.writer import commit
 from keepline.schemas.limits import MAX_EVENT_BYTES
 from keepline.schemas.pieces import Closing, split

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepline.pipeline.store import layout
 from keepline.pipeline.store.audit import Audit
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import NUMBER, PAIR, VERSION_KEY
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import Reading
 from support.stream_logs import STEPS, A, B, Log, apply, assert_holds, entries, log_of, said
@@ -102,7 +102,7 @@ def test_a_newer_message_is_refused_and_its_batch_undone(files, newer):
 @pytest.mark.parametrize("write", [True, False])
 def test_a_newer_store_is_refused(tmp_path, write):
     with StoreFiles(tmp_path, write=True) as files, files.env.begin(write=True) as txn:
-        txn.put(layout.VERSION_KEY, layout.NUMBER.pack(4), db=files.tables.meta)
+        txn.put(VERSION_KEY, NUMBER.pack(4), db=files.tables.meta)
     with pytest.raises(KeeplineError, match=r"unsupported_version: .* has format 4; this keepline reads up to 3"):
         StoreFiles(tmp_path, write=write)
 
@@ -112,7 +112,7 @@ def test_a_wrong_count_of_uses_is_found(files):
     log.say(A, "x")
     apply(files, log.events, log.tags)
     with files.env.begin(write=True) as txn:
-        txn.put(hashlib.sha256(said("x")).digest(), layout.PAIR.pack(1, 2), db=files.tables.hashes)
+        txn.put(hashlib.sha256(said("x")).digest(), PAIR.pack(1, 2), db=files.tables.hashes)
     assert "counts of use" in next(Audit(Store(files)).problems(lambda *_: None))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from keepline.ops.stack import Stack
 from keepline.pipeline.store import upgrade
-from keepline.pipeline.store.layout import STORE_VERSION
+from keepline.pipeline.store.tables import STORE_VERSION
 from keepline.schemas.errors import KeeplineError
 from support.fleet import unpack_released
 from support.operating import code_of, connected, opened, operate, overwrite

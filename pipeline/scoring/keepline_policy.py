@@ -5,14 +5,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from keepline.loadtest.quality.history import History
-from keepline.loadtest.quality.policy import PolicyFactory
 from keepline.pipeline.assemble.state.policy import Policy
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.event import classify
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.formats.neutral import Json
 from keepline.pipeline.in_memory import LocalSession
+from keepline.pipeline.scoring.history import ChatHistory
+from keepline.pipeline.scoring.policy import PolicyFactory
 from keepline.schemas import jsontext
 from keepline.schemas.records import Reading
 
@@ -39,7 +39,7 @@ class Contender:
             self._readings[key] = classify(headers, body, self._rules)
         session.add(body, headers, self._readings[key])
 
-    def default_share(self, histories: Iterable[History]) -> float | None:
+    def default_share(self, histories: Iterable[ChatHistory]) -> float | None:
         """The share of results that only the default rule labelled."""
         by_default = []
         for history in histories:

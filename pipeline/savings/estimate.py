@@ -29,7 +29,7 @@ class LoggedCall(NamedTuple):
     history: int
 
 
-class Replayed(NamedTuple):
+class ReplayedPrompt(NamedTuple):
     """keepline's prompt for one call, in counted tokens."""
 
     tokens: int
@@ -63,7 +63,7 @@ def calls_that_fit(calls: Sequence[LoggedCall], budget: int) -> int:
     return next((number for number, call in enumerate(calls) if call.usage.prompt > budget), len(calls))
 
 
-def with_keepline(calls: Sequence[LoggedCall], prompts: Sequence[Replayed], line: Fit) -> Iterator[Usage]:
+def with_keepline(calls: Sequence[LoggedCall], prompts: Sequence[ReplayedPrompt], line: Fit) -> Iterator[Usage]:
     """The usage of each call with keepline. The model is taken to give the same replies.
 
     `prompts` are keepline's for the last calls. Those before them were sent as they came.

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from keepline.loadtest.quality.content import Fields, leaves
-from keepline.loadtest.quality.dialogue import Exchange
-from keepline.loadtest.quality.prepared import Prepared, Shown, Turn
 from keepline.pipeline.formats.neutral import Json
+from keepline.pipeline.scoring.content import Fields, leaves
+from keepline.pipeline.scoring.dialogue import RecordedExchange
+from keepline.pipeline.scoring.prepared import PreparedHistory, RecordedTurn, ShownMessage
 
 CACHED_PRICE = 0.1
 FRESH_PRICE = 1.25
@@ -45,11 +45,11 @@ class Miss(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Scores:
     counts: Counter[str] = field(default_factory=Counter)
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.counts + other.counts)
+    def __add__(self, other: "Scores") -> "Scores":
+        return Scores(self.counts + other.counts)
 
     def figures(self) -> dict[str, float | None]:
         """Shares from 0 to 1, and the mean cost of a step. None where there was nothing to measure."""
@@ -59,7 +59,7 @@ class Tally:
         return {name: part / whole if whole else None for name, (part, whole) in ratios.items()}
 
 
-class _Finding(NamedTuple):
+class _Measurement(NamedTuple):
     """One measure of one prompt: how many cases there were, how many were bad, and the texts that were lacking."""
 
     measure: str
@@ -71,43 +71,43 @@ class _Finding(NamedTuple):
 class Scorer:
     """Scores one policy's prompts for one history, in order."""
 
-    def __init__(self, history: Prepared, budget: int, keep_misses: bool = False) -> None:
-        self.tally = Tally()
+    def __init__(self, history: PreparedHistory, budget: int, keep_misses: bool = False) -> None:
+        self.scores = Scores()
         self.misses: list[Miss] = []
         self._history = history
         self._budget = budget
         self._keep_misses = keep_misses
-        self._last: list[Shown] = []
-        self._made: dict[Fields, Shown] = {}
+        self._last: list[ShownMessage] = []
+        self._made: dict[Fields, ShownMessage] = {}
 
     def warm(self, request: Json) -> None:
         """A prompt that is not scored, but that the provider has cached."""
         self._last = self._read(request)
 
-    def score(self, turn: Turn, request: Json) -> None:
+    def score(self, turn: RecordedTurn, request: Json) -> None:
         prompt = self._read(request)
         tokens = sum(shown.tokens for shown in prompt)
         shared = takewhile(lambda pair: pair[0] is pair[1], zip(prompt, self._last, strict=False))
         cached = sum(shown.tokens for shown, _ in shared)
         self._last = prompt
-        counts = self.tally.counts
+        counts = self.scores.counts
         counts.update(steps=1, cached_tokens=cached, fresh_tokens=tokens - cached)
         counts["over_budget"] += tokens > self._budget
         counts["invalid"] += not is_paired([shown.fields for shown in prompt])
-        findings = (
+        measurements = (
             *_next_turn(turn, prompt),
             *_lasting(self._history, turn.at, prompt, self._budget),
             *_dialogue(self._history.dialogue.exchanges, turn.at, prompt),
             *_work(self._history, turn.at, prompt),
         )
-        for measure, cases, bad, lacking in findings:
+        for measure, cases, bad, lacking in measurements:
             part, whole = MEASURES[measure]
             counts[whole] += cases
             counts[part] += cases - bad if measure.endswith("kept") else bad
             if bad and self._keep_misses:
                 self.misses += [Miss(self._history.name, turn.at, measure, *each) for each in sorted(lacking.items())]
 
-    def _read(self, request: Json) -> list[Shown]:
+    def _read(self, request: Json) -> list[ShownMessage]:
         """The prompt in the order that a provider caches it, so tool definitions lead."""
         # Providers charge for a definition's names, types and descriptions, not for the JSON around them.
         tools = [{"role": "tools", "content": " ".join(leaves(request["tools"]))}] if request.get("tools") else []
@@ -134,30 +134,30 @@ def _lacking(needed: Mapping[str, int], shown: Iterable[set[str]]) -> dict[str, 
     return {text: at for text, at in needed.items() if text not in present}
 
 
-def _each(measure: str, needed: Mapping[str, int], shown: Iterable[set[str]]) -> _Finding:
+def _each(measure: str, needed: Mapping[str, int], shown: Iterable[set[str]]) -> _Measurement:
     lacking = _lacking(needed, shown)
-    return _Finding(measure, len(needed), len(lacking), lacking)
+    return _Measurement(measure, len(needed), len(lacking), lacking)
 
 
-def _next_turn(turn: Turn, prompt: list[Shown]) -> Iterator[_Finding]:
+def _next_turn(turn: RecordedTurn, prompt: list[ShownMessage]) -> Iterator[_Measurement]:
     yield _each("strings_missed", turn.strings, (shown.strings for shown in prompt))
     yield (lines := _each("lines_missed", turn.lines, (shown.lines for shown in prompt)))
     if turn.edited_lines:
         unseen = {text: at for text, at in lines.lacking.items() if text in turn.edited_lines}
-        yield _Finding("blind_edits", 1, 2 * len(unseen) >= len(turn.edited_lines), unseen)
+        yield _Measurement("blind_edits", 1, 2 * len(unseen) >= len(turn.edited_lines), unseen)
 
 
-def _lasting(history: Prepared, now: int, prompt: list[Shown], budget: int) -> Iterator[_Finding]:
+def _lasting(history: PreparedHistory, now: int, prompt: list[ShownMessage], budget: int) -> Iterator[_Measurement]:
     requests = [one for one in history.requests if one.at < now and one.tokens <= budget * MAX_REQUEST_SHARE]
     if requests:
         needed = {text: request.at for request in (requests[0], requests[-1]) for text in request.texts}
         lacking = _lacking(needed, (shown.lasting for shown in prompt))
-        yield _Finding("requests_kept", 1, bool(lacking), lacking)
+        yield _Measurement("requests_kept", 1, bool(lacking), lacking)
     current = {item.key: item for item in history.lasting if item.at < now}
     yield _each("lasting_kept", {item.text: item.at for item in current.values()}, (shown.lasting for shown in prompt))
 
 
-def _dialogue(exchanges: list[Exchange], now: int, prompt: list[Shown]) -> Iterator[_Finding]:
+def _dialogue(exchanges: list[RecordedExchange], now: int, prompt: list[ShownMessage]) -> Iterator[_Measurement]:
     asked = [exchange for exchange in exchanges if exchange.asked_at < now]
     closed = [exchange for exchange in asked if exchange.answer and exchange.answered_at < now]
     answers = set[str]().union(*(shown.answers for shown in prompt))
@@ -170,14 +170,14 @@ def _dialogue(exchanges: list[Exchange], now: int, prompt: list[Shown]) -> Itera
             copies[exchange.request] -= 1
             finished += exchange in closed
             bare += [exchange] if exchange in hidden else []
-    yield _Finding("requests_without_outcome", finished, len(bare), {one.request: one.answered_at for one in bare})
+    yield _Measurement("requests_without_outcome", finished, len(bare), {one.request: one.answered_at for one in bare})
     whole = set[str]().union(*(shown.whole_answers for shown in prompt))
     if last_said := {exchange.answer: exchange.answered_at for exchange in closed if exchange.answer in whole}:
         later = {one.answer: one.answered_at for one in hidden if one.answered_at > min(last_said.values())}
-        yield _Finding("overtaken_answers", 1, bool(later), later)
+        yield _Measurement("overtaken_answers", 1, bool(later), later)
 
 
-def _work(history: Prepared, now: int, prompt: list[Shown]) -> Iterator[_Finding]:
+def _work(history: PreparedHistory, now: int, prompt: list[ShownMessage]) -> Iterator[_Measurement]:
     edits: dict[str, int] = {}
     acts: dict[str, int] = {}
     newest_check: dict[str, int] = {}

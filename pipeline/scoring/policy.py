@@ -6,7 +6,7 @@ from typing import Protocol
 from keepline.pipeline.formats.neutral import Json
 
 
-class Policy(Protocol):
+class ScoredPolicy(Protocol):
     def add(self, message: Json, headers: dict[str, str]) -> None:
         """Take the history's next chat message, which is shared with other policies and must not be changed."""
 
@@ -15,4 +15,4 @@ class Policy(Protocol):
 
 
 # Takes the budget. Each history gets a policy of its own.
-PolicyFactory = Callable[[int], Policy]
+PolicyFactory = Callable[[int], ScoredPolicy]

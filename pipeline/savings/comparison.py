@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 
-from keepline.loadtest.quality.keepline_policy import Contender
-from keepline.loadtest.quality.measures import Tally
-from keepline.loadtest.savings.replay import Conversation, Outcome
 from keepline.pipeline.assemble.state.policy import Policy
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.prices import Prices
+from keepline.pipeline.savings.replay import RecordedConversation, ReplayedCall
+from keepline.pipeline.scoring.keepline_policy import Contender
+from keepline.pipeline.scoring.measures import Scores
 from keepline.pipeline.transcripts.model import Thread, Transcript
 from keepline.pipeline.transcripts.usage import ModelCall
 from keepline.schemas.errors import KeeplineError
@@ -49,7 +49,7 @@ class AtBudget:
     sent: Bill = field(default_factory=Bill)
     # One more call for each prompt that lacked something, to fetch it.
     recalls: Bill = field(default_factory=Bill)
-    measures: Tally = field(default_factory=Tally)
+    measures: Scores = field(default_factory=Scores)
     # Conversations whose opening leaves no room in the budget. `sent` has them as they were paid.
     refused: int = 0
 
@@ -63,7 +63,7 @@ class AtBudget:
 
 
 @dataclass(frozen=True)
-class Row:
+class ConversationBills:
     """One conversation. Without usage in its log, `paid` is what sending the whole history at each turn comes to."""
 
     name: str
@@ -76,12 +76,12 @@ class Row:
     budgets: dict[int | None, AtBudget]
 
 
-class Account:
+class Comparison:
     """A budget of None is the gateway's default, which each conversation has by its model and its opening."""
 
     def __init__(self, budgets: Sequence[int | None], policy: Policy, rules: Rules, prices: Prices) -> None:
         self.budgets = budgets
-        self.rows: list[Row] = []
+        self.rows: list[ConversationBills] = []
         self.notes: list[str] = []
         self.repeated_calls = 0
         self.unpriced: Counter[str] = Counter()
@@ -101,7 +101,7 @@ class Account:
         return self._bill((call.model, call.usage) for call in self._other_calls.values() if call.id not in self._seen)
 
     def _add_thread(self, name: str, thread: Thread) -> None:
-        conversation = Conversation(name, thread)
+        conversation = RecordedConversation(name, thread)
         # A resumed or forked session's log starts with a copy of calls that were paid once.
         counted = [call.id not in self._seen for call in conversation.calls]
         self._seen.update(call.id for call in conversation.calls if call.id)
@@ -133,7 +133,9 @@ class Account:
             budgets[budget] = AtBudget(sent, recalls, measures)
         models = sorted({call.model for call in calls if call.model})
         startup, default = conversation.fit.startup, conversation.default_budget
-        self.rows.append(Row(name, thread.is_subagent, conversation.has_usage, models, startup, default, paid, budgets))
+        self.rows.append(
+            ConversationBills(name, thread.is_subagent, conversation.has_usage, models, startup, default, paid, budgets)
+        )
 
     def _bill(self, calls: Iterable[tuple[str | None, Usage]]) -> Bill:
         bill = Bill()
@@ -143,7 +145,7 @@ class Account:
         return bill
 
 
-def _recall(outcome: Outcome, habit: Usage) -> Usage:
+def _recall(outcome: ReplayedCall, habit: Usage) -> Usage:
     """The same prompt once more, from the cache if the session uses one, and a page of `keepline_expand`."""
     read = outcome.usage.prompt if habit.cache_read else 0
     kind = next(

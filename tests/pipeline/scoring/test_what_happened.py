@@ -4,10 +4,10 @@ import pickle
 
 import pytest
 
-from keepline.loadtest.quality.commands import Act, intent_of
-from keepline.loadtest.quality.history import History, Recorded
-from keepline.loadtest.quality.measures import Scorer
-from keepline.loadtest.quality.prepared import Prepared
+from keepline.pipeline.scoring.commands import Act, intent_of
+from keepline.pipeline.scoring.history import ChatHistory, RecordedMessage
+from keepline.pipeline.scoring.measures import Scorer
+from keepline.pipeline.scoring.prepared import PreparedHistory
 from keepline.schemas import jsontext
 from support.transcripts import call, result, said, user
 
@@ -23,10 +23,12 @@ def shell(id, command, output):
 def figure(measure, messages, prompt):
     """For the last turn of `messages`, or for one that follows them."""
     turns = messages if messages[-1].get("tool_calls") else [*messages, said("next")]
-    prepared = pickle.loads(pickle.dumps(Prepared(History("h", [Recorded(message, {}) for message in turns]))))
+    prepared = pickle.loads(
+        pickle.dumps(PreparedHistory(ChatHistory("h", [RecordedMessage(message, {}) for message in turns])))
+    )
     scorer = Scorer(prepared, 1000, keep_misses=True)
     scorer.score(prepared.turns[-1], {"messages": prompt})
-    value = scorer.tally.figures()[measure]
+    value = scorer.scores.figures()[measure]
     assert bool(value) == any(miss.measure == measure for miss in scorer.misses)
     return value
 
@@ -135,6 +137,6 @@ def test_the_newest_verdict_is_that_of_the_poll_that_saw_the_run_end(shown, hidd
 
 
 def test_the_halves_depend_on_the_file_name_alone():
-    halves = [History(f"a/run{n}.jsonl", []).half for n in range(100)]
-    assert halves == [History(f"/b/c/run{n}.jsonl", []).half for n in range(100)]
+    halves = [ChatHistory(f"a/run{n}.jsonl", []).half for n in range(100)]
+    assert halves == [ChatHistory(f"/b/c/run{n}.jsonl", []).half for n in range(100)]
     assert 35 < halves.count("tune") < 65

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from keepline.loadtest.quality.commands import intent_of
-from keepline.loadtest.quality.content import (
+from keepline.pipeline.formats.neutral import Json
+from keepline.pipeline.scoring.commands import intent_of
+from keepline.pipeline.scoring.content import (
     Content,
     Fields,
     argument_values,
@@ -13,18 +14,17 @@ from keepline.loadtest.quality.content import (
     fields_of,
     whole_lines,
 )
-from keepline.loadtest.quality.deeds import deeds
-from keepline.loadtest.quality.dialogue import Dialogue
-from keepline.loadtest.quality.history import History
-from keepline.loadtest.quality.lasting import Lasting, lasting_items
-from keepline.loadtest.quality.statements import Statements
-from keepline.pipeline.formats.neutral import Json
+from keepline.pipeline.scoring.deeds import deeds
+from keepline.pipeline.scoring.dialogue import Dialogue
+from keepline.pipeline.scoring.history import ChatHistory
+from keepline.pipeline.scoring.lasting import LastingText, lasting_items
+from keepline.pipeline.scoring.statements import Statements
 from keepline.pipeline.text.tokens import count
 
 MIN_REQUEST_CHARS = 20
 
 
-class Turn(NamedTuple):
+class RecordedTurn(NamedTuple):
     """An assistant turn, and the earlier texts that its calls use, each with the latest message that had it."""
 
     at: int
@@ -35,7 +35,7 @@ class Turn(NamedTuple):
     edited_lines: set[str]
 
 
-class Request(NamedTuple):
+class RecordedRequest(NamedTuple):
     """What a person wrote in one message."""
 
     at: int
@@ -43,7 +43,7 @@ class Request(NamedTuple):
     texts: list[str]
 
 
-class Shown(NamedTuple):
+class ShownMessage(NamedTuple):
     """What one message of a prompt shows, of all that any turn of the history needs."""
 
     fields: Fields
@@ -57,10 +57,10 @@ class Shown(NamedTuple):
     deeds: set[str]
 
 
-class Prepared:
+class PreparedHistory:
     """It can be pickled, and then holds the work on the history's own messages."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: ChatHistory) -> None:
         self.name, self.messages = history.name, history.messages
         contents = [content_of(message) for message, _ in history.messages]
         self.turns = list(_turns(contents))
@@ -75,7 +75,7 @@ class Prepared:
         self._lasting = {item.text for item in self.lasting}
         self._shown = {content.fields: self._read(content) for content in contents}
 
-    def shown(self, message: Json, made: dict[Fields, Shown]) -> Shown:
+    def shown(self, message: Json, made: dict[Fields, ShownMessage]) -> ShownMessage:
         """`made` remembers the messages that a policy wrote itself, so that they are freed with the policy."""
         fields = fields_of(message)
         shown = self._shown.get(fields) or made.get(fields)
@@ -83,8 +83,8 @@ class Prepared:
             shown = made[fields] = self._read(Content(fields))
         return shown
 
-    def _read(self, content: Content) -> Shown:
-        return Shown(
+    def _read(self, content: Content) -> ShownMessage:
+        return ShownMessage(
             content.fields,
             content.tokens,
             content.strings & self._strings,
@@ -103,14 +103,14 @@ def _holds(content: Content, text: str) -> bool:
     return any(part.rstrip().endswith(text) for part in content.parts)
 
 
-def _turns(contents: list[Content]) -> Iterator[Turn]:
+def _turns(contents: list[Content]) -> Iterator[RecordedTurn]:
     tokens = 0
     strings: dict[str, int] = {}
     lines: dict[str, int] = {}
     for at, content in enumerate(contents):
         if content.role == "assistant":
             edits = (arguments for _, name, arguments in content.calls if intent_of(name, arguments).edits)
-            yield Turn(
+            yield RecordedTurn(
                 at,
                 tokens,
                 {text: strings[text] for text in exact_strings(content.arguments) & strings.keys()},
@@ -122,11 +122,11 @@ def _turns(contents: list[Content]) -> Iterator[Turn]:
         lines.update(dict.fromkeys(content.lines, at))
 
 
-def _requests(lasting: list[Lasting]) -> Iterator[Request]:
+def _requests(lasting: list[LastingText]) -> Iterator[RecordedRequest]:
     written: dict[int, list[str]] = {}
     for item in lasting:
         if item.human:
             written.setdefault(item.at, []).append(item.text)
     for at, texts in written.items():
         if len("".join(texts)) >= MIN_REQUEST_CHARS:
-            yield Request(at, count("".join(texts)), texts)
+            yield RecordedRequest(at, count("".join(texts)), texts)

@@ -8,8 +8,8 @@ it, so "run the tests until they pass" in an instruction file is no verdict.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from keepline.loadtest.quality.content import Content
-from keepline.loadtest.quality.deeds import Deed
+from keepline.pipeline.scoring.content import Content
+from keepline.pipeline.scoring.deeds import RecordedDeed
 
 _WORDS = {
     "edit": r"\b(?:edit|(?<!may have )chang|(?:re)?writ|(?:re)?wrote|creat|updat|modif|patch|added)|\+\d+ -\d+",
@@ -32,7 +32,7 @@ _VERDICT_CHARS = 40
 class Statements:
     """Knows one history's deeds, and finds those that a message tells of."""
 
-    def __init__(self, deeds: Sequence[Deed], contents: Sequence[Content]) -> None:
+    def __init__(self, deeds: Sequence[RecordedDeed], contents: Sequence[Content]) -> None:
         self._deeds = deeds
         self._results = {deed.at: contents[deed.at] for deed in deeds if deed.kind == "check"}
         # A file is edited under absolute and relative paths alike. The end of a path means the shortest that has it.
@@ -42,7 +42,7 @@ class Statements:
             if path.removeprefix("./") not in self._files:
                 for tail in _tails(path):
                     self._files.setdefault(tail, path)
-        self._by_clue: dict[str, list[Deed]] = {}
+        self._by_clue: dict[str, list[RecordedDeed]] = {}
         for deed in deeds:
             for clue in deed.clues or [deed.target.rpartition("/")[2]]:
                 self._by_clue.setdefault(clue, []).append(deed)
@@ -51,7 +51,7 @@ class Statements:
             for _, line, _ in self._mentions(content):
                 self._first_seen.setdefault(line, at)
 
-    def subject(self, deed: Deed) -> str:
+    def subject(self, deed: RecordedDeed) -> str:
         """Deeds with one subject are told by one statement: the edits of a file, or equal pushes."""
         if deed.kind == "edit":
             return f"edit {self._file(deed.target)}"
@@ -73,13 +73,13 @@ class Statements:
     def _file(self, path: str) -> str | None:
         return self._files.get(path.removeprefix("./"))
 
-    def _is_result(self, check: Deed, content: Content) -> bool:
+    def _is_result(self, check: RecordedDeed, content: Content) -> bool:
         result = self._results[check.at]
         if content.role != "tool" or content.answers != result.answers:
             return False
         return content.parts == result.parts or _quotes_verdict(check, content.text)
 
-    def _tells(self, deed: Deed, line: str, heading: str) -> bool:
+    def _tells(self, deed: RecordedDeed, line: str, heading: str) -> bool:
         statement = f"{heading}\n{line}"
         if deed.kind == "check":
             failed, passed = bool(_SAYS_FAILED.search(statement)), bool(_SAYS_PASSED.search(statement))
@@ -112,7 +112,7 @@ def _unless_path(word: re.Match[str]) -> str:
     return "" if "/" in word[0] or "." in word[0] else word[0]
 
 
-def _quotes_verdict(check: Deed, text: str) -> bool:
+def _quotes_verdict(check: RecordedDeed, text: str) -> bool:
     return any(line[:_VERDICT_CHARS] in text for line in check.verdict_lines)
 
 

@@ -1,10 +1,10 @@
-"""An account as JSON data. The command's tables are made from the same data."""
+"""A comparison as JSON data. The command's tables are made from the same data."""
 
 from collections.abc import Sequence
 
-from keepline.loadtest.quality.measures import MEASURES
-from keepline.loadtest.savings.account import Account, AtBudget, Bill, Row
 from keepline.pipeline.formats.neutral import Json
+from keepline.pipeline.savings.comparison import AtBudget, Bill, Comparison, ConversationBills
+from keepline.pipeline.scoring.measures import MEASURES
 
 ASSUMPTIONS = (
     "The agent takes the same steps and writes the same replies. What it would do with a shorter prompt is not known.",
@@ -19,27 +19,27 @@ ASSUMPTIONS = (
 )
 
 
-def as_json(account: Account) -> Json:
-    known = [row for row in account.rows if row.has_usage]
-    unknown = [row for row in account.rows if not row.has_usage]
+def as_json(comparison: Comparison) -> Json:
+    known = [row for row in comparison.rows if row.has_usage]
+    unknown = [row for row in comparison.rows if not row.has_usage]
     return {
-        **_totals(known, account.budgets),
+        **_totals(known, comparison.budgets),
         "subagents": _bill(sum((row.paid for row in known if row.is_subagent), Bill())),
-        "not_replayed": _bill(account.not_replayed()),
-        "repeated_calls": account.repeated_calls,
-        "unpriced_calls": dict(account.unpriced),
-        "without_usage": _totals(unknown, account.budgets) if unknown else None,
+        "not_replayed": _bill(comparison.not_replayed()),
+        "repeated_calls": comparison.repeated_calls,
+        "unpriced_calls": dict(comparison.unpriced),
+        "without_usage": _totals(unknown, comparison.budgets) if unknown else None,
         "sessions": [
             {"name": row.name, "models": row.models, "startup_tokens": row.startup_tokens if row.has_usage else None}
-            | _totals([row], account.budgets)
-            for row in account.rows
+            | _totals([row], comparison.budgets)
+            for row in comparison.rows
         ],
         "assumptions": ASSUMPTIONS,
-        "notes": account.notes,
+        "notes": comparison.notes,
     }
 
 
-def _totals(rows: Sequence[Row], budgets: Sequence[int | None]) -> Json:
+def _totals(rows: Sequence[ConversationBills], budgets: Sequence[int | None]) -> Json:
     paid = sum((row.paid for row in rows), Bill())
     has_usage = any(row.has_usage for row in rows)
     return {
@@ -50,7 +50,7 @@ def _totals(rows: Sequence[Row], budgets: Sequence[int | None]) -> Json:
     }
 
 
-def _at_budget(budget: int | None, rows: Sequence[Row], paid: Bill) -> Json:
+def _at_budget(budget: int | None, rows: Sequence[ConversationBills], paid: Bill) -> Json:
     total = sum((row.budgets[budget] for row in rows), AtBudget())
     counts = total.measures.counts
     missed = {}

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from keepline.loadtest.quality.content import argument_values, content_of
-from keepline.loadtest.quality.history import Recorded
+from keepline.pipeline.scoring.content import argument_values, content_of
+from keepline.pipeline.scoring.history import RecordedMessage
 from keepline.schemas.headers import ERROR, ORIGIN
 from keepline.schemas.jsontext import well_formed
 
@@ -31,7 +31,7 @@ _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", "SKILL.md", ".curso
 _MIN_INSTRUCTION_CHARS = 200
 
 
-class Lasting(NamedTuple):
+class LastingText(NamedTuple):
     at: int
     text: str
     human: bool
@@ -39,7 +39,7 @@ class Lasting(NamedTuple):
     key: str
 
 
-def lasting_items(history: Sequence[Recorded]) -> Iterator[Lasting]:
+def lasting_items(history: Sequence[RecordedMessage]) -> Iterator[LastingText]:
     loads: dict[str | None, str] = {}
     after_skill_call = False
     for at, (message, headers) in enumerate(history):
@@ -75,20 +75,20 @@ def persons_words(text: str) -> list[str]:
     return [stretch.strip() for stretch in (*stretches, text[start:]) if stretch.strip()]
 
 
-def _in_user_text(at: int, text: str, origin: str, after_skill_call: bool) -> Iterator[Lasting]:
+def _in_user_text(at: int, text: str, origin: str, after_skill_call: bool) -> Iterator[LastingText]:
     if text.startswith(_INSTRUCTION_OPENINGS) or (after_skill_call and origin == "host"):
-        yield Lasting(at, text, False, text)
+        yield LastingText(at, text, False, text)
     elif origin == "human":
-        yield from (Lasting(at, words, True, words) for words in persons_words(text))
+        yield from (LastingText(at, words, True, words) for words in persons_words(text))
 
 
-def _in_result(at: int, text: str, failed: bool, loaded: str | None) -> Iterator[Lasting]:
+def _in_result(at: int, text: str, failed: bool, loaded: str | None) -> Iterator[LastingText]:
     if failed:
         objection = text[:1000].find(_OBJECTION)
         if objection >= 0:
             yield from _in_user_text(at, text[objection + len(_OBJECTION) :].strip(), "human", False)
     elif loaded and len(text) >= _MIN_INSTRUCTION_CHARS:
-        yield Lasting(at, text, False, loaded)
+        yield LastingText(at, text, False, loaded)
 
 
 def _loads(name: str, arguments: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import dropwhile, groupby
 from typing import Literal, NamedTuple
 
-from keepline.loadtest.quality.content import argument_values, leaves, parsed_arguments
+from keepline.pipeline.scoring.content import argument_values, leaves, parsed_arguments
 
 ActKind = Literal["commit", "push", "pull request", "deletion"]
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from keepline.loadtest.quality.content import Content
-from keepline.loadtest.quality.lasting import Lasting
+from keepline.pipeline.scoring.content import Content
+from keepline.pipeline.scoring.lasting import LastingText
 
 WORDS_IN_A_ROW = 8
 # A request that was cut short still reads as an order.
@@ -14,7 +14,7 @@ _REQUEST_CHARS = 200
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")
 
 
-class Exchange(NamedTuple):
+class RecordedExchange(NamedTuple):
     asked_at: int
     request: str
     # The agent's last message before the person wrote again, if it made no call. Otherwise the answer is empty.
@@ -23,18 +23,18 @@ class Exchange(NamedTuple):
 
 
 class Dialogue:
-    def __init__(self, contents: Sequence[Content], lasting: Sequence[Lasting]) -> None:
+    def __init__(self, contents: Sequence[Content], lasting: Sequence[LastingText]) -> None:
         requests = {
             item.at: item.text[:_REQUEST_CHARS]
             for item in sorted(lasting, key=lambda item: len(item.text))
             if item.human and contents[item.at].role == "user"
         }
         starts = sorted(requests)
-        self.exchanges: list[Exchange] = []
+        self.exchanges: list[RecordedExchange] = []
         for start, end in zip(starts, [*starts[1:], len(contents)], strict=False):
             last = max((at for at in range(start, end) if contents[at].role == "assistant"), default=start)
             answer = contents[last].text.strip() if last > start and not contents[last].calls else ""
-            self.exchanges.append(Exchange(start, requests[start], last, answer))
+            self.exchanges.append(RecordedExchange(start, requests[start], last, answer))
         self._requests = set(requests.values())
         self._answers = {exchange.answer: _WORD.findall(exchange.answer) for exchange in self.exchanges}
         self._answers.pop("", None)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from keepline.loadtest.quality.commands import Act, Intent, intent_of
-from keepline.loadtest.quality.content import content_of, parsed_arguments
-from keepline.loadtest.quality.history import Recorded
+from keepline.pipeline.scoring.commands import Act, Intent, intent_of
+from keepline.pipeline.scoring.content import content_of, parsed_arguments
+from keepline.pipeline.scoring.history import RecordedMessage
 from keepline.schemas.headers import ERROR
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;]*m")
@@ -28,7 +28,7 @@ _CLUE_CHARS = 24
 
 
 @dataclass(frozen=True)
-class Deed:
+class RecordedDeed:
     kind: Literal["edit", "commit", "push", "pull request", "deletion", "check"]
     # The index of the call's message, and of the result that showed how it ended.
     called: int
@@ -42,19 +42,19 @@ class Deed:
     failed: bool | None = None
 
 
-class _Call(NamedTuple):
+class _RecordedCall(NamedTuple):
     at: int
     call: tuple[str, str]
     intent: Intent
 
 
-def deeds(history: Sequence[Recorded]) -> Iterator[Deed]:
+def deeds(history: Sequence[RecordedMessage]) -> Iterator[RecordedDeed]:
     """The edits and acts that succeeded and the checks that ended, in the order of their results."""
-    calls: dict[str | None, _Call] = {}
-    background: dict[str, tuple[_Call, str]] = {}
+    calls: dict[str | None, _RecordedCall] = {}
+    background: dict[str, tuple[_RecordedCall, str]] = {}
     for at, (message, headers) in enumerate(history):
         content = content_of(message)
-        calls.update({id: _Call(at, (name, text), intent_of(name, text)) for id, name, text in content.calls})
+        calls.update({id: _RecordedCall(at, (name, text), intent_of(name, text)) for id, name, text in content.calls})
         if content.role != "tool" or content.answers not in calls:
             continue
         call, output = calls[content.answers], _ESCAPE.sub("", content.text)
@@ -71,19 +71,19 @@ def deeds(history: Sequence[Recorded]) -> Iterator[Deed]:
         yield from _ended(call, at, output, ERROR in headers)
 
 
-def _ended(call: _Call, at: int, output: str, is_error: bool) -> Iterator[Deed]:
+def _ended(call: _RecordedCall, at: int, output: str, is_error: bool) -> Iterator[RecordedDeed]:
     failed = is_error or bool(_BAD_EXIT.search(output) or _REFUSED.match(output))
     for act in call.intent.acts:
         if not failed or (act.kind == "commit" and _COMMITTED.search(output)):
-            yield Deed(act.kind, call.at, at, act.target, _clues(act, output), call.call)
+            yield RecordedDeed(act.kind, call.at, at, act.target, _clues(act, output), call.call)
     if not failed:
-        yield from (Deed("edit", call.at, at, path, (), call.call) for path in call.intent.paths)
+        yield from (RecordedDeed("edit", call.at, at, path, (), call.call) for path in call.intent.paths)
     if call.intent.checks and not _NEVER_RAN.search(output[:200]):
         failures, successes = _FAILURE_LINE.findall(output), _SUCCESS_LINE.findall(output)
         verdict = True if failed or failures else False if successes else None
         lines = tuple(line.strip() for line in (failures if verdict else successes))
         checks = tuple(call.intent.checks)
-        yield Deed("check", call.at, at, checks[-1], checks, call.call, lines, verdict)
+        yield RecordedDeed("check", call.at, at, checks[-1], checks, call.call, lines, verdict)
 
 
 def _clues(act: Act, output: str) -> tuple[str, ...]:

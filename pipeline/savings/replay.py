@@ -5,14 +5,14 @@ from functools import cached_property
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
-from keepline.loadtest.quality.content import Content, content_of, leaves
-from keepline.loadtest.quality.history import History, Recorded, chat_history
-from keepline.loadtest.quality.measures import Scorer, Tally
-from keepline.loadtest.quality.policy import PolicyFactory
-from keepline.loadtest.quality.prepared import Prepared, Turn
 from keepline.pipeline.formats.neutral import Json
 from keepline.pipeline.formats.profiles import default_budget, find_profile
-from keepline.pipeline.savings import LoggedCall, Replayed, calls_that_fit, fit, with_keepline
+from keepline.pipeline.savings.estimate import LoggedCall, ReplayedPrompt, calls_that_fit, fit, with_keepline
+from keepline.pipeline.scoring.content import Content, content_of, leaves
+from keepline.pipeline.scoring.history import ChatHistory, RecordedMessage, chat_history
+from keepline.pipeline.scoring.measures import Scorer, Scores
+from keepline.pipeline.scoring.policy import PolicyFactory
+from keepline.pipeline.scoring.prepared import PreparedHistory, RecordedTurn
 from keepline.pipeline.transcripts.model import Thread, TranscriptEvent
 from keepline.pipeline.transcripts.usage import ModelCall
 from keepline.schemas.errors import KeeplineError
@@ -24,7 +24,7 @@ _LOOK_BACK = 20
 _ONE_TOKEN = " x"
 
 
-class Outcome(NamedTuple):
+class ReplayedCall(NamedTuple):
     """One call with keepline."""
 
     usage: Usage
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     lacked: bool
 
 
-class Conversation:
+class RecordedConversation:
     """`calls` are the log's. If it records no usage, each turn stands for a call that sent the whole history."""
 
     def __init__(self, name: str, thread: Thread) -> None:
@@ -53,7 +53,9 @@ class Conversation:
         self.opening_tokens = self.fit.real(self._before[system])
         self.default_budget = default_budget(self._profile.window, self.opening_tokens)
 
-    def replay(self, keepline: PolicyFactory, budget: int, counted: Sequence[bool]) -> tuple[list[Outcome], Tally]:
+    def replay(
+        self, keepline: PolicyFactory, budget: int, counted: Sequence[bool]
+    ) -> tuple[list[ReplayedCall], Scores]:
         """Each call's outcome, and the measures of those that are `counted`. Raises `budget_too_small`."""
         budget = min(budget, self._profile.window or budget)
         first = calls_that_fit(self._logged, budget)
@@ -68,14 +70,14 @@ class Conversation:
             places, counted[first:], self._requests(keepline, room, places), strict=True
         ):
             prompt = _contents(request)
-            prompts.append(Replayed(sum(each.tokens for each in prompt), _reusable(last, prompt)))
+            prompts.append(ReplayedPrompt(sum(each.tokens for each in prompt), _reusable(last, prompt)))
             last, missed = prompt, _missed(scorer)
             if is_counted and (turn := self._turns.get(at)):
                 scorer = scorer or Scorer(self._prepared, room)
                 scorer.score(turn, request)
             lacked.append(_missed(scorer) > missed)
         usages = with_keepline(self._logged, prompts, self.fit)
-        return list(map(Outcome, usages, lacked)), scorer.tally if scorer else Tally()
+        return list(map(ReplayedCall, usages, lacked)), scorer.scores if scorer else Scores()
 
     def _requests(self, keepline: PolicyFactory, room: int, places: Sequence[int]) -> Iterator[Json]:
         """keepline's prompts without the start-up tokens, which have `room` counted tokens beside them."""
@@ -94,18 +96,18 @@ class Conversation:
             yield request | {"messages": request["messages"][len(stand_in) :]}
 
     @cached_property
-    def _prepared(self) -> Prepared:
-        return Prepared(History(self.name, self._messages))
+    def _prepared(self) -> PreparedHistory:
+        return PreparedHistory(ChatHistory(self.name, self._messages))
 
     @cached_property
-    def _turns(self) -> dict[int, Turn]:
+    def _turns(self) -> dict[int, RecordedTurn]:
         return {turn.at: turn for turn in self._prepared.turns}
 
 
-def _placed_calls(thread: Thread) -> tuple[list[Recorded], list[tuple[int, ModelCall]]]:
+def _placed_calls(thread: Thread) -> tuple[list[RecordedMessage], list[tuple[int, ModelCall]]]:
     """The conversation as chat messages, and each call with the place of its reply among them."""
     ends = {event.call.id or end: (end, event.call) for end, event in enumerate(thread.events, 1) if event.call}
-    messages: list[Recorded] = []
+    messages: list[RecordedMessage] = []
     placed, start = [], 0
     for end, call in sorted(ends.values(), key=lambda pair: pair[0]):
         added = _as_chat(thread.events[start:end])
@@ -116,7 +118,7 @@ def _placed_calls(thread: Thread) -> tuple[list[Recorded], list[tuple[int, Model
     return messages + _as_chat(thread.events[start:]), placed
 
 
-def _as_chat(events: list[TranscriptEvent]) -> list[Recorded]:
+def _as_chat(events: list[TranscriptEvent]) -> list[RecordedMessage]:
     """Without the messages that keepline would reject. Their tokens still show in the log's usage."""
     try:
         return chat_history(Thread("", events))
@@ -138,4 +140,4 @@ def _reusable(last: list[Content], prompt: list[Content]) -> int:
 
 
 def _missed(scorer: Scorer | None) -> int:
-    return scorer.tally.counts["strings_missed"] + scorer.tally.counts["lines_missed"] if scorer else 0
+    return scorer.scores.counts["strings_missed"] + scorer.scores.counts["lines_missed"] if scorer else 0

@@ -1,4 +1,4 @@
-from keepline.pipeline.savings import Fit, LoggedCall, Replayed, calls_that_fit, fit, with_keepline
+from keepline.pipeline.savings.estimate import Fit, LoggedCall, ReplayedPrompt, calls_that_fit, fit, with_keepline
 from keepline.schemas.usage import Usage
 
 LINE = Fit(startup=20_000, rate=1.5)
@@ -31,7 +31,7 @@ def test_calls_fit_until_the_first_that_is_over_the_budget():
 
 def test_calls_that_fit_cost_what_was_paid_and_the_first_that_does_not_reads_no_cache():
     calls = logged(100, 1000, 9000, 10_000)
-    assert list(with_keepline(calls, [Replayed(4000, 1000), Replayed(5000, 4000)], LINE)) == [
+    assert list(with_keepline(calls, [ReplayedPrompt(4000, 1000), ReplayedPrompt(5000, 4000)], LINE)) == [
         calls[0].usage,
         calls[1].usage,
         Usage(cache_write_1h=26_000, output=9),
@@ -41,7 +41,7 @@ def test_calls_that_fit_cost_what_was_paid_and_the_first_that_does_not_reads_no_
 
 def test_an_eviction_rewrites_the_cache_and_a_cold_cache_is_cold_on_both_sides():
     calls = logged(8000, 9000, 10_000, 11_000, cold=[3])
-    prompts = [Replayed(7000, 0), Replayed(4000, 0), Replayed(5000, 4000), Replayed(6000, 5000)]
+    prompts = [ReplayedPrompt(7000, 0), ReplayedPrompt(4000, 0), ReplayedPrompt(5000, 4000), ReplayedPrompt(6000, 5000)]
     assert [(each.cache_read, each.cache_write_1h) for each in with_keepline(calls, prompts, LINE)][1:] == [
         (20_000, 6000),
         (26_000, 1500),
@@ -51,15 +51,19 @@ def test_an_eviction_rewrites_the_cache_and_a_cold_cache_is_cold_on_both_sides()
 
 def test_keepline_writes_for_12_hours_if_the_host_did():
     calls = [LoggedCall(Usage(cache_write_12h=LINE.real(9000)), 9000)]
-    assert list(with_keepline(calls, [Replayed(4000, 0)], LINE)) == [Usage(cache_write_12h=26_000)]
+    assert list(with_keepline(calls, [ReplayedPrompt(4000, 0)], LINE)) == [Usage(cache_write_12h=26_000)]
 
 
 def test_a_host_without_a_cache_gives_keepline_none():
     calls = [LoggedCall(Usage(input=LINE.real(history)), history) for history in (9000, 10_000)]
-    assert list(with_keepline(calls, [Replayed(4000, 0), Replayed(5000, 4000)], LINE))[1] == Usage(input=27_500)
+    assert list(with_keepline(calls, [ReplayedPrompt(4000, 0), ReplayedPrompt(5000, 4000)], LINE))[1] == Usage(
+        input=27_500
+    )
 
 
 def test_after_the_host_has_compacted_keepline_may_send_more():
     calls = [*logged(100, 40_000), logged(0, 2000)[1]._replace(history=41_000)]
-    *_, last = with_keepline(calls, [Replayed(100, 0), Replayed(40_000, 100), Replayed(41_000, 40_000)], LINE)
+    *_, last = with_keepline(
+        calls, [ReplayedPrompt(100, 0), ReplayedPrompt(40_000, 100), ReplayedPrompt(41_000, 40_000)], LINE
+    )
     assert (calls[-1].usage.prompt, last.prompt) == (23_000, 81_500)

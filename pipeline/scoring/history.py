@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -10,22 +10,20 @@ from typing import Literal, NamedTuple
 
 from keepline.pipeline.formats.messages import read_message
 from keepline.pipeline.formats.neutral import Call, Json, Message, Result, Text
-from keepline.pipeline.transcripts.files import read_path, transcript_files
 from keepline.pipeline.transcripts.model import Thread, chat_assistant, chat_call, located
-from keepline.pipeline.transcripts.read import NotATranscript
 from keepline.schemas.headers import ERROR, ORIGIN, read_envelope
 
 
-class Recorded(NamedTuple):
+class RecordedMessage(NamedTuple):
     message: Json
     # Only what the log itself says: Keepline-Origin and Keepline-Error.
     headers: dict[str, str]
 
 
 @dataclass(frozen=True)
-class History:
+class ChatHistory:
     name: str
-    messages: list[Recorded]
+    messages: list[RecordedMessage]
 
     @property
     def half(self) -> Literal["tune", "report"]:
@@ -33,28 +31,8 @@ class History:
         return "report" if hashlib.sha256(os.fsencode(Path(self.name).name)).digest()[0] % 2 else "tune"
 
 
-def load_histories(paths: Iterable[Path], encoding: str | None = None) -> tuple[list[History], list[str]]:
-    """The main thread of each session under the paths, and a note for each file in a folder that is no transcript."""
-    given = list(paths)
-    histories, notes = [], []
-    for path in transcript_files(given):
-        try:
-            transcript = read_path(path, encoding)
-        except NotATranscript:
-            if path in given:
-                raise
-            notes.append(f"{path} is not a transcript")
-            continue
-        for thread in transcript.threads:
-            if not thread.is_subagent:
-                name = f"{path}#{thread.name}" if thread.name else str(path)
-                with located(name):
-                    histories.append(History(name, chat_history(thread)))
-    return histories, notes
-
-
-def chat_history(thread: Thread) -> list[Recorded]:
-    history: list[Recorded] = []
+def chat_history(thread: Thread) -> list[RecordedMessage]:
+    history: list[RecordedMessage] = []
     for in_pieces, run in groupby(_messages(thread), key=lambda pair: _is_piece(pair[0])):
         if in_pieces:
             pieces = list(run)
@@ -79,16 +57,16 @@ def _is_piece(message: Message) -> bool:
     return message.role == "assistant" and message.format != "openai-chat"
 
 
-def _as_chat(message: Message, headers: dict[str, str]) -> Iterator[Recorded]:
+def _as_chat(message: Message, headers: dict[str, str]) -> Iterator[RecordedMessage]:
     for part in message.parts:
         if isinstance(part, Result):
             result = {"role": "tool", "tool_call_id": part.call_id, "content": part.text}
-            yield Recorded(result, headers | {ERROR: "true"} if part.is_error else headers)
+            yield RecordedMessage(result, headers | {ERROR: "true"} if part.is_error else headers)
     texts = [part.text for part in message.parts if isinstance(part, Text) and part.text]
     calls = [chat_call(part.id, part.name, part.arguments) for part in message.parts if isinstance(part, Call)]
     if message.role == "assistant" and (texts or calls):
-        yield Recorded(chat_assistant("\n".join(texts), calls), headers)
+        yield RecordedMessage(chat_assistant("\n".join(texts), calls), headers)
     elif texts:
         # A host's additions and a person's words stay separate parts, as they were sent.
         content = texts[0] if len(texts) == 1 else [{"type": "text", "text": text} for text in texts]
-        yield Recorded({"role": message.role, "content": content}, headers)
+        yield RecordedMessage({"role": message.role, "content": content}, headers)

@@ -1,12 +1,11 @@
 import pytest
 
-from keepline.loadtest.quality.content import content_of, exact_strings, whole_lines
-from keepline.loadtest.quality.history import History, Recorded, chat_history, load_histories
-from keepline.loadtest.quality.lasting import lasting_items, persons_words
-from keepline.loadtest.quality.measures import Miss, Scorer, is_paired
-from keepline.loadtest.quality.prepared import Prepared
-from keepline.schemas.errors import KeeplineError
-from support.transcripts import as_lines, call, read, result, said, text, tool_result, tool_use, user
+from keepline.pipeline.scoring.content import content_of, exact_strings, whole_lines
+from keepline.pipeline.scoring.history import ChatHistory, RecordedMessage, chat_history
+from keepline.pipeline.scoring.lasting import lasting_items, persons_words
+from keepline.pipeline.scoring.measures import Miss, Scorer, is_paired
+from keepline.pipeline.scoring.prepared import PreparedHistory
+from support.transcripts import call, read, result, said, text, tool_result, tool_use, user
 
 LINE = "return total_price * (1 + rate)"
 FIRST, LATEST = "Please fix the rounding bug.", "And then add a test for it."
@@ -21,11 +20,11 @@ MESSAGES = [
 
 
 def history(messages):
-    return History("h", [Recorded(message, {}) for message in messages])
+    return ChatHistory("h", [RecordedMessage(message, {}) for message in messages])
 
 
 def scored(prompt, previous=(), budget=200):
-    prepared = Prepared(history(MESSAGES))
+    prepared = PreparedHistory(history(MESSAGES))
     scorer = Scorer(prepared, budget, keep_misses=True)
     scorer.warm({"messages": previous})
     scorer.score(prepared.turns[-1], {"messages": prompt})
@@ -48,7 +47,7 @@ def test_a_line_is_the_same_under_any_number_mark_or_indentation(prefix):
 def test_the_whole_history_misses_nothing_but_is_over_budget():
     scorer = scored(MESSAGES[:5])
     assert scorer.misses == []
-    tally = scorer.tally
+    tally = scorer.scores
     assert [tally.counts[name] for name in ("strings_needed", "lines_needed", "over_budget", "invalid")] == [2, 1, 1, 0]
     assert tally.figures()["requests_kept"] == 1
 
@@ -61,14 +60,14 @@ def test_a_list_of_words_keeps_strings_but_not_lines():
         Miss("h", 5, "lasting_kept", FIRST, 0),
         Miss("h", 5, "lasting_kept", "ok", 4),
     ]
-    figures = scorer.tally.figures()
+    figures = scorer.scores.figures()
     assert (figures["strings_missed"], figures["lines_missed"], figures["requests_kept"]) == (0, 1, 0)
     assert figures["lasting_kept"] == pytest.approx(1 / 3)
 
 
 def test_only_the_leading_shared_messages_are_cheap():
     same, changed, after = user("same"), said("changed"), user("after")
-    tally = scored([same, changed, after], previous=[dict(same), said("before"), after]).tally
+    tally = scored([same, changed, after], previous=[dict(same), said("before"), after]).scores
     fresh = content_of(changed).tokens + content_of(after).tokens
     assert tally.figures()["cost"] == pytest.approx(0.1 * content_of(same).tokens + 1.25 * fresh)
 
@@ -104,11 +103,11 @@ def test_skills_and_instruction_files_last_but_other_host_text_does_not():
     rules = "Keep functions short. " * 20
     recorded = history([call("a", "read", path="/x/AGENTS.md"), result("a", rules), call("b", "Skill")]).messages
     recorded += [
-        Recorded(result("b", "Launching"), {}),
-        Recorded(user("How to deploy"), {"Keepline-Origin": "host"}),
-        Recorded(call("c", "write", path="/x/AGENTS.md"), {}),
-        Recorded(result("c", rules), {}),
-        Recorded(user("A summary"), {"Keepline-Origin": "host"}),
+        RecordedMessage(result("b", "Launching"), {}),
+        RecordedMessage(user("How to deploy"), {"Keepline-Origin": "host"}),
+        RecordedMessage(call("c", "write", path="/x/AGENTS.md"), {}),
+        RecordedMessage(result("c", rules), {}),
+        RecordedMessage(user("A summary"), {"Keepline-Origin": "host"}),
     ]
     assert [(item.at, item.human) for item in lasting_items(recorded)] == [(1, False), (4, False)]
 
@@ -127,13 +126,3 @@ def test_a_history_has_whole_turns_and_no_thinking_images_or_tools():
         (result("a", "ok"), {"Keepline-Error": "true"}),
         (user("stop"), {}),
     ]
-
-
-def test_other_json_is_noted_in_a_folder_and_refused_by_name(tmp_path):
-    (tmp_path / "runs.jsonl").write_bytes(as_lines({"messages": MESSAGES}, {"messages": MESSAGES}))
-    (tmp_path / "other.json").write_text('{"name": "x"}')
-    histories, notes = load_histories([tmp_path])
-    assert [len(history.messages) for history in histories] == [6, 6]
-    assert notes == [f"{tmp_path / 'other.json'} is not a transcript"]
-    with pytest.raises(KeeplineError, match="expected a message"):
-        load_histories([tmp_path / "other.json"])
