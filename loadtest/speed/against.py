@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from keepline.loadtest.speed.results import Comparison, Result, ratio
+from keepline.ops.server import SERVER
 from keepline.schemas.errors import bad_request
+
+# The targets that are stated against release 0.2.0 are for this scenario.
+_JUDGED = "load"
+_SATURATION, _CPU = "turns a second at saturation / the other's", "the workers' CPU for a turn / the other's"
+_CPU_FIGURE = "CPU for each turn: "
+_NOT_WORKERS = ("client", SERVER)
 
 
 def find_command(path: Path) -> Path:
@@ -45,6 +52,22 @@ def compare(result: Result, command: Path, options: Sequence[str]) -> None:
     ]
 
 
+def judge(result: Result) -> None:
+    """Add the targets that are ratios to the other's figures. Without those figures they are skipped."""
+    if result.scenario != _JUDGED:
+        return
+    why = result.not_compared or "it needs --against"
+    if saturation := next((one for one in result.compared if one.name == "saturation"), None):
+        result.add(_SATURATION, saturation.ratio, at_least=1.5)
+        why = "it reads /proc, which only Linux has"
+    else:
+        result.skip(_SATURATION, why)
+    if cpu := next((one for one in result.compared if one.name == _CPU_FIGURE + "all workers"), None):
+        result.add(_CPU, 100 * cpu.ratio, "%", at_most=60)
+    else:
+        result.skip(_CPU, why)
+
+
 def _environment() -> dict[str, str]:
     # It must import its own code, not ours.
     return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -57,3 +80,10 @@ def _values(scenario: dict[str, Any]) -> Iterator[tuple[tuple[str, str], float]]
     for figure in scenario["figures"]:
         if figure["value"] is not None:
             yield (figure["name"], figure["unit"]), figure["value"]
+    workers = [
+        figure["value"]
+        for figure in scenario["figures"]
+        if figure["name"].startswith(_CPU_FIGURE) and figure["name"].removeprefix(_CPU_FIGURE) not in _NOT_WORKERS
+    ]
+    if workers:
+        yield (_CPU_FIGURE + "all workers", "ms"), sum(workers)

@@ -20,9 +20,10 @@ class Agent:
         self.session = client.session(agent, name, sole_writer=sole_writer, deltas=deltas)
         self.events = 0
         self.evictions = 0
+        # The messages of the last prompt that was checked.
+        self.shown: list[Json] = []
         self._reader = client.session(agent, name, deltas=False)
         self._step: Step = []
-        self._shown: list[Json] = []
 
     async def publish(self, messages: Iterable[Json]) -> None:
         for message in messages:
@@ -50,12 +51,23 @@ class Agent:
         await self.publish([result])
         return await self.assemble()
 
+    async def rewind(self, ref: int, step: Step) -> Context:
+        """Go back to `ref`, which is the last event of `step`, and ask for the prompt."""
+        await self.session.rewind(str(ref))
+        self.events += 1
+        self._step = step
+        return await self.assemble()
+
     async def assemble(self) -> Context:
         return await self.session.assemble(self.budget)
 
-    async def assemble_in_full(self) -> Context:
+    async def assemble_in_full(self, budget: int, model: str | None = None) -> Context:
         """Without `since`, as a process that holds no earlier prompt asks."""
-        return await self._reader.assemble(self.budget)
+        return await self._reader.assemble(budget, model=model)
+
+    def check_at(self, budget: int, context: Context) -> None:
+        """For a prompt at another budget than the agent's own."""
+        replies.check_prompt(context, budget, self.events, self._step)
 
     def plain_request(self) -> tuple[str, bytes]:
         """The subject and body that ask for a full reply, as the default client does."""
@@ -71,9 +83,10 @@ class Agent:
 
     def check(self, context: Context) -> None:
         # Between evictions, a prompt starts with the one before it.
-        before, self._shown = self._shown, context.request["messages"]
-        self.evictions += self._shown[: len(before)] != before
-        replies.check_prompt(context, self.budget, self.events, self._step)
+        before, self.shown = self.shown, context.request["messages"]
+        if self.shown[: len(before)] != before:
+            self.evictions += 1
+        self.check_at(self.budget, context)
 
     async def audit(self) -> None:
-        replies.audit_prompt(await self.assemble(), await self.assemble_in_full(), self.budget)
+        replies.audit_prompt(await self.assemble(), await self.assemble_in_full(self.budget), self.budget)

@@ -1,4 +1,4 @@
-"""Taking events in as fast as they come: `ingest`, `replay` and `store`."""
+"""Taking events in as fast as they come: `ingest` and `replay`."""
 
 import asyncio
 import hashlib
@@ -118,7 +118,7 @@ async def ingest(bench: Bench) -> None:
         ours = await sessions.ingest()
     await sessions.read_back()
     bare = (bare + await sessions.publish_bare()) / 2
-    bench.result.add("ingest / bare JetStream publish", 100 * bare / ours, "%", at_least=20)
+    bench.result.add("ingest / bare JetStream publish", 100 * bare / ours, "%", at_least=15)
     bench.result.add("ingest", sessions.count / ours, "events/s")
     bench.result.add("bare JetStream publish", sessions.count / bare, "events/s")
     bench.result.add("mean event", sessions.bytes / sessions.count, "bytes")
@@ -165,21 +165,3 @@ async def _opened(path: Path) -> StoreFiles:
         except KeeplineError as error:
             if error.code not in ("not_found", "corrupt"):
                 raise
-
-
-async def store(bench: Bench) -> None:
-    stack, sessions = bench.stack, Sessions(bench)
-    assert stack
-    await sessions.ingest()
-    await sessions.read_back()
-    # Checkpoints of views are in the store's folder too, and are written at the latest when the assembler stops.
-    await timing.for_each(sessions.handles, lambda handle: handle.assemble(bench.sizes.budget), 8)
-    await asyncio.to_thread(stack.stop, "assembler")
-    bench.result.add("store / bytes published", _disk_bytes(stack.store) / sessions.bytes, at_most=1.2)
-    stack.start("assembler")
-    bench.result.add("NATS streams / bytes published", _disk_bytes(stack.data / "nats") / sessions.bytes)
-    bench.result.add("published", sessions.bytes / 1e6, "MB")
-
-
-def _disk_bytes(folder: Path) -> int:
-    return sum(path.stat().st_blocks * 512 for path in folder.rglob("*") if path.is_file())

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from keepline.bus.connection import connect
 from keepline.client import Client
-from keepline.loadtest.speed import bystander, erase, gateway, history, idle, intake, load, memory
+from keepline.loadtest.speed import bystander, erase, eviction, gateway, history, idle, intake, load, memory, store
 from keepline.loadtest.speed.bench import NEEDS_OWN_STACK, Bench
 from keepline.loadtest.speed.failures import FAILURES, describe
 from keepline.loadtest.speed.floor import running_floor
@@ -38,6 +38,7 @@ SCENARIOS = {
     "assemble": Scenario(idle.assemble),
     "since": Scenario(idle.since),
     "turn": Scenario(idle.turn),
+    "eviction": Scenario(eviction.eviction),
     "load": Scenario(load.load),
     "history": Scenario(history.history),
     "bystander": Scenario(bystander.bystander),
@@ -45,7 +46,7 @@ SCENARIOS = {
     "ingest": Scenario(intake.ingest),
     "replay": Scenario(intake.replay, needs_own_stack=True),
     "memory": Scenario(memory.memory, needs_own_stack=True),
-    "store": Scenario(intake.store, needs_own_stack=True),
+    "store": Scenario(store.store, needs_own_stack=True),
     "erase": Scenario(erase.erase, needs_own_stack=True),
 }
 

@@ -19,6 +19,7 @@ class Sizes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rounds: Count = 1000
     budget: Budget = 32_000
     large_budget: Budget = 128_000
+    evictions: Annotated[int, Meta(ge=1, le=10_000)] = 100
     # The history grows by a step a round, and so averages about 1,000 messages.
     since_messages: Count = 820
     since_rounds: Count = 150
@@ -27,13 +28,16 @@ class Sizes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # The shortest of three histories; the others are 10 and 100 times as long.
     history_events: Annotated[int, Meta(ge=1, le=10_000)] = 1000
     history_rounds: Count = 150
-    restarts: Annotated[int, Meta(ge=1, le=100)] = 5
+    # Of each kind, for each of the three histories.
+    first_prompts: Annotated[int, Meta(ge=1, le=24)] = 12
     bystander_rounds: Count = 300
     cold_events: Count = 10_000
     large_result_kb: Annotated[int, Meta(ge=1, le=50_000)] = 20_000
     gateway_history_kb: Annotated[int, Meta(ge=1, le=50_000)] = 1000
     gateway_rounds: Count = 60
     ingest_events: Count = 12_000
+    # In each of four sessions.
+    store_events: Count = 3000
     # Before both are multiplied by 10.
     memory_sessions: Annotated[int, Meta(ge=1, le=1000)] = 20
     memory_events: Annotated[int, Meta(ge=1, le=1000)] = 15
@@ -44,19 +48,21 @@ QUICK = Sizes(
     rounds=30,
     budget=8000,
     large_budget=16_000,
+    evictions=3,
     since_messages=80,
     since_rounds=10,
     load_sessions=20,
     load_seconds=1,
     history_events=10,
     history_rounds=10,
-    restarts=1,
+    first_prompts=1,
     bystander_rounds=10,
     cold_events=100,
     large_result_kb=600,
     gateway_history_kb=60,
     gateway_rounds=3,
     ingest_events=600,
+    store_events=100,
     memory_sessions=2,
     memory_events=4,
     memory_cache_mb=1,

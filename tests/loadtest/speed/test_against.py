@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from keepline.loadtest.speed.against import compare, find_command
+from keepline.loadtest.speed.against import compare, find_command, judge
 from keepline.loadtest.speed.results import Result
 from keepline.schemas.errors import KeeplineError
 
@@ -30,6 +30,31 @@ def test_the_other_gets_the_same_options_and_figures_are_paired_by_name(tmp_path
     ours.add("only ours", 1)
     compare(ours, installed(tmp_path, f"assert sys.argv[1:] == {expected}\nprint({printed!r})"), ["--seed=7"])
     assert {one.name: one.ratio for one in ours.compared} == {"turn, p50": 0.5, "turn, p99": 0.5, "saturation": 1.5}
+
+
+def with_cpu(result, **milliseconds):
+    for name, value in milliseconds.items():
+        result.add(f"CPU for each turn: {name.replace('_', '-')}", value, "ms")
+    return result
+
+
+@pytest.mark.parametrize(
+    ("rate", "assembler", "judged"),
+    [(150, 4, [(1.5, "met"), (60, "met")]), (125, 5.5, [(1.25, "missed"), (75, "missed")])],
+)
+def test_saturation_and_the_cpu_of_the_workers_alone_are_judged_against_the_other(tmp_path, rate, assembler, judged):
+    theirs = with_cpu(result_of(2, 100), client=1, nats_server=1, classifier=3, assembler=7)
+    ours = with_cpu(result_of(1, rate), client=9, nats_server=9, classifier=2, assembler=assembler)
+    compare(ours, installed(tmp_path, f"print({json.dumps({'scenarios': [theirs.as_json()]})!r})"), [])
+    judge(ours)
+    assert [(figure.value, ours.verdict_on(figure)) for figure in ours.figures[-2:]] == judged
+
+
+def test_without_the_others_figures_those_targets_are_not_met():
+    ours = result_of(1, 150)
+    ours.add("another target", 1, at_most=2)
+    judge(ours)
+    assert ours.verdict == "skipped"
 
 
 def test_a_scenario_that_the_other_lacks_is_not_compared(tmp_path):

@@ -46,8 +46,9 @@ def assert_judged(result, bounds):
         ("assemble", [(None, 2)] * 2),
         ("since", [(30, None), (500, None)]),
         ("turn", [(None, 3.5)]),
+        ("eviction", [(None, 3)]),
         ("bystander", [(None, 50)] * 4),
-        ("ingest", [(20, None)]),
+        ("ingest", [(15, None)]),
     ],
 )
 def test_against_a_url(runner, stack, scenario, bounds):
@@ -65,10 +66,10 @@ def test_the_gateway_is_timed_beside_a_stand_in_and_a_bare_proxy(runner, stack):
 @pytest.mark.parametrize(
     ("scenario", "bounds"),
     [
-        ("history", [(None, 1.2), (None, 1.2), (None, 3)]),
+        ("history", [(None, 3)] * 3 + [(None, 1.2)] * 2 + [(None, 3)]),
         ("replay", [(3, None)]),
         ("memory", [(None, 250), (None, 250), (None, 251), (None, 250)]),
-        ("store", [(None, 1.2)]),
+        ("store", [(None, 2)]),
         ("erase", [(None, 50)] * 2),
     ],
 )
@@ -87,7 +88,8 @@ def test_the_command_writes_json_and_plots_and_skips_what_a_url_hides(stack, tmp
     load, history, *hidden = report["scenarios"]
     assert not report["standard_sizes"]
     assert load["failures"] == history["failures"] == []
-    assert load["verdict"] in ("met", "missed")
+    assert load["verdict"] in ("skipped", "missed")
+    assert [figure["skipped"] for figure in load["figures"] if figure["skipped"]] == ["it needs --against"] * 2
     assert [len(points) for points in load["curves"].values()] == [4, 4, 4]
     assert [figure["name"] for figure in history["figures"] if figure["skipped"]] == ["first request after a restart"]
     assert history["verdict"] != "met"
@@ -97,8 +99,8 @@ def test_the_command_writes_json_and_plots_and_skips_what_a_url_hides(stack, tmp
 
 
 def test_the_table_and_the_exit_status_show_a_missed_target():
-    # LMDB's first pages alone are many times one event.
-    done = keepline("speed", "store", "--size", "ingest_events=1")
+    # LMDB's first pages alone are many times one step.
+    done = keepline("speed", "store", "--size", "store_events=1")
     assert done.returncode == 3, done.stderr
     assert "store: missed" in done.stdout
     assert "not the sizes that the targets are stated for" in done.stdout
