@@ -1,7 +1,5 @@
 """`keepline backup`."""
 
-import signal
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +7,7 @@ import typer
 
 from keepline.cli import options, output
 from keepline.cli.connect import opened_store, with_streams
+from keepline.cli.signals import treat_sigterm_as_ctrl_c
 from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
@@ -29,8 +28,8 @@ def backup(
     from keepline.pipeline.store.snapshots import snapshot_of
 
     settings = load_settings(config, url=url, store_path=store)
-    # Ending as Ctrl-C does removes a snapshot that is half written.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # A snapshot that is half written must be removed.
+    treat_sigterm_as_ctrl_c()
     with output.stages() as stage:
         if store:
             with opened_store(settings) as opened:
@@ -39,7 +38,7 @@ def backup(
             made = with_streams(settings, lambda streams: back_up(streams, folder, stage))
     sessions, events = sum(one.sessions for one in made.stores), sum(one.events for one in made.stores)
     newest = max(one.until_ms for one in made.stores)
-    until = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(newest / 1000)) if newest else None
+    until = output.utc_time(newest / 1000) if newest else None
     if as_json:
         output.print_json({"path": str(made.path), "sessions": sessions, "events": events, "until": until})
     else:

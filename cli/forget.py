@@ -1,7 +1,6 @@
 """`keepline forget`."""
 
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -105,7 +104,9 @@ def report_on_stores(settings: Settings, tombstones: Mapping[int | None, int]) -
     """Wait until the text is gone from the stores' files too, and say where it may not be."""
     from keepline.ops.scrubbed import stores_behind
 
-    for reason in with_streams(settings, lambda streams: stores_behind(streams, tombstones)) if tombstones else ():
+    if not tombstones:
+        return
+    for reason in with_streams(settings, lambda streams: stores_behind(streams, tombstones)):
         output.note(f"A store's file may hold the text until its externalizer has caught up: {reason}")
 
 
@@ -118,7 +119,7 @@ def confirm(what: str) -> None:
 def _print_outcomes(due: list["Quiet"], outcomes: list[str], as_json: bool) -> None:
     columns = ("agent", "session", "last_active", "outcome")
     rows = [
-        (*map(unescape, quiet.scope), time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(quiet.since)), outcome)
+        (*map(unescape, quiet.scope), output.utc_time(quiet.since), outcome)
         for quiet, outcome in zip(due, outcomes, strict=True)
     ]
     if as_json:

@@ -70,8 +70,8 @@ def gateway(
     # Parsing a long history sets off the collector, which need not walk all that was imported each time.
     gc.freeze()
     with serving_endpoints(settings.http):
-        tally = run_loop(lambda: serve(settings, until_stopped))
-    if summary := tally.summary():
+        totals = run_loop(lambda: serve(settings, until_stopped))
+    if summary := totals.summary():
         logging.getLogger("keepline").info("%s", summary)
 
 

@@ -77,8 +77,10 @@ def run(
     with nullcontext(settings.url) if is_named or one_runs else shared_stack(folder, environment) as stack_url:
         agent = settings.gateway.agent or Path(command[0]).stem
         gateway = replace(settings.gateway, listen="127.0.0.1:0", keys=(), agent=agent)
-        tally = run_loop(lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, launcher.routes))
-    output.note(f"keepline: {tally.summary() or _NOTHING_CAME}")
+        totals = run_loop(
+            lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, launcher.routes)
+        )
+    output.note(f"keepline: {totals.summary() or _NOTHING_CAME}")
     raise typer.Exit(statuses[0])
 
 

@@ -60,7 +60,10 @@ def savings(
     budgets: list[int | None] = [*dict.fromkeys(budget)] if budget else [None]
     comparison = Comparison(budgets, settings.policy, settings.rules(), Prices(settings.prices))
     named = [path for path in paths if str(path) != "-"]
-    files: list[Path | None] = [*transcript_files(named), *[None] * (len(named) < len(paths))]
+    files: list[Path | None] = [*transcript_files(named)]
+    if len(named) < len(paths):
+        # None stands for standard input.
+        files.append(None)
     passed_over = 0
     with output.progress_bar() as bar:
         for file in bar.track(files, description="replaying"):

@@ -60,7 +60,7 @@ def read_query(given: Mapping[str, str], shape: type[Query]) -> Query:
         raise bad_request(f"this address cannot be read: {error}") from None
 
 
-class Links:
+class PageLinks:
     """They are relative, so the dashboard also works under a proxy's path."""
 
     def __init__(self, token: str, query: FleetQuery | SessionQuery | None = None) -> None:

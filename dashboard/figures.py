@@ -30,7 +30,9 @@ def dollars(cost: float | None, places: int = 2) -> str:
 
 def cost(row: Row) -> str:
     """A plus sign says that some steps could not be priced."""
-    return dollars(row.cost) + "+" * (row.cost is not None and row.unpriced_steps > 0)
+    if row.cost is not None and row.unpriced_steps > 0:
+        return f"{dollars(row.cost)}+"
+    return dollars(row.cost)
 
 
 def ago(time_ms: int | None) -> str:

@@ -13,7 +13,7 @@ from keepline.schemas.vocabulary import Format
 _REF = re.compile(r"(?<=\bref )(\d{1,15}(?:\.\d{1,6})?)|(?<=\brefs )(\d{1,15}-\d{1,15})")
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     # system, tools, user, assistant, thinking, call, result or error.
     kind: str
     title: str
@@ -25,20 +25,20 @@ class Block(NamedTuple):
         return ((piece, bool(number % 3)) for number, piece in enumerate(_REF.split(self.text)) if piece)
 
 
-def blocks_of(request: dict[str, Any], format: Format) -> list[Block]:
+def blocks_of(request: dict[str, Any], format: Format) -> list[TextBlock]:
     blocks, names = [], dict[str, str]()
     if tools := request.get("tools"):
         declared = (str(tool.get("function", tool).get("name", tool.get("type"))) for tool in tools)
-        blocks.append(Block("tools", ", ".join(declared), _pretty(tools)))
+        blocks.append(TextBlock("tools", ", ".join(declared), _pretty(tools)))
     opening = request.get("system") or request.get("instructions") or []
-    for text in [opening] if isinstance(opening, str) else (block.get("text", "") for block in opening):
-        blocks.append(Block("system", "", text))
+    texts = [opening] if isinstance(opening, str) else [block.get("text", "") for block in opening]
+    blocks += [TextBlock("system", "", text) for text in texts]
     for given in request.get("messages") or request.get("input") or []:
         try:
             message = message_from(format, given)
         except KeeplineError:
             # keepline writes a few items that no agent may publish.
-            blocks.append(Block("system", "", _pretty(given)))
+            blocks.append(TextBlock("system", "", _pretty(given)))
             continue
         names |= {part.id: part.name for part in message.parts if isinstance(part, Call)}
         blocks += (
@@ -47,15 +47,15 @@ def blocks_of(request: dict[str, Any], format: Format) -> list[Block]:
     return blocks
 
 
-def _block(role: str, part: NeutralPart, names: dict[str, str]) -> Block:
+def _block(role: str, part: NeutralPart, names: dict[str, str]) -> TextBlock:
     if isinstance(part, Call):
-        return Block("call", part.name, part.arguments)
+        return TextBlock("call", part.name, part.arguments)
     if isinstance(part, Result):
         text = "\n".join([part.text, *map(part_text, part.media)])
-        return Block("error" if part.is_error else "result", names.get(part.call_id, ""), text)
+        return TextBlock("error" if part.is_error else "result", names.get(part.call_id, ""), text)
     if isinstance(part, Thinking):
-        return Block("thinking", "", part.text) if part.is_reasoning else Block(role, "", _pretty(part.native))
-    return Block(role, "", part_text(part))
+        return TextBlock("thinking", "", part.text) if part.is_reasoning else TextBlock(role, "", _pretty(part.native))
+    return TextBlock(role, "", part_text(part))
 
 
 def _pretty(value: object) -> str:

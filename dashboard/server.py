@@ -21,7 +21,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from keepline.bus.transport import Transport
-from keepline.dashboard.address import FleetQuery, Links, SessionQuery, read_query
+from keepline.dashboard.address import FleetQuery, PageLinks, SessionQuery, read_query
 from keepline.dashboard.fleet_page import ACTIVE_MINUTES, FleetPage
 from keepline.dashboard.rendering import render
 from keepline.dashboard.session_page import SessionPage
@@ -100,7 +100,7 @@ class Dashboard:
         error: KeeplineError | None = None,
     ) -> Response:
         html = render(
-            template, query=query, links=Links(self._token, query), health=await self._fleet.health(), **values
+            template, query=query, links=PageLinks(self._token, query), health=await self._fleet.health(), **values
         )
         return HTMLResponse(html, _STATUSES.get(error.code, 503) if error else 200)
 

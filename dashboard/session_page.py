@@ -27,7 +27,7 @@ _HELD = 16
 _CHART_HEIGHT = 70
 
 
-class Place(NamedTuple):
+class SessionAtStep(NamedTuple):
     """The session around the step that was asked for. With no step, it is the prompt that comes next."""
 
     state: State
@@ -38,7 +38,7 @@ class SessionPage:
     def __init__(self, transport: Transport, prices: Prices, tasks: TaskGroup) -> None:
         self._transport = transport
         self._prices = prices
-        self._places = Jobs[Place](tasks, _HELD, 0.5)
+        self._places = Jobs[SessionAtStep](tasks, _HELD, 0.5)
         self._panels = Jobs[dict[str, Any]](tasks, _HELD, 10.0)
         self._timelines = Jobs[Gathered](tasks, _HELD, 1.0)
         self._gathered: SizedCache[tuple[Scope, int, AssembleRequest], Gathered] = SizedCache(_HELD)
@@ -81,7 +81,7 @@ class SessionPage:
             return None
         return self._prices.cost(self._prices.either(step.asked.answered_by, step.asked.model), step.usage)
 
-    async def _place(self, query: SessionQuery) -> Place:
+    async def _place(self, query: SessionQuery) -> SessionAtStep:
         async def listed(first: str, steps: int) -> State:
             return await self._transport.ask(query.scope, "state", StateRequest(steps_from=first, steps=steps), State)
 
@@ -89,12 +89,12 @@ class SessionPage:
         if state.activity is None:
             raise KeeplineError("not_found", "this session has no events. It has not begun yet, or it was forgotten")
         if not state.steps:
-            return Place(state, None)
+            return SessionAtStep(state, None)
         seen_at = 0 if query.step else query.at or 0
         step = next((each for each in state.steps if int(each.prompt_at) >= seen_at), None)
         last = min(state.steps[0].number + _STEPS_AFTER, state.activity.steps)
         around = await listed(f"step:{max(last - _STEPS_SHOWN, 0) + 1}", _STEPS_SHOWN)
-        return Place(around, None if query.step == "next" else step)
+        return SessionAtStep(around, None if query.step == "next" else step)
 
     async def _timeline(
         self, scope: Scope, request: AssembleRequest, activity: Activity

@@ -38,13 +38,13 @@ class Box(NamedTuple):
     height: float
 
 
-class Placed(NamedTuple):
+class PlacedTile(NamedTuple):
     tile: Tile
     style: str
     has_room: bool
 
 
-def treemap(weight: Weight) -> list[tuple[Group, list[Placed]]]:
+def treemap(weight: Weight) -> list[tuple[Group, list[PlacedTile]]]:
     groups = sorted((group for group in _groups(weight) if group.tokens > 0), key=lambda group: -group.tokens)
     boxes = _boxes([group.tokens for group in groups], Box(0, 0, _WIDTH, _HEIGHT))
     return [(group, list(_tiles(group, box))) for group, box in zip(groups, boxes, strict=True)]
@@ -66,7 +66,10 @@ def _groups(weight: Weight) -> Iterator[Group]:
     sections = weight.sections
     own = [Tile(name, sections[name]) for name in ("tool catalogue", "keepline's tools")]
     # A loaded skill's body is among the parts.
-    listed = [Tile(row.name, row.tokens - row.full_tokens * (row.standing == "loaded")) for row in weight.skills]
+    listed = [
+        Tile(row.name, row.tokens - row.full_tokens if row.standing == "loaded" else row.tokens)
+        for row in weight.skills
+    ]
     yield Group("system text", "system", sections["system text"], tiles(weight.system))
     yield Group("tools", "tools", sections["tools"] + _total(own), tiles(weight.tools) + own)
     yield Group("skills", "skills", sections["skills"], listed + parts("skill"))
@@ -82,7 +85,7 @@ def _total(tiles: list[Tile]) -> int:
     return sum(tile.tokens for tile in tiles)
 
 
-def _tiles(group: Group, box: Box) -> Iterator[Placed]:
+def _tiles(group: Group, box: Box) -> Iterator[PlacedTile]:
     besides = Tile("headings and framing" if group.tiles else group.name, group.tokens - _total(group.tiles))
     tiles = sorted((tile for tile in [*group.tiles, besides] if tile.tokens > 0), key=lambda tile: -tile.tokens)
     if rest := tiles[_MOST_TILES:]:
@@ -90,4 +93,4 @@ def _tiles(group: Group, box: Box) -> Iterator[Placed]:
         tiles = sorted([*tiles[:_MOST_TILES], others], key=lambda tile: -tile.tokens)
     for tile, (x, y, width, height) in zip(tiles, _boxes([tile.tokens for tile in tiles], box), strict=True):
         place = f"left:{x / _WIDTH:.3%};top:{y / _HEIGHT:.3%};width:{width / _WIDTH:.3%};height:{height / _HEIGHT:.3%}"
-        yield Placed(tile, place, width >= _LABEL_WIDTH and height >= _LABEL_HEIGHT)
+        yield PlacedTile(tile, place, width >= _LABEL_WIDTH and height >= _LABEL_HEIGHT)

@@ -18,7 +18,7 @@ from keepline.gateway.access import Guard
 from keepline.gateway.censor import PATIENCE_SECONDS, Censor
 from keepline.gateway.downstream import Downstream
 from keepline.gateway.errors import UNREACHABLE, Refusal, status_of
-from keepline.gateway.exchange import Link
+from keepline.gateway.exchange import RequestEnds
 from keepline.gateway.formats.anthropic import AnthropicWire
 from keepline.gateway.formats.chat import ChatWire
 from keepline.gateway.formats.responses import ResponsesWire
@@ -26,8 +26,8 @@ from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import Caller, caller_of, sort_request
 from keepline.gateway.managed import HostRequest, Managed
 from keepline.gateway.prompts import Draft, NoPrompt
-from keepline.gateway.sessions import Sessions
-from keepline.gateway.tally import Tally
+from keepline.gateway.sessions import SessionPool
+from keepline.gateway.totals import RequestTotals
 from keepline.gateway.upstream import Route, Upstreams
 from keepline.pipeline.formats.neutral import Json
 from keepline.schemas.errors import KeeplineError, quoted
@@ -44,7 +44,7 @@ _ROUTES: dict[str, tuple[type[Wire], bool]] = {
 }
 _WARNINGS_REMEMBERED = 4096
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 @dataclass
@@ -52,7 +52,7 @@ class _Visit:
     """One request, from its admission on."""
 
     request: Request
-    link: Link
+    ends: RequestEnds
     agent: str
     caller: Caller
     # Gives the body, which is parsed only once and only if it is needed.
@@ -62,7 +62,7 @@ class _Visit:
 
     def set_kind(self, kind: str) -> None:
         self.kind = kind
-        self.link.host.headers[b"keepline-handled"] = kind.encode()
+        self.ends.host.headers[b"keepline-handled"] = kind.encode()
 
 
 class Gateway:
@@ -70,8 +70,8 @@ class Gateway:
         self._all_settings, self._settings = settings, settings.gateway
         self._guard = Guard(settings.gateway, routes or {})
         self._upstreams = Upstreams(settings.gateway, (routes or {}).values())
-        self.tally = Tally(settings.gateway.shadow)
-        self._sessions: Sessions | None = None
+        self.totals = RequestTotals(settings.gateway.shadow)
+        self._sessions: SessionPool | None = None
         self._censor = Censor(self.sessions, settings.gateway.redact)
         self._open = 0
         # Until the pipeline answers a probe again, no request that may pass through waits out its own time-out.
@@ -79,10 +79,10 @@ class Gateway:
         self._warned: LRUCache[tuple[str, str, str], None] = LRUCache(_WARNINGS_REMEMBERED)
         metrics.OPEN_REQUESTS.set_function(lambda: self._open)
 
-    async def sessions(self) -> Sessions:
+    async def sessions(self) -> SessionPool:
         """The gateway may start before the pipeline does. Once connected, it reconnects by itself."""
         if self._sessions is None:
-            connected = await Sessions.connect(self._all_settings)
+            connected = await SessionPool.connect(self._all_settings)
             if self._sessions is None:
                 self._sessions = connected
             else:
@@ -112,7 +112,7 @@ class Gateway:
         except ClientDisconnect:
             pass
         except Exception:
-            log.exception("a request failed")
+            logger.exception("a request failed")
             await _fail(host, KeeplineError("internal", "the gateway failed; its log has the trace"))
         finally:
             self._open -= 1
@@ -120,7 +120,7 @@ class Gateway:
             # Hosts probe for the paths of other servers, and expect most to be missing.
             is_probe = visit and visit.kind == "other" and host.status == 404
             if scope["method"] == "POST" and (host.status >= 400 or host.has_failed_late) and not is_probe:
-                self.tally.add_failed(f"status {host.status}" if host.status >= 400 else "an error in the reply")
+                self.totals.add_failed(f"status {host.status}" if host.status >= 400 else "an error in the reply")
 
     async def _admit(self, request: Request, host: Downstream) -> _Visit:
         limit = self._settings.max_body_bytes
@@ -136,16 +136,16 @@ class Gateway:
         body, caller = await bodies.read_within(request.stream(), limit), caller_of(request.headers)
         parsed = cache(partial(bodies.parse, body, headers.get("content-encoding", ""), limit))
         agent = agent or self._settings.agent or caller.host or "gateway"
-        return _Visit(request, Link(self._upstreams, target, body, host), agent, caller, parsed)
+        return _Visit(request, RequestEnds(self._upstreams, target, body, host), agent, caller, parsed)
 
     async def _serve(self, visit: _Visit) -> None:
         path, headers = visit.request.scope["path"].rstrip("/"), visit.request.headers
         visit.set_kind("other")
-        if visit.request.method != "POST" or not visit.link.body:
-            await visit.link.relay(None)
+        if visit.request.method != "POST" or not visit.ends.body:
+            await visit.ends.relay(None)
             return
         if (route := _route_of(path, headers)) is None:
-            passed: tuple[str, str] | None = ("other-api", quoted(visit.link.target.url.path))
+            passed: tuple[str, str] | None = ("other-api", quoted(visit.ends.target.url.path))
         elif (passed := await self._try_to_manage(visit, *route)) is None:
             return
         # A count costs nothing, so it needs no budget.
@@ -159,7 +159,7 @@ class Gateway:
         except Exception as error:
             is_down = isinstance(error, KeeplineError) and error.code in UNREACHABLE
             may_pass = is_shadow or isinstance(error, NoPrompt) or (is_down and self._settings.passes_through)
-            if not may_pass or visit.link.has_reached_the_provider:
+            if not may_pass or visit.ends.has_reached_the_provider:
                 raise
             self.is_resting |= is_down
             reason = error.reason if isinstance(error, NoPrompt) else "unreachable" if is_down else "would-refuse"
@@ -184,14 +184,14 @@ class Gateway:
             self._report(session, draft)
 
         asked = HostRequest(visit.agent, visit.caller, headers, wire, request)
-        managed = Managed(self._settings, await self.sessions(), self._censor, self.tally, asked, visit.link)
+        managed = Managed(self._settings, await self.sessions(), self._censor, self.totals, asked, visit.ends)
         serve = managed.count if only_counts else managed.question if request.kind == "question" else None
         return None if await (serve() if serve else managed.stored(on_ready)) else ("side-request", named)
 
     async def _pass_through(self, visit: _Visit, shape: type[Wire] | None, why: tuple[str, str] | None) -> None:
-        link, changed = visit.link, None
+        ends, changed = visit.ends, None
         if why:
-            link.host.headers[b"keepline-passed-through"] = why[0].encode()
+            ends.host.headers[b"keepline-passed-through"] = why[0].encode()
         if shape and why and why[0] == "provider-has-history" and not (self._settings.shadow or self.is_resting):
             changed = await self._completed(visit, shape(visit.parsed()))
         # Other paths carry conversations too, such as the one at which OpenAI compacts them.
@@ -200,11 +200,11 @@ class Gateway:
             if clean and (cleaned := clean(changed or visit.parsed())) is not visit.parsed():
                 changed = cleaned
         try:
-            await link.relay(changed)
+            await ends.relay(changed)
         finally:
             # Hosts probe for the paths of other servers. What the provider does not have was sent to no model.
-            if why and (shape or link.host.status != 404):
-                self.tally.add_passed(*why)
+            if why and (shape or ends.host.status != 404):
+                self.totals.add_passed(*why)
 
     async def _completed(self, visit: _Visit, wire: Wire) -> Json | None:
         """Most such requests need nothing added, so none is refused or held up for long while keepline is down."""
@@ -216,11 +216,15 @@ class Gateway:
     def _report(self, session: Session, draft: Draft) -> None:
         shared_metrics.PROMPT_TOKENS.observe(draft.tokens)
         if self._settings.shadow and draft.is_prompt:
-            log.info("session %s: keepline would have sent a prompt of %d tokens", quoted(session.name), draft.tokens)
-        for warning in draft.blocks.warnings if draft.blocks else ():
+            logger.info(
+                "session %s: keepline would have sent a prompt of %d tokens", quoted(session.name), draft.tokens
+            )
+        if not draft.blocks:
+            return
+        for warning in draft.blocks.warnings:
             if (key := (session.agent, session.name, warning)) not in self._warned:
                 self._warned[key] = None
-                log.info("session %s: %s", quoted(session.name), warning)
+                logger.info("session %s: %s", quoted(session.name), warning)
 
 
 def _route_of(path: str, headers: Mapping[str, str]) -> tuple[type[Wire], bool] | None:
@@ -238,5 +242,5 @@ async def _cancel_when_gone(receive: Receive, work: anyio.CancelScope) -> None:
 async def _fail(host: Downstream, error: KeeplineError) -> None:
     shared_metrics.ERRORS.labels(error.code).inc()
     if status_of(error) >= 500:
-        log.warning("%s", error.message)
+        logger.warning("%s", error.message)
     await host.fail(error)

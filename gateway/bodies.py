@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import zstandard
 
 from keepline.gateway.errors import Refusal
-from keepline.gateway.upstream import Target
+from keepline.gateway.upstream import UpstreamTarget
 from keepline.pipeline.formats.neutral import Json
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
@@ -41,7 +41,7 @@ def too_large(what: str, limit: int) -> KeeplineError:
     return KeeplineError("too_large", f"{what} is over the limit of {limit:,} bytes (gateway.max_body_mb)")
 
 
-def with_readable_reply(target: Target) -> Target:
+def with_readable_reply(target: UpstreamTarget) -> UpstreamTarget:
     """The reply is stored too, so the provider is offered only those of the host's encodings that can be read here."""
 
     def readable(offered: bytes) -> bytes:

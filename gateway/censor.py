@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from keepline.client import redact_secrets
 from keepline.gateway.hosts import Caller
-from keepline.gateway.sessions import Sessions
+from keepline.gateway.sessions import SessionPool
 from keepline.pipeline.formats.neutral import Json
 from keepline.schemas import jsontext
 from keepline.schemas.bodies import Erased
@@ -25,13 +25,15 @@ _LISTS_REMEMBERED = 4096
 
 
 class Censor:
-    def __init__(self, sessions: Callable[[], Awaitable[Sessions]], redacts: bool) -> None:
+    def __init__(self, sessions: Callable[[], Awaitable[SessionPool]], redacts: bool) -> None:
         self._sessions, self._redacts = sessions, redacts
         self._last_known: LRUCache[tuple[str, str], list[Erased]] = LRUCache(_LISTS_REMEMBERED)
 
     def note(self, agent: str, session: str, erased: list[Erased]) -> None:
         """What a turn has learned, for a later request that may not be able to ask."""
-        for key in {(agent, session), (agent, "")} if erased else ():
+        if not erased:
+            return
+        for key in {(agent, session), (agent, "")}:
             known = self._last_known.get(key, [])
             self._last_known[key] = [*known, *(one for one in erased if one not in known)]
 
@@ -41,9 +43,10 @@ class Censor:
         With no session, what any of the agent's has erased goes. A subagent's requests lose what its parent's do.
         """
         sessions = {caller.session, caller.parent or caller.session}
-        with anyio.move_on_after(PATIENCE_SECONDS), suppress(KeeplineError):
-            for session in sessions if may_ask else ():
-                self._last_known[agent, session] = await (await self._sessions()).erased(agent, session)
+        if may_ask:
+            with anyio.move_on_after(PATIENCE_SECONDS), suppress(KeeplineError):
+                for session in sessions:
+                    self._last_known[agent, session] = await (await self._sessions()).erased(agent, session)
         erased = [one for session in sessions for one in self._last_known.get((agent, session), [])]
         return partial(self.cleaned, erased) if erased or self._redacts else None
 

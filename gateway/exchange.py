@@ -14,7 +14,7 @@ from keepline.gateway.formats.wire import Wire
 from keepline.gateway.prompts import Draft, Prompts
 from keepline.gateway.rounds import Rounds
 from keepline.gateway.sse import EventSplitter, ServerEvent, json_object
-from keepline.gateway.upstream import Target, Upstreams, passed_on
+from keepline.gateway.upstream import Upstreams, UpstreamTarget, passed_on
 from keepline.pipeline.formats.neutral import Json
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
@@ -22,17 +22,17 @@ from keepline.workers.settings import GatewaySettings
 
 _MOST_BLANKS = 100_000
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
-class Link:
+class RequestEnds:
     """The two ends of one request: its provider, and its host."""
 
-    def __init__(self, upstreams: Upstreams, target: Target, body: bytes, host: Downstream) -> None:
+    def __init__(self, upstreams: Upstreams, target: UpstreamTarget, body: bytes, host: Downstream) -> None:
         self.upstreams, self.target, self.body, self.host = upstreams, target, body, host
         self.has_reached_the_provider = False
 
-    def request(self, changed: Json | None) -> tuple[Target, bytes]:
+    def request(self, changed: Json | None) -> tuple[UpstreamTarget, bytes]:
         """With `changed` in place of the host's own bytes."""
         self.has_reached_the_provider = True
         return (self.target, self.body) if changed is None else (self.target.for_new_body(), jsontext.dumps(changed))
@@ -49,13 +49,13 @@ class Exchange:
     def __init__(
         self,
         settings: GatewaySettings,
-        link: Link,
+        ends: RequestEnds,
         wire: Wire,
         prompts: Prompts,
         rounds: Rounds,
         on_accepted: Callable[[Draft], None],
     ) -> None:
-        self._settings, self._link, self._host, self._wire = settings, link, link.host, wire
+        self._settings, self._ends, self._host, self._wire = settings, ends, ends.host, wire
         self._prompts, self._rounds, self._on_accepted = prompts, rounds, on_accepted
         self._recalls = 0
         # How much of a round's body the host has been given as white space.
@@ -75,8 +75,8 @@ class Exchange:
 
     async def _round(self, draft: Draft) -> Draft | None:
         """The next round's request, or None once the host's response is over."""
-        target, body = self._link.request(draft.body and draft.body | self._last_chance)
-        async with self._link.upstreams.ask(bodies.with_readable_reply(target), body) as response:
+        target, body = self._ends.request(draft.body and draft.body | self._last_chance)
+        async with self._ends.upstreams.ask(bodies.with_readable_reply(target), body) as response:
             if not self._wire.has_one_choice() and response.is_success:
                 self._on_accepted(draft)
                 await self._host.relay(response)
@@ -185,7 +185,7 @@ class Exchange:
     async def _after_refusal(self, draft: Draft, status: int, error: bytes) -> Draft | None:
         again = await self._prompts.after_refusal(draft, status, error[:20_000].decode(errors="replace"))
         if again:
-            log.warning("the provider refused %d tokens, so a prompt of %d is tried", draft.tokens, again.tokens)
+            logger.warning("the provider refused %d tokens, so a prompt of %d is tried", draft.tokens, again.tokens)
             self._host.headers |= {b"keepline-sent": b"prompt", b"keepline-tokens": str(again.tokens).encode()}
             self._reply = self._reply if draft.is_prompt else self._reply_to(again)
         return again
@@ -215,7 +215,7 @@ class Exchange:
                 await self._rounds.end(draft, self._reply)
         except (KeeplineError, *OTHER_SHAPE) as error:
             # The reply has been paid for, and the host keeps it.
-            log.warning("a reply was not stored, so the host's copy will be, with its next request: %s", error)
+            logger.warning("a reply was not stored, so the host's copy will be, with its next request: %s", error)
 
 
 def _ends_with_a_turn(wire: Wire) -> bool:

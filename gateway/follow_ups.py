@@ -7,7 +7,7 @@ answered. So the stored reply has both ids, and its session can be found by the 
 from keepline.client.sync.echoes import gist_of
 from keepline.client.sync.fingerprints import short_hash
 from keepline.gateway.formats.wire import Wire
-from keepline.gateway.sessions import Sessions
+from keepline.gateway.sessions import SessionPool
 from keepline.pipeline.formats.neutral import Json
 
 
@@ -15,7 +15,7 @@ def key_of(reply_id: str) -> str:
     return short_hash(f"reply {reply_id}")
 
 
-async def completed(sessions: Sessions, agent: str, named: str, wire: Wire) -> Json | None:
+async def completed(sessions: SessionPool, agent: str, named: str, wire: Wire) -> Json | None:
     """The request as the provider needs it. None if that is as it came."""
     previous = wire.previous_id()
     found = [named] if named else await sessions.with_key(agent, key_of(previous))

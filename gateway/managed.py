@@ -13,15 +13,15 @@ from keepline.client.sync.matching import History
 from keepline.client.sync.synchronizer import Parted
 from keepline.gateway.censor import Censor
 from keepline.gateway.counting import Counter
-from keepline.gateway.exchange import Exchange, Link
+from keepline.gateway.exchange import Exchange, RequestEnds
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import Caller, SortedRequest
 from keepline.gateway.paths import Path
 from keepline.gateway.prompts import Choice, Draft, Prompts
 from keepline.gateway.refusals import Lesson
 from keepline.gateway.rounds import Rounds
-from keepline.gateway.sessions import Borrowed, Sessions, new_names
-from keepline.gateway.tally import Tally
+from keepline.gateway.sessions import Borrowed, SessionPool, new_names
+from keepline.gateway.totals import RequestTotals
 from keepline.gateway.wishes import wishes_of
 from keepline.schemas import jsontext
 from keepline.schemas.erasure import without_erased
@@ -45,15 +45,21 @@ class Managed:
     def __init__(
         self,
         settings: GatewaySettings,
-        sessions: Sessions,
+        sessions: SessionPool,
         censor: Censor,
-        tally: Tally,
+        totals: RequestTotals,
         request: HostRequest,
-        link: Link,
+        ends: RequestEnds,
     ) -> None:
-        self._settings, self._sessions, self._censor, self._tally, self._link = settings, sessions, censor, tally, link
+        self._settings, self._sessions, self._censor, self._totals, self._ends = (
+            settings,
+            sessions,
+            censor,
+            totals,
+            ends,
+        )
         self._agent, self._caller, headers, self._wire, self._request = request
-        self._host, self._wishes = link.host, wishes_of(headers, settings)
+        self._host, self._wishes = ends.host, wishes_of(headers, settings)
         handed = sessions.read(self._request.history)
         self._counter = Counter(sessions.counts, self._wire, self._request.history, handed)
         self._history = History(handed, self._request.summary, self._wishes.keep_trimmed)
@@ -96,7 +102,7 @@ class Managed:
         async def serve(borrowed: Borrowed, prompts: Prompts) -> bool:
             if is_located := await self._locate(borrowed, prompts):
                 prompts.leave_out_what_is_not_stored()
-                await self._link.relay((await prompts.first()).sent.body)
+                await self._ends.relay((await prompts.first()).sent.body)
             return is_located
 
         has_reply = any(map(is_of_the_model, self._request.history))
@@ -118,14 +124,14 @@ class Managed:
             nonlocal is_counted
             ours = choice.ours if self._settings.shadow else draft
             if not is_counted:
-                self._tally.add_request(choice.hosts_tokens, ours.is_prompt)
+                self._totals.add_request(choice.hosts_tokens, ours.is_prompt)
             is_counted = True
-            self._tally.add_round(ours.tokens)
+            self._totals.add_round(ours.tokens)
             if prompts.lesson != Lesson():
                 self._sessions.lessons[self._agent, borrowed.session.name, self._wire.model] = prompts.lesson
 
         rounds = Rounds(borrowed, self._wire, prompts, self._path, are_stored=self._request.kind == "turn")
-        await Exchange(self._settings, self._link, self._wire, prompts, rounds, on_accepted).serve(choice.sent)
+        await Exchange(self._settings, self._ends, self._wire, prompts, rounds, on_accepted).serve(choice.sent)
 
     async def _in_its_session(self, serve: Callable[[Borrowed, Prompts], Awaitable[bool]], may_begin: bool) -> bool:
         async def is_served_in(name: str, may_be_new: bool) -> bool:
@@ -157,7 +163,9 @@ class Managed:
                 tried.add(name)
                 if await is_served_in(name, may_be_new=False):
                     return True
-        for name in new_names(self._caller.run) if may_begin else ():
+        if not may_begin:
+            return False
+        for name in new_names(self._caller.run):
             if await is_served_in(name, may_be_new=True):
                 return True
         return False

@@ -78,7 +78,9 @@ class Path:
         # A host that never got the reply asks again. A first request that comes again is more likely a stranger's.
         keys = [_key("answered", self._hashes[-1])] if self._turns else []
         keys += self._id_keys(self._pieces, self._names, self._proven_at)
-        for kind, length, left_out in self._ways_to_go_on() if reply else ():
+        if not reply:
+            return " ".join(dict.fromkeys(keys))
+        for kind, length, left_out in self._ways_to_go_on():
             before = [n for n in range(length) if n not in left_out]
             # If the history ended with a turn, the host sees the reply as more of that.
             joined = self._pieces[length].messages if length < len(self._pieces) else ()

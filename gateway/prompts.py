@@ -16,7 +16,7 @@ from keepline.gateway.hosts import SortedRequest
 from keepline.gateway.refusals import Lesson
 from keepline.gateway.room import room_for
 from keepline.gateway.sessions import Blocks, SharedSession
-from keepline.gateway.splice import Placed, Splice
+from keepline.gateway.splice import PlacedMessage, Splice
 from keepline.gateway.tools import HostTools
 from keepline.gateway.wishes import Wishes
 from keepline.pipeline.assemble.state import etags
@@ -34,7 +34,7 @@ _STEP_DOWN, _MOST_STEPS = 0.85, 6
 
 
 class NoPrompt(Exception):
-    """The provider may take the request all the same, so it is sent as it came. `reason` is one of `tally.REASONS`."""
+    """The provider may take the request all the same, so it is sent as it came. `reason` is one of `totals.REASONS`."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
@@ -74,7 +74,7 @@ class _Start(NamedTuple):
     # How many of the history's messages that covers.
     length: int
     # The model's last turn, if it comes after `at`.
-    turn: tuple[Placed, ...] = ()
+    turn: tuple[PlacedMessage, ...] = ()
 
 
 class Prompts:
@@ -191,11 +191,13 @@ class Prompts:
         turn = await self._session.last_turn(self._start.at)
         if not turn:
             return self._start
-        placed: list[Placed] = []
+        placed: list[PlacedMessage] = []
         for copy in turn:
             if copy.span is None:
-                placed.append(Placed(await self._session.message(copy.ref)))
-            placed += [Placed(self._history[n], n) for n in copy.span or () if n not in (one.at for one in placed)]
+                placed.append(PlacedMessage(await self._session.message(copy.ref)))
+            placed += [
+                PlacedMessage(self._history[n], n) for n in copy.span or () if n not in (one.at for one in placed)
+            ]
         length = min((at for _, at in placed if at is not None), default=self._stored)
         return _Start(turn[0].ref - 1, length, tuple(placed))
 
@@ -266,12 +268,14 @@ class Prompts:
                 raise self._too_heavy() if error.code == "budget_too_small" else error from None
         raise self._too_heavy()
 
-    def _added(self) -> list[Placed]:
+    def _added(self) -> list[PlacedMessage]:
         """The host's messages that are not stored, with the rounds that answered them."""
-        added = [Placed(self._history[n], n) for n in range(self._stored, len(self._history))]
+        added = [PlacedMessage(self._history[n], n) for n in range(self._stored, len(self._history))]
         last = added[-1].message if added else {}
-        end = len(added) - (last.get("role") == "assistant" or last.get("type") == "compaction_trigger")
-        return [*added[:end], *map(Placed, self._rounds), *added[end:]]
+        rounds = [*map(PlacedMessage, self._rounds)]
+        if last.get("role") == "assistant" or last.get("type") == "compaction_trigger":
+            return [*added[:-1], *rounds, added[-1]]
+        return added + rounds
 
     async def _for_storing(self, resumed: Draft) -> Draft:
         """The next thought may be sent again only if later prompts begin as this request does."""
@@ -281,7 +285,7 @@ class Prompts:
         goes_on = now.messages[: len(before)] == before
         return resumed._replace(answered=now.answered if goes_on else Answered(resumed.answered.etag, asked))
 
-    def _spliced(self, blocks: Blocks, added: list[Placed]) -> Draft:
+    def _spliced(self, blocks: Blocks, added: list[PlacedMessage]) -> Draft:
         wire, sections = self._wire, blocks.sections
         defers = (self._room.may_defer or self._was_asked_to_defer) and (
             bool(sections["tools"]) or not blocks.has_recall

@@ -9,7 +9,7 @@ import uvicorn
 
 from keepline.gateway.app import Gateway
 from keepline.gateway.errors import UNREACHABLE
-from keepline.gateway.tally import Tally
+from keepline.gateway.totals import RequestTotals
 from keepline.gateway.upstream import Route
 from keepline.pipeline.text.vocabularies import encoding
 from keepline.schemas.errors import KeeplineError
@@ -22,7 +22,7 @@ _CHECK_SECONDS = 2.0
 _IDLE_SECONDS = 120
 _MAX_HEADER_BYTES = 256 * 1024
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class _Server(uvicorn.Server):
@@ -34,7 +34,7 @@ class _Server(uvicorn.Server):
 
 async def serve(
     settings: Settings, until: Callable[[str], Awaitable[object]], routes: Mapping[str, Route] | None = None
-) -> Tally:
+) -> RequestTotals:
     """Serve while `until(url)` runs. Requests that are open when it returns get `drain_seconds` to finish."""
     gateway = Gateway(settings, routes)
     # It takes most of a second, in which the first request would hold up all others.
@@ -68,7 +68,7 @@ async def serve(
         finally:
             with anyio.CancelScope(shield=True):
                 await gateway.close()
-    return gateway.tally
+    return gateway.totals
 
 
 async def _watch_the_pipeline(gateway: Gateway, settings: Settings) -> None:

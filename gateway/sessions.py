@@ -132,7 +132,7 @@ class Borrowed(NamedTuple):
     lock: anyio.Lock
 
 
-class Sessions:
+class SessionPool:
     def __init__(self, client: Client) -> None:
         self.client = client
         self._transport: Transport = client._transport
@@ -145,7 +145,7 @@ class Sessions:
         self.lessons: LRUCache[tuple[str, str, str | None], Lesson] = LRUCache(_LESSONS_KEPT)
 
     @classmethod
-    async def connect(cls, settings: Settings) -> "Sessions":
+    async def connect(cls, settings: Settings) -> "SessionPool":
         own = settings.gateway
         redact = redact_secrets if own.redact else None
         return cls(

@@ -22,7 +22,7 @@ _NAME_KEYS, _ID_KEYS = ("name", "tool_name"), ("tool_call_id", "tool_use_id", "c
 _ARGUMENTS = ("input", "arguments")
 
 
-class Placed(NamedTuple):
+class PlacedMessage(NamedTuple):
     message: Json
     # Its index in the host's history, if it is the host's copy. Some of the results in that may be shortened.
     at: int | None = None
@@ -44,7 +44,7 @@ class Splice:
         self._wire, self._history, self._spans, self._own_names = wire, history, spans, own_names
         self._writer = writer_for(wire.format, wire.profile)
 
-    def messages(self, blocks: Sequence[Json], added: Sequence[Placed], system_text: str) -> list[Json]:
+    def messages(self, blocks: Sequence[Json], added: Sequence[PlacedMessage], system_text: str) -> list[Json]:
         """The `blocks`, and then what is `added`. `system_text` is keepline's, and follows the host's."""
         # An event may be spread over two blocks: its results belong to a step, and its text does not.
         self._parts_lacking: dict[int, int] = {}
@@ -55,7 +55,7 @@ class Splice:
         placed = [*(one for block in blocks for one in self._block(block)), *added]
         return self._with_system_text(self._with_true_citations(self._joined(placed)), system_text)
 
-    def _block(self, block: Json) -> list[Placed]:
+    def _block(self, block: Json) -> list[PlacedMessage]:
         refs = [ref for ref, _, _ in block["events"]]
         if refs and self._whole.issuperset(refs) and not block["stands_in"]:
             placed = self._copies(refs)
@@ -68,21 +68,21 @@ class Splice:
             _move_mark(self._history[at], placed)
         if block["with_reasoning"]:
             return placed
-        kept = (Placed(self._wire.without_reasoning(message) or {}, at) for message, at in placed)
+        kept = (PlacedMessage(self._wire.without_reasoning(message) or {}, at) for message, at in placed)
         return [one for one in kept if one.message]
 
-    def _copies(self, refs: Sequence[int]) -> list[Placed]:
+    def _copies(self, refs: Sequence[int]) -> list[PlacedMessage]:
         indexes = sorted({at for ref in refs for at in self._spans[ref]} - self._used)
-        return [Placed(self._history[at], at) for at in indexes]
+        return [PlacedMessage(self._history[at], at) for at in indexes]
 
-    def _partly_written(self, refs: Sequence[int], written: list[Json]) -> list[Placed]:
+    def _partly_written(self, refs: Sequence[int], written: list[Json]) -> list[PlacedMessage]:
         """A step of which some results are shortened keeps the host's copy of its turn, and of its other results."""
         held = ((ref, self._results_in(self._history[at])) for ref in refs for at in self._spans.get(ref, ()))
         answering = {frozenset(results): ref for ref, results in held if results}
         others = [ref for ref in refs if ref not in answering.values()]
         first_result = next((n for n, message in enumerate(written) if self._results_in(message)), len(written))
-        turn, results = [*map(Placed, written[:first_result])], written[first_result:]
-        after: list[Placed] = []
+        turn, results = [*map(PlacedMessage, written[:first_result])], written[first_result:]
+        after: list[PlacedMessage] = []
         if others and results and self._whole.issuperset(others):
             own = self._copies(others)
             theirs, ours = self._calls_in(own), self._calls_in(turn)
@@ -96,15 +96,15 @@ class Splice:
         answers = (self._answer(each, answering.get(frozenset(self._results_in(each)))) for each in results)
         return [*turn, *answers, *after]
 
-    def _answer(self, written: Json, ref: int | None) -> Placed:
+    def _answer(self, written: Json, ref: int | None) -> PlacedMessage:
         """What to send for a message with results, of which the host's copy is the event `ref`."""
         if ref is None:
-            return Placed(written)
+            return PlacedMessage(written)
         own = self._history[at := self._spans[ref].start]
         if ref in self._whole:
-            return Placed(own, at)
+            return PlacedMessage(own, at)
         if self._wire.format != "anthropic":
-            return Placed(written)
+            return PlacedMessage(written)
         # Here one message holds all results. If it lacks nothing else, only the shortened ones are replaced in it.
         full = self._results_in(own)
         shortened = {
@@ -113,13 +113,15 @@ class Splice:
             if (result.text, len(result.media)) != (full[id].text, len(full[id].media))
         }
         if len(shortened) != self._parts_lacking[ref]:
-            return Placed(written)
+            return PlacedMessage(written)
         self._whole.add(ref)
-        return Placed(own | {"content": [_or_shortened(block, shortened) for block in own["content"]]}, at)
+        return PlacedMessage(own | {"content": [_or_shortened(block, shortened) for block in own["content"]]}, at)
 
-    def _answered_unread(self, step: Sequence[Placed], calls: set[str]) -> set[str]:
+    def _answered_unread(self, step: Sequence[PlacedMessage], calls: set[str]) -> set[str]:
         """Those `calls` that an answer of an unknown type names. They need no stand-in for a result."""
-        read = (any_message_from(self._wire.format, message) for message, _ in (step if calls else ()))
+        if not calls:
+            return set()
+        read = (any_message_from(self._wire.format, message) for message, _ in step)
         texts = [text_of(message) for message in read if message.role == "tool"]
         return {id for id in calls if any(json_text(id) in text for text in texts)}
 
@@ -128,12 +130,12 @@ class Splice:
         parts = any_message_from(self._wire.format, message).parts
         return {part.call_id: part for part in parts if isinstance(part, Result)}
 
-    def _calls_in(self, turn: Sequence[Placed]) -> dict[str, Any]:
+    def _calls_in(self, turn: Sequence[PlacedMessage]) -> dict[str, Any]:
         """Their ids, each with the type of the item if the call is one."""
         parts = ((part, one) for one, _ in turn for part in any_message_from(self._wire.format, one).parts)
         return {part.id: message.get("type") for part, message in parts if isinstance(part, Call)}
 
-    def _joined(self, placed: Sequence[Placed]) -> list[Json]:
+    def _joined(self, placed: Sequence[PlacedMessage]) -> list[Json]:
         writer, messages = self._writer, list[Json]()
         role: str | None = START
         previous: int | None = -1
@@ -195,7 +197,7 @@ def _or_shortened(block: Any, shortened: Mapping[str, Json]) -> Any:
     return short | {"cache_control": block["cache_control"]} if block.get("cache_control") else short
 
 
-def _move_mark(own: Json, placed: list[Placed]) -> None:
+def _move_mark(own: Json, placed: list[PlacedMessage]) -> None:
     """The host's cache mark on a message that keepline has written anew goes to the end of what it wrote."""
     blocks = own["content"] if isinstance(own.get("content"), list) else []
     marks = [mark for holder in (*blocks, own) if (mark := field(holder, "cache_control"))]
@@ -204,9 +206,9 @@ def _move_mark(own: Json, placed: list[Placed]) -> None:
         return
     *before, end = content if isinstance(content, list) else [{"type": "text", "text": content}]
     if own.get("cache_control"):
-        placed[last] = Placed(message | {"cache_control": marks[-1]})
+        placed[last] = PlacedMessage(message | {"cache_control": marks[-1]})
     elif end["type"] not in THINKING_TYPES:
-        placed[last] = Placed(message | {"content": [*before, end | {"cache_control": marks[-1]}]})
+        placed[last] = PlacedMessage(message | {"content": [*before, end | {"cache_control": marks[-1]}]})
 
 
 def _renamed(value: Any, keys: Sequence[str], names: Mapping[str, str]) -> Any:

@@ -69,8 +69,9 @@ class HostTools:
 
     def _named(self) -> Iterator[tuple[str, Tool, Json]]:
         """Each tool with its name in a prompt, and the host's entry for it."""
-        pairs = zip(self._entries, self._readable, strict=True)
-        entries = [one for entry, read in pairs for one in (_members(entry) if "tools" in read else [entry])]
+        entries: list[Json] = []
+        for entry, read in zip(self._entries, self._readable, strict=True):
+            entries += _members(entry) if "tools" in read else [entry]
         tools = tools_from(self._readable)
         for sent, tool, entry in zip(provider_names(tools), tools, entries, strict=True):
             yield safe_name(tool.name) if tool.namespace else sent, tool, entry

@@ -38,14 +38,14 @@ class Route(NamedTuple):
     origin: str
 
 
-class Target(NamedTuple):
+class UpstreamTarget(NamedTuple):
     """A request to a provider, but for its body."""
 
     method: str
     url: httpx2.URL
     headers: RawHeaders
 
-    def for_new_body(self) -> "Target":
+    def for_new_body(self) -> "UpstreamTarget":
         """The gateway writes this body and reads the reply, so it asks for no compression either way."""
         kept = passed_on(self.headers, (*_OF_THE_OLD_BODY, b"content-type"))
         return self._replace(headers=[*kept, (b"content-type", b"application/json"), (b"accept-encoding", b"identity")])
@@ -70,7 +70,9 @@ class Upstreams:
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         )
 
-    def target(self, method: str, path: str, query: bytes, headers: Headers, route: Route | None = None) -> Target:
+    def target(
+        self, method: str, path: str, query: bytes, headers: Headers, route: Route | None = None
+    ) -> UpstreamTarget:
         """The request picks among the configured upstreams, by its key or its credential. It can name no other."""
         provider = _provider_of(path, headers)
         if route and not (provider == "chatgpt" and route == Route("openai", "")):
@@ -94,10 +96,10 @@ class Upstreams:
             url = base.copy_with(raw_path=prefix + path.encode("latin-1") + (query and b"?" + query))
         except (httpx2.InvalidURL, UnicodeError):
             raise bad_request("the path or the query has a character that a URL cannot hold") from None
-        return Target(method, url, passed_on(headers.raw))
+        return UpstreamTarget(method, url, passed_on(headers.raw))
 
     @asynccontextmanager
-    async def ask(self, target: Target, body: bytes) -> AsyncIterator[httpx2.Response]:
+    async def ask(self, target: UpstreamTarget, body: bytes) -> AsyncIterator[httpx2.Response]:
         """Leaving the block closes the connection, which tells the provider to stop."""
         with _as_refusal(target.url):
             request = httpx2.Request(target.method, target.url, headers=target.headers, content=body)

@@ -26,7 +26,7 @@ _TOOLS = {headers.KIND: "tools"}
 _HELLO = {"role": "user", "content": "Hello."}
 
 
-class Figure(NamedTuple):
+class StartupFigure(NamedTuple):
     measure: str
     amount: int
     of: int
@@ -43,7 +43,7 @@ class Query(NamedTuple):
     is_last_try: bool = True
 
 
-def first_prompt(tools: list[Json], budget: int, policy: Policy) -> Iterator[Figure]:
+def first_prompt(tools: list[Json], budget: int, policy: Policy) -> Iterator[StartupFigure]:
     """The whole first prompt, against the tools' names, descriptions and schemas as compact JSON."""
     session = LocalSession(policy)
     whole = session.add(tools, _TOOLS).tokens
@@ -51,12 +51,12 @@ def first_prompt(tools: list[Json], budget: int, policy: Policy) -> Iterator[Fig
     for format in get_args(Format):
         tokens = session.ask("assemble", budget=budget, format=format)["tokens"]
         met = tokens <= _FIRST_PROMPT_FRACTION * whole
-        yield Figure(
+        yield StartupFigure(
             f"tokens in the first prompt, {format}", tokens, whole, f"at most {_FIRST_PROMPT_FRACTION:.0%}", met
         )
 
 
-def reachable(tools: list[Json], budget: int, policy: Policy) -> Figure:
+def reachable(tools: list[Json], budget: int, policy: Policy) -> StartupFigure:
     """Each tool is loaded by name in a new session, and must be declared in the next prompt."""
     first = LocalSession(policy)
     body = jsontext.dumps(tools)
@@ -72,10 +72,10 @@ def reachable(tools: list[Json], budget: int, policy: Policy) -> Figure:
         session.add({"role": "tool", "tool_call_id": "load", "content": session.ask("load", names=[name])["text"]})
         declared = session.ask("assemble", budget=budget)["request"]["tools"]
         reached += any(each[each["type"]]["name"] == name for each in declared)
-    return Figure("tools reached in one call", reached, len(names), "all", reached == len(names))
+    return StartupFigure("tools reached in one call", reached, len(names), "all", reached == len(names))
 
 
-def search_quality(tools: list[Json], queries: Sequence[Query], policy: Policy) -> Iterator[Figure]:
+def search_quality(tools: list[Json], queries: Sequence[Query], policy: Policy) -> Iterator[StartupFigure]:
     """Queries go in as they were written. One whose tool is not in the list counts as missed."""
     session = LocalSession(policy)
     session.add(tools, _TOOLS)
@@ -92,12 +92,14 @@ def search_quality(tools: list[Json], queries: Sequence[Query], policy: Policy) 
     found = [is_among(query, session.ask("load", query=query.text[:MAX_QUERY_CHARS])["tools"]) for query in queries]
     met = sum(found) >= _FOUND_FRACTION * len(found)
     measure = f"queries with the right tool in the first {HITS}"
-    yield Figure(measure, sum(found), len(found), f"at least {_FOUND_FRACTION:.0%}", met)
+    yield StartupFigure(measure, sum(found), len(found), f"at least {_FOUND_FRACTION:.0%}", met)
     last_tries = [hit for hit, query in zip(found, queries, strict=True) if query.is_last_try]
     if len(last_tries) < len(found):
-        yield Figure("  of those with no other search before the run", sum(last_tries), len(last_tries), "", None)
+        yield StartupFigure(
+            "  of those with no other search before the run", sum(last_tries), len(last_tries), "", None
+        )
     if (listed := sum(is_among(query, toolbox.tools) for query in queries)) < len(queries):
-        yield Figure("queries whose tool is in the list at all", listed, len(queries), "", None)
+        yield StartupFigure("queries whose tool is in the list at all", listed, len(queries), "", None)
 
 
 def read_queries(path: Path, encoding: str | None = None) -> list[Query]:
@@ -105,7 +107,9 @@ def read_queries(path: Path, encoding: str | None = None) -> list[Query]:
     try:
         data = read_bytes(path)
         values = [record.value for record in read_records(data, encoding)[0]]
-        rows = [row for value in values for row in (value if isinstance(value, list) else [value])]
+        rows = []
+        for value in values:
+            rows += value if isinstance(value, list) else [value]
         if rows and isinstance(rows[0], dict) and "query" in rows[0]:
             return [_query(number, row) for number, row in enumerate(rows, 1)]
         queries = [query for thread in read_transcript(data, encoding).threads for query in _recorded(thread)]

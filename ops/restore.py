@@ -53,8 +53,11 @@ async def _refill_from(streams: Streams, store: Store, work_folder: Path, report
         forgotten_at = max([await SessionInLog(streams.of_shard(one), scope).forgotten_at() for one in shards])
         if (saved := journal.load(scope)) and forgotten_at > max(saved.forgotten_at, read_until):
             journal.remove(scope)
-        done.passed_over += (is_void := forgotten_at > read_until)
-        stored = [] if is_void else await anyio.to_thread.run_sync(list, store.events(scope))
+        if forgotten_at > read_until:
+            done.passed_over += 1
+            stored = []
+        else:
+            stored = await anyio.to_thread.run_sync(list, store.events(scope))
         return await refill(SessionInLog(streams.of_shard(await shard_of(streams, scope)), scope), stored, journal)
 
     await for_each_session([*journal.scopes(), *(one.scope for one in store.ledgers())], refill_one, report, done)

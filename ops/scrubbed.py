@@ -19,5 +19,6 @@ async def stores_behind(streams: Streams, tombstones: Mapping[int | None, int]) 
         behind = [one for one in writers if one.scrubbed < tombstones[one.shard]]
         if time.monotonic() > deadline or all(one.unready for one in behind):
             reasons = [f"the store on {one.host} is not done: {one.unready or 'see its log'}" for one in behind]
-            missing = tombstones.keys() - {one.shard for one in writers}
-            return reasons + ["no externalizer has answered"] * bool(missing)
+            if tombstones.keys() - {one.shard for one in writers}:
+                reasons.append("no externalizer has answered")
+            return reasons

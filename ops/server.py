@@ -54,15 +54,15 @@ class LocalServer:
     So while there is no room it runs with a limit that it is already past, and refuses events with an error.
     """
 
-    def __init__(self, folder: Path, log: Path, settings: ServerSettings, *, may_refuse: bool) -> None:
+    def __init__(self, folder: Path, output: Path, settings: ServerSettings, *, may_refuse: bool) -> None:
         self._binary = find_nats_server()
-        self._folder, self._log, self._settings, self._may_refuse = folder, log, settings, may_refuse
+        self._folder, self._output, self._settings, self._may_refuse = folder, output, settings, may_refuse
         self._refuses_events = False
-        self._log_read = 0
+        self._output_read = 0
 
     def command(self, host: str, port: int, access: Access, mappings: str) -> list[str]:
         self._refuses_events = self._is_short_of_room()
-        self._log_read = self._log.stat().st_size if self._log.exists() else 0
+        self._output_read = self._output.stat().st_size if self._output.exists() else 0
         # Left alone, it would use only three quarters of the disk.
         room = 1 if self._refuses_events else shutil.disk_usage(self._folder).total
         text = shared_config(self._settings, f"max_file_store: {room}") + mappings
@@ -81,10 +81,10 @@ class LocalServer:
         """Only the disk's free space and the server's own word count. Silence does not, since it may just be slow."""
         if self._is_short_of_room() != self._refuses_events:
             return "the disk has room" if self._refuses_events else "the disk is full"
-        with suppress(FileNotFoundError), self._log.open("rb") as file:
-            file.seek(min(self._log_read, self._log.stat().st_size))
+        with suppress(FileNotFoundError), self._output.open("rb") as file:
+            file.seek(min(self._output_read, self._output.stat().st_size))
             lines = file.read()
-            self._log_read = file.tell() - len(lines.rpartition(b"\n")[2])
+            self._output_read = file.tell() - len(lines.rpartition(b"\n")[2])
             if _WRITE_FAILED.search(lines):
                 return "nats-server could not write to its disk"
         return ""

@@ -61,13 +61,13 @@ def _start_keeper(data: Path, environment: Mapping[str, str]) -> None:
     command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", __name__, str(data.absolute())]
     said = ""
     with (
-        (data / "keeper.log").open("w") as log,
+        (data / "keeper.log").open("w") as errors,
         subprocess.Popen(
             command,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=log,
+            stderr=errors,
             start_new_session=True,
             text=True,
         ) as keeper,
@@ -77,7 +77,7 @@ def _start_keeper(data: Path, environment: Mapping[str, str]) -> None:
             if said.endswith("\n"):
                 print(f"keepline: {said}", end="", file=sys.stderr, flush=True)
     if said != "ready":
-        raise KeeplineError("unavailable", f"the local stack did not start: {said or f'see {log.name}'}")
+        raise KeeplineError("unavailable", f"the local stack did not start: {said or f'see {errors.name}'}")
 
 
 def _keep(data: Path) -> None:

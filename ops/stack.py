@@ -42,7 +42,7 @@ _START_SECONDS = 120
 _LOCK_SECONDS = 4
 _TELL_SECONDS = 5
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 def claim_port(port: int = 0) -> int:
@@ -131,7 +131,7 @@ class Stack:
     def keep_serving(self, until: Callable[[], bool] = lambda: False) -> None:
         while not until():
             if reason := self._server.reason_to_restart():
-                log.warning("%s; starting nats-server again", reason)
+                logger.warning("%s; starting nats-server again", reason)
                 self.stop(SERVER)
                 self.start(SERVER)
             time.sleep(0.2)
@@ -151,14 +151,14 @@ class Stack:
                 if self.supervisor.deaths(name) > before + 1:
                     if name != SERVER and (damage := self._damage_of_store()):
                         # The rebuild that mends it needs the server to stay up.
-                        log.error("%s", damage)
+                        logger.error("%s", damage)
                         return
                     raise KeeplineError("unavailable", f"{name} did not start{self._last_words(name)}")
             if UPGRADING in cause:
                 deadline = time.monotonic() + _START_SECONDS
                 # Without files, the externalizer says so itself.
                 if self._log_to_files and time.monotonic() > tell_at:
-                    log.warning("%s", cause)
+                    logger.warning("%s", cause)
                     tell_at = time.monotonic() + _TELL_SECONDS
             elif time.monotonic() > deadline:
                 raise KeeplineError("unavailable", f"not serving after {_START_SECONDS} s: {cause}")

@@ -17,7 +17,7 @@ _STOP_SECONDS = 15
 _STEADY_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 5
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 @dataclass
@@ -129,10 +129,10 @@ class Supervisor:
             child.pause = min(2 * (_Child.pause if steady else child.pause), _LONGEST_PAUSE_SECONDS)
             child.due = now + child.pause
             child.deaths += 1
-            log.warning("%s ended with status %d; starting it again", name, child.process.returncode)
+            logger.warning("%s ended with status %d; starting it again", name, child.process.returncode)
         elif now >= child.due:
             try:
                 child.process = self._spawn(child.command, child.environment, child.output)
             except OSError as error:
-                log.error("cannot start %s: %s", name, error.strerror)
+                logger.error("cannot start %s: %s", name, error.strerror)
             child.started, child.due = now, None

@@ -26,7 +26,7 @@ class Event(NamedTuple):
     headers: dict[str, str]
 
 
-class Order(NamedTuple):
+class ShareOrder(NamedTuple):
     """A share that may be delivered."""
 
     sender: Scope
@@ -50,7 +50,7 @@ def check_one_team(teams: Teams, agent: str, other: str) -> None:
         )
 
 
-def read_order(log: SessionLog, sender: Scope, position: int, teams: Teams) -> Order:
+def read_order(log: SessionLog, sender: Scope, position: int, teams: Teams) -> ShareOrder:
     """Raises the reason for refusing the share. Who sends it comes from the subject alone."""
     item = log.item(position)
     assert item.reading.directive
@@ -62,10 +62,10 @@ def read_order(log: SessionLog, sender: Scope, position: int, teams: Teams) -> O
     ref, lineage = parse_ref(item.reading.directive.ref, position - 1), Lineage(log.edits(), position)
     if lineage.hides(ref.first, ref.result) if ref.result else lineage.hides_any_of(ref.first):
         raise bad_request(f"ref {ref} holds something that was retracted or dropped")
-    return Order(sender, receiver, position, ref, share.note)
+    return ShareOrder(sender, receiver, position, ref, share.note)
 
 
-def delivery(log: SessionLog, order: Order) -> Event:
+def delivery(log: SessionLog, order: ShareOrder) -> Event:
     """The same id and bytes from any courier at any time, so that the receiver's session takes it once."""
     item = Lineage(log.edits(), order.position).shown(log).item(order.ref.first)
     text, media = _content(item, log.payload(item), order.ref.result)

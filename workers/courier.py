@@ -102,7 +102,7 @@ class Courier:
             del outcomes[position]
         return not unreachable
 
-    async def _deliver(self, session_log: SessionLog, order: shares.Order) -> bool:
+    async def _deliver(self, session_log: SessionLog, order: shares.ShareOrder) -> bool:
         """False if the receiver's shard did not answer. It may have the item all the same, so that is no failure."""
         is_large = session_log.item(order.ref.first).bytes > _LARGE_BYTES
         async with self._large if is_large else nullcontext(), self._any:

@@ -11,7 +11,7 @@ import typer
 from keepline.bus.transport import Transport
 from keepline.cli import options, output
 from keepline.cli.connect import with_transport
-from keepline.cli.demo.play import Turn, play, read_raw
+from keepline.cli.demo.play import TurnTokens, play, read_raw
 from keepline.cli.demo.script import scripted_events
 from keepline.cli.explain import whole_explanation
 from keepline.cli.report import report_page, write_report
@@ -73,7 +73,7 @@ async def _tell(transport: Transport, events: list[TranscriptEvent], budget: int
         await _show_expansion(transport, (failed or gone)[0], events)
 
 
-def _show_sizes(turns: list[Turn], budget: int, evictions: int) -> None:
+def _show_sizes(turns: list[TurnTokens], budget: int, evictions: int) -> None:
     largest = max(max(turn) for turn in turns)
     picked = sorted({round(row * (len(turns) - 1) / _ROWS) for row in range(_ROWS + 1)})
     rows = []

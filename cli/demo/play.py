@@ -15,13 +15,13 @@ from keepline.schemas.limits import MAX_PAGE_TOKENS
 from keepline.schemas.subjects import Scope
 
 
-class Turn(NamedTuple):
+class TurnTokens(NamedTuple):
     history_tokens: int
     prompt_tokens: int
 
 
-async def play(transport: Transport, scope: Scope, events: Iterable[TranscriptEvent], budget: int) -> list[Turn]:
-    turns: list[Turn] = []
+async def play(transport: Transport, scope: Scope, events: Iterable[TranscriptEvent], budget: int) -> list[TurnTokens]:
+    turns: list[TurnTokens] = []
     seq, was_assistant = 0, False
     for event in events:
         is_assistant = _is_assistant(event)
@@ -42,12 +42,12 @@ async def read_raw(transport: Transport, scope: Scope, ref: str) -> bytes:
         request = replace(request, cursor=page.next)
 
 
-async def _turn(transport: Transport, scope: Scope, budget: int, seq: int) -> Turn:
+async def _turn(transport: Transport, scope: Scope, budget: int, seq: int) -> TurnTokens:
     prompt = await transport.ask(
         scope, "assemble", requests.AssembleRequest(budget=budget, after=seq), requests.AssembleReply
     )
     state = await transport.ask(scope, "state", requests.StateRequest(after=seq), requests.State)
-    return Turn(state.tokens, prompt.tokens)
+    return TurnTokens(state.tokens, prompt.tokens)
 
 
 def _is_assistant(event: TranscriptEvent) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import signal
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from keepline.cli import options, output
+from keepline.cli.signals import treat_sigterm_as_ctrl_c
 from keepline.schemas.errors import bad_request
 
 if TYPE_CHECKING:
@@ -76,10 +76,8 @@ def speed(
     if plots:
         plotting.prepare(plots)
     workload = Workload.recorded(transcripts, seed, encoding) if transcripts else Workload.generated(seed)
-    # Ending as Ctrl-C does removes the stack's folder and the floor's stream. A background job starts with
-    # SIGINT ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # The stack's folder and the floor's stream must be removed.
+    treat_sigterm_as_ctrl_c()
     runner = Runner(sizes, workload, output.note, url, data, max_seconds)
     results = []
     for name in names:

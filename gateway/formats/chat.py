@@ -12,12 +12,12 @@ from keepline.pipeline.formats.neutral import Json
 _BETWEEN_ROUNDS = "\n\n"
 # Some providers repeat these in every delta. Other strings come in pieces.
 _WHOLE_STRINGS = frozenset({"role", "id", "type", "format"})
-# Under this key, a piece of a call that has been read holds its `_Call`.
+# Under this key, a piece of a call that has been read holds its `_ArrivingCall`.
 _OWNER = "keepline_call"
 
 
 @dataclass
-class _Call:
+class _ArrivingCall:
     """A call whose pieces are arriving."""
 
     index: Any
@@ -39,7 +39,7 @@ class ChatReply(Reply):
         super().begin_round()
         self._message: Json = {"role": "assistant", "content": None}
         self.round.messages = [self._message]
-        self._calls: list[_Call] = []
+        self._calls: list[_ArrivingCall] = []
         self._needs_a_break = any(each.messages[0].get("content") for each in self.rounds[:-1])
 
     def must_wait(self) -> bool:
@@ -66,10 +66,10 @@ class ChatReply(Reply):
             this.is_closing = True
             self._finish(choice.get("finish_reason"))
 
-    def _read_call(self, piece: Json) -> _Call:
+    def _read_call(self, piece: Json) -> _ArrivingCall:
         call = next((call for call in reversed(self._calls) if call.index == piece.get("index")), None)
         if call is None or _begins_another(piece, call):
-            self._calls.append(call := _Call(piece.get("index"), {"type": "function"}))
+            self._calls.append(call := _ArrivingCall(piece.get("index"), {"type": "function"}))
             self._message.setdefault("tool_calls", []).append(call.whole)
         added = without(piece, ("index", "id") if call.whole.get("id") else ("index",))
         if call.name and _name_of(piece) == call.name and "function" in piece:
@@ -181,7 +181,7 @@ def _across_rounds(name: str, earlier: Any, later: Any) -> Any:
     return earlier + _BETWEEN_ROUNDS + later if is_words else later
 
 
-def _begins_another(piece: Json, call: _Call) -> bool:
+def _begins_another(piece: Json, call: _ArrivingCall) -> bool:
     """Some providers give every call the index 0, and some give every piece of one call a new id."""
     if not _name_of(piece) or not call.name or piece.get("id") in (None, "", call.whole.get("id")):
         return False

@@ -16,7 +16,7 @@ _PROMPTING_AGENTS = 32
 _WORDS = ("build", "cache", "route", "parse", "index", "token", "retry", "shard", "queue", "trace")
 
 
-class Agent:
+class ChaosAgent:
     def __init__(self, client: Client, number: int, seed: int) -> None:
         self.name = f"agent-{number}"
         # Half of them name their last ack, and half leave the assembler to ask the stream.

@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, RawStreamMsg
 from nats.js.errors import NotFoundError
 
-from keepline.loadtest.chaos.agents import Agent
+from keepline.loadtest.chaos.agents import ChaosAgent
 from keepline.loadtest.chaos.cluster import NODES
 from keepline.pipeline.store.reader import Store
 from keepline.schemas.subjects import Scope
@@ -48,7 +48,7 @@ class Harm(msgspec.Struct):
         return any(msgspec.structs.astuple(self))
 
 
-async def served(agent: Agent, stores: Sequence[Store]) -> list[bytes]:
+async def served(agent: ChaosAgent, stores: Sequence[Store]) -> list[bytes]:
     """The hash of every ref in a replica's stores. Some refs, evenly spread, are read through its assembler instead."""
     head = int((await agent.session.state()).head)
     scope = Scope.named(agent.name, agent.session.name)
@@ -76,10 +76,12 @@ class Log:
                 votes.update(list((await self._copy_on(server, stream)).items()))
             self._digests.update(_majority(votes))
         doubtful = {seq for (agent, seq), digest in acked.items() if self._digests.get((agent, seq)) != digest}
-        for stream in self._streams if doubtful else ():
+        if not doubtful:
+            return
+        for stream in self._streams:
             self._digests.update(_majority(await self._ask_every_server(stream, doubtful)))
 
-    def of(self, agent: Agent) -> list[bytes]:
+    def of(self, agent: ChaosAgent) -> list[bytes]:
         """In the order of the log."""
         found = (self._digests.get((agent.name, seq)) for seq in sorted(seq for _, seq in agent.acked))
         return [digest for digest in found if digest]

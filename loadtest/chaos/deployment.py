@@ -9,7 +9,7 @@ from typing import NamedTuple
 from keepline.loadtest.chaos.cluster import Cluster
 
 
-class Worker(NamedTuple):
+class WorkerName(NamedTuple):
     role: str
     shard: int | None
     replica: int
@@ -30,16 +30,16 @@ class Deployment:
     def shards(self) -> list[int | None]:
         return list(range(self.cluster.shards)) if self.cluster.shards else [None]
 
-    def workers(self, *roles: str) -> Iterator[Worker]:
+    def workers(self, *roles: str) -> Iterator[WorkerName]:
         for role in roles or ("classifier", "externalizer", "assembler"):
-            yield from (Worker(role, shard, replica) for shard in self.shards for replica in range(self.replicas))
+            yield from (WorkerName(role, shard, replica) for shard in self.shards for replica in range(self.replicas))
 
-    def store(self, worker: Worker) -> Path:
+    def store(self, worker: WorkerName) -> Path:
         disk = self.cluster.disk
         folder = disk.folder if disk and not worker.replica else self.cluster.data
         return folder / f"store-{'all' if worker.shard is None else worker.shard}-{worker.replica}"
 
-    def start(self, *workers: Worker) -> None:
+    def start(self, *workers: WorkerName) -> None:
         for worker in workers:
             command = [sys.executable, "-P", "-m", "keepline.cli", "worker", worker.role, "--url", self.cluster.url]
             command += ["--store", str(self.store(worker))]
@@ -48,8 +48,8 @@ class Deployment:
                 str(worker), self.cluster.command(command), self._environment, self.log_path(worker)
             )
 
-    def stop(self, *workers: Worker) -> None:
+    def stop(self, *workers: WorkerName) -> None:
         self.cluster.supervisor.stop(*map(str, workers))
 
-    def log_path(self, worker: Worker) -> Path:
+    def log_path(self, worker: WorkerName) -> Path:
         return self.cluster.data / f"{worker}.log"

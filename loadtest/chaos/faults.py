@@ -13,7 +13,7 @@ import anyio
 import anyio.to_thread
 
 from keepline.loadtest.chaos.cluster import NODES
-from keepline.loadtest.chaos.deployment import Deployment, Worker
+from keepline.loadtest.chaos.deployment import Deployment, WorkerName
 from keepline.loadtest.chaos.disk import damage_tail
 from keepline.schemas.subjects import stream_name
 
@@ -25,7 +25,7 @@ KINDS = (*_KILLS, "wipe", *_LONG)
 _ROUNDS_A_LONG_FAULT = 4
 
 
-class Fault(NamedTuple):
+class PlannedFault(NamedTuple):
     after_events: int
     kind: str
     shard: int | None
@@ -34,7 +34,7 @@ class Fault(NamedTuple):
 
 def plan(
     seed: int, events: int, rounds: int, shards: list[int | None], replicas: int, wanted: Sequence[str] = KINDS
-) -> list[Fault]:
+) -> list[PlannedFault]:
     """Each round kills one process of each kind. Each long fault comes once in four rounds, and one store is wiped."""
     source = random.Random(seed)
     kinds = [*_KILLS * rounds, *_LONG * -(-rounds // _ROUNDS_A_LONG_FAULT)]
@@ -42,7 +42,7 @@ def plan(
     kinds.insert(source.randint(len(kinds) // 3, 2 * len(kinds) // 3), "wipe")
     kinds = [kind for kind in kinds if kind in wanted]
     return [
-        Fault(events * number // (len(kinds) + 1), kind, source.choice(shards), source.randrange(replicas))
+        PlannedFault(events * number // (len(kinds) + 1), kind, source.choice(shards), source.randrange(replicas))
         for number, kind in enumerate(kinds, 1)
     ]
 
@@ -50,7 +50,7 @@ def plan(
 class Saboteur:
     """Inflicts one fault at a time. A freeze, a full disk and a partition each last for `seconds`."""
 
-    def __init__(self, deployment: Deployment, faults: list[Fault], seconds: float) -> None:
+    def __init__(self, deployment: Deployment, faults: list[PlannedFault], seconds: float) -> None:
         self.faults = faults
         self.begun = 0
         self.done = Counter[str]()
@@ -59,7 +59,7 @@ class Saboteur:
         self._seconds = seconds
 
     @property
-    def left(self) -> list[Fault]:
+    def left(self) -> list[PlannedFault]:
         return self.faults[self.done.total() :]
 
     async def run(self, acked: Callable[[], int], tell: Callable[[str], None]) -> None:
@@ -73,7 +73,7 @@ class Saboteur:
             self.done[fault.kind] += 1
             last = acked()
 
-    async def _inflict(self, fault: Fault) -> None:
+    async def _inflict(self, fault: PlannedFault) -> None:
         if fault.kind in _OF_A_SERVER:
             # The promise is for one server at a time.
             await self._cluster.until_whole()
@@ -99,14 +99,16 @@ class Saboteur:
                 finally:
                     self._send(name, signal.SIGCONT)
 
-    async def _wipe(self, fault: Fault) -> None:
-        store = self._cluster.from_outside(self._deployment.store(Worker("externalizer", fault.shard, fault.replica)))
+    async def _wipe(self, fault: PlannedFault) -> None:
+        store = self._cluster.from_outside(
+            self._deployment.store(WorkerName("externalizer", fault.shard, fault.replica))
+        )
         while not (store / "data.mdb").exists():
             await anyio.sleep(0.1)
         # In one step, since its workers would make the folder anew while it is being emptied.
         shutil.rmtree(store.rename(store.with_name("wiped")), ignore_errors=True)
 
-    async def _cut_power(self, fault: Fault) -> None:
+    async def _cut_power(self, fault: PlannedFault) -> None:
         # Stopped first, so that it cannot shut down in good order.
         node = await self._signal("leader", fault, signal.SIGSTOP)
         self._cluster.supervisor.stop(node, seconds=0)
@@ -125,14 +127,14 @@ class Saboteur:
         await anyio.to_thread.run_sync(self._cluster.start, NODES[0])
         await self._cluster.until_whole()
 
-    async def _victim(self, role: str, fault: Fault) -> str:
+    async def _victim(self, role: str, fault: PlannedFault) -> str:
         if role != "leader":
-            return str(Worker(role, fault.shard, fault.replica))
+            return str(WorkerName(role, fault.shard, fault.replica))
         while not (leader := await self._cluster.leader(stream_name("EVENTS", fault.shard))):
             await anyio.sleep(0.1)
         return leader
 
-    async def _signal(self, role: str, fault: Fault, number: int) -> str:
+    async def _signal(self, role: str, fault: PlannedFault, number: int) -> str:
         while not self._send(name := await self._victim(role, fault), number):
             await anyio.sleep(0.1)
         return name

@@ -14,7 +14,7 @@ from keepline.bus.connection import connect, server_version
 from keepline.bus.transport import Transport
 from keepline.client import Client
 from keepline.loadtest.chaos import checker, faults
-from keepline.loadtest.chaos.agents import BUDGET, Agent
+from keepline.loadtest.chaos.agents import BUDGET, ChaosAgent
 from keepline.loadtest.chaos.checker import Harm
 from keepline.loadtest.chaos.cluster import Cluster
 from keepline.loadtest.chaos.deployment import Deployment
@@ -50,7 +50,7 @@ class ChaosSettings(msgspec.Struct, frozen=True):
     fault_seconds: float = 10
 
 
-class Outcome(msgspec.Struct):
+class ChaosOutcome(msgspec.Struct):
     plan: ChaosSettings
     ok: bool = False
     acknowledged: int = 0
@@ -69,8 +69,8 @@ class Outcome(msgspec.Struct):
     skipped: dict[str, str] = {}
 
 
-def run(plan: ChaosSettings, data: Path, tell: Tell) -> Outcome:
-    outcome, disk = Outcome(plan), None
+def run(plan: ChaosSettings, data: Path, tell: Tell) -> ChaosOutcome:
+    outcome, disk = ChaosOutcome(plan), None
     with ExitStack() as undo:
         try:
             disk = undo.enter_context(closing(PrivateDisk(data / "disk"))) if "full-disk" in plan.kinds else None
@@ -88,11 +88,11 @@ def run(plan: ChaosSettings, data: Path, tell: Tell) -> Outcome:
     return outcome
 
 
-async def _bounded(deployment: Deployment, outcome: Outcome, tell: Tell) -> None:
+async def _bounded(deployment: Deployment, outcome: ChaosOutcome, tell: Tell) -> None:
     plan = outcome.plan
     with anyio.move_on_after(plan.max_seconds):
         async with Client.connect(deployment.cluster.url, retry_for=plan.max_seconds) as client:
-            agents = [Agent(client, number, plan.seed) for number in range(plan.agents)]
+            agents = [ChaosAgent(client, number, plan.seed) for number in range(plan.agents)]
             await _publish(deployment, agents, outcome, tell)
             await _check_log(deployment, agents, outcome, tell)
             await _check_replicas(deployment, agents, outcome, tell)
@@ -100,7 +100,7 @@ async def _bounded(deployment: Deployment, outcome: Outcome, tell: Tell) -> None
     raise KeeplineError("unavailable", f"the run did not end within {plan.max_seconds:g} s")
 
 
-async def _publish(deployment: Deployment, agents: list[Agent], outcome: Outcome, tell: Tell) -> None:
+async def _publish(deployment: Deployment, agents: list[ChaosAgent], outcome: ChaosOutcome, tell: Tell) -> None:
     plan, kinds = outcome.plan, [kind for kind in outcome.plan.kinds if kind not in outcome.skipped]
     await asyncio.gather(*(agent.session.state() for agent in agents))
     planned = faults.plan(plan.seed, plan.events, plan.rounds, deployment.shards, plan.replicas, kinds)
@@ -143,7 +143,7 @@ async def _publish(deployment: Deployment, agents: list[Agent], outcome: Outcome
             outcome.stale_states += agent.stale
 
 
-async def _watch_status(url: str, saboteur: faults.Saboteur, outcome: Outcome) -> None:
+async def _watch_status(url: str, saboteur: faults.Saboteur, outcome: ChaosOutcome) -> None:
     """Both use one connection, and so see the cluster from the same node."""
     connection = await connect(url, seconds=60)
     outcome.server = "{}.{}.{}".format(*server_version(connection))
@@ -164,7 +164,7 @@ async def _watch_status(url: str, saboteur: faults.Saboteur, outcome: Outcome) -
             await connection.close()
 
 
-async def _check_log(deployment: Deployment, agents: list[Agent], outcome: Outcome, tell: Tell) -> None:
+async def _check_log(deployment: Deployment, agents: list[ChaosAgent], outcome: ChaosOutcome, tell: Tell) -> None:
     tell("checking the log")
     connection = await connect(deployment.cluster.url, seconds=60)
     log = checker.Log(connection, [stream_name("EVENTS", shard) for shard in deployment.shards])
@@ -175,7 +175,7 @@ async def _check_log(deployment: Deployment, agents: list[Agent], outcome: Outco
     outcome.harm["log"] = _harm(agents, [log.of(agent) for agent in agents])
 
 
-async def _check_replicas(deployment: Deployment, agents: list[Agent], outcome: Outcome, tell: Tell) -> None:
+async def _check_replicas(deployment: Deployment, agents: list[ChaosAgent], outcome: ChaosOutcome, tell: Tell) -> None:
     """Only one replica's assemblers run at a time, so it is known who answered."""
     assemblers, prompts = list(deployment.workers("assembler")), []
     await anyio.to_thread.run_sync(deployment.stop, *(one for one in assemblers if one.replica))
@@ -198,7 +198,7 @@ async def _check_replicas(deployment: Deployment, agents: list[Agent], outcome: 
     outcome.sessions_with_unequal_prompts = sum(len(set(each)) > 1 for each in zip(*prompts, strict=True))
 
 
-def _harm(agents: list[Agent], found: list[list[bytes]]) -> Harm:
+def _harm(agents: list[ChaosAgent], found: list[list[bytes]]) -> Harm:
     harm = Harm()
     for agent, digests in zip(agents, found, strict=True):
         harm.add([digest for digest, _ in agent.acked], digests)

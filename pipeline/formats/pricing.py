@@ -46,7 +46,7 @@ class Pricer:
         self._carry_on = self._count(wording.CARRY_ON) + _SEPARATOR
         self._system_marks = self._count(wording.SYSTEM_OPEN) + self._count(wording.SYSTEM_CLOSE) + 2 * _SEPARATOR
         self._moved_output = _MESSAGE + self._count(wording.moved_output("")) + 2 * _SEPARATOR
-        self._results_seen = (_MESSAGE + self._count(wording.RESULTS_SEEN)) * profile.answers_results
+        self._results_seen = _MESSAGE + self._count(wording.RESULTS_SEEN) if profile.answers_results else 0
         self._media_note = self._count(wording.media_left_out("document")) + _SEPARATOR
 
     def request(self, has_tools: bool) -> int:
@@ -68,7 +68,8 @@ class Pricer:
             return native
         tokens = _MESSAGE + native + self._speaker(reading)
         if reading.role == "assistant":
-            return tokens + (self._profile.reasoning_on == "turns")
+            # A model that wants reasoning in every turn is sent one token of it where a turn has none.
+            return tokens + 1 if self._profile.reasoning_on == "turns" else tokens
         if reading.role == "system" and (self._format == "anthropic" or self._profile.system_messages != "any"):
             tokens += self._system_marks
         return tokens + self._results_seen

@@ -102,7 +102,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     chat_tools_refused: Literal["", "if-effort-is-set", "unless-effort-is-none"] = ""
 
 
-class _Entry(msgspec.Struct, frozen=True):
+class _ProfileEntry(msgspec.Struct, frozen=True):
     profile: Profile
     models: list[str]
     families: tuple[str, ...]
@@ -136,7 +136,7 @@ def default_budget(window: int, opening_tokens: int) -> int:
     return min(budget, window * 9 // 10) if window else budget
 
 
-def _find(model: str) -> _Entry:
+def _find(model: str) -> _ProfileEntry:
     words = _dashed(model.rpartition("/")[2]).split("-")
     # Gateways put a vendor or a region first, as in us.anthropic.claude-opus-5, so a name may start at any word.
     names = ["-".join(words[start:]) for start in range(min(len(words), _MOST_LEADING_WORDS))]
@@ -160,7 +160,7 @@ def _dashed(name: str) -> str:
 
 
 @cache
-def _entries() -> dict[str, _Entry]:
+def _entries() -> dict[str, _ProfileEntry]:
     tables = tomllib.loads(files("keepline.pipeline.formats").joinpath("profiles.toml").read_text(encoding="utf-8"))
     inherited: dict[str, dict[str, Any]] = {"": {}}
     entries = {}
@@ -169,5 +169,7 @@ def _entries() -> dict[str, _Entry]:
         inherited[name] = inherited[parent] | table
         fields = inherited[name] | {"name": name}
         defers_in = fields.pop("defers_in", "")
-        entries[name] = _Entry(msgspec.convert(fields, Profile), [*map(_dashed, models)], tuple(families), defers_in)
+        entries[name] = _ProfileEntry(
+            msgspec.convert(fields, Profile), [*map(_dashed, models)], tuple(families), defers_in
+        )
     return entries

@@ -31,9 +31,11 @@ def mended_schema(schema: Json, format: Format, profile: Profile) -> tuple[Json,
     """An object schema that the provider takes, and whether that took more than naming its type."""
     rules = {*profile.schema_rules, *(["plain_keys"] if format == "anthropic" else [])}
     whole = {**schema, "type": "object"} if format == "anthropic" else _with_properties({**schema, "type": "object"})
-    mends = [_standard, *(mend for name, mend in _BY_RULE.items() if name in rules)]
-    # OpenAI and Gemini refuse an array that does not say what it holds.
-    mends[1:1] = [] if format == "anthropic" else [_with_items]
+    mends: list[Callable[[Json], Json]] = [_standard]
+    if format != "anthropic":
+        # OpenAI and Gemini refuse an array that does not say what it holds.
+        mends.append(_with_items)
+    mends += [mend for name, mend in _BY_RULE.items() if name in rules]
     mended = _walked(_flat_root(whole), mends)
     mended = _with_plain_keys(mended) if "plain_keys" in rules else mended
     return mended, mended != whole
@@ -65,9 +67,11 @@ def _flat(schema: Json, definitions: Json) -> Json:
         demands = Counter(name for branch in branches for name in dict.fromkeys(_required(branch)))
         required += [name for name, times in demands.items() if keyword == "allOf" or times == len(branches)]
         ruled = [branch for branch in branches if keyword != "allOf" or branch.keys() & _NOT_AT_ROOT]
-        rules |= {keyword: [*map(_outline, ruled)]} if ruled else {}
+        if ruled:
+            rules[keyword] = [*map(_outline, ruled)]
     flat = {**without(schema, (*_NOT_AT_ROOT, "required")), "properties": properties}
-    flat |= {"required": [*dict.fromkeys(required)]} if required else {}
+    if required:
+        flat["required"] = [*dict.fromkeys(required)]
     # A nested rule is quoted by the one around it, and would gain a level of escapes each time if it were text.
     if not definitions:
         return flat | rules

@@ -86,9 +86,12 @@ def _work(items: list[Item], left_out: int) -> str:
     files = list(dict.fromkeys(one_line(base_name(path), 60) for path in paths))
     calls, failed = sum(part.kind == "call" for part in parts), sum(labels.error for labels in results)
     more = f" and {len(files) - _FILES_NAMED} more" if len(files) > _FILES_NAMED else ""
-    facts = [
-        (calls, f"{calls} call{'s' * (calls > 1)}" + f", {failed} failed" * bool(failed)),
-        (len(files), f"wrote {', '.join(files[:_FILES_NAMED])}{more}"),
-        (left_out, f"{left_out} removed, rejected or left behind by a rewind"),
-    ]
-    return "; ".join(text for count, text in facts if count)
+    facts = []
+    if calls:
+        made = "1 call" if calls == 1 else f"{calls} calls"
+        facts.append(f"{made}, {failed} failed" if failed else made)
+    if files:
+        facts.append(f"wrote {', '.join(files[:_FILES_NAMED])}{more}")
+    if left_out:
+        facts.append(f"{left_out} removed, rejected or left behind by a rewind")
+    return "; ".join(facts)

@@ -8,7 +8,7 @@ from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.queries.searched_texts import Searched, SearchedTexts
 from keepline.pipeline.session.item_text import item_text
 from keepline.pipeline.session.log import SessionLog
-from keepline.pipeline.text.matching import Matcher, Passage
+from keepline.pipeline.text.matching import MatchedPassage, Matcher
 from keepline.schemas import jsontext
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.records import Item
@@ -36,7 +36,7 @@ class _Found:
 
     item: Item
     searched: Searched
-    passages: list[Passage]
+    passages: list[MatchedPassage]
     copies: int = 1
 
 
@@ -85,7 +85,7 @@ def _backwards(log: SessionLog, newest: int, oldest: int) -> Iterator[Item]:
         yield from reversed(list(log.items(max(last - _READ_BACKWARDS + 1, oldest), last)))
 
 
-def _ranked(found: list[_Found], matcher: Matcher) -> list[tuple[_Found, Passage]]:
+def _ranked(found: list[_Found], matcher: Matcher) -> list[tuple[_Found, MatchedPassage]]:
     """Each text with its best passage. The whole phrase beats any score, and of equal scores the newer comes first."""
     scored = []
     for one in found:
@@ -101,7 +101,7 @@ def _ranked(found: list[_Found], matcher: Matcher) -> list[tuple[_Found, Passage
     ]
 
 
-def _best(passages: list[Passage], matcher: Matcher) -> Passage:
+def _best(passages: list[MatchedPassage], matcher: Matcher) -> MatchedPassage:
     return max(passages, key=lambda passage: (passage.has_phrase, round(matcher.score(passage), 6)))
 
 

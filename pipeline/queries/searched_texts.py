@@ -75,7 +75,8 @@ class SearchedTexts:
         message, results = message_of(item.reading, self._log.payload(item)), 0
         speaker = message.speaker
         for index, (part, known) in enumerate(zip(message.parts, item.reading.parts, strict=True)):
-            results += known.kind == "result"
+            if known.kind == "result":
+                results += 1
             if known.labels.topic == "recall" or (
                 known.kind == "result" and self._lineage.is_retracted(item.position, results)
             ):
@@ -100,4 +101,5 @@ class SearchedTexts:
             ending = f", {'failed' if result.labels.error else 'answered'} at ref {ref}" if result else ""
             return f"call to {labels.tool or part.name}{ending}"
         role = "host" if item.reading.role == "user" and labels.origin == "host" else str(item.reading.role)
-        return " ".join(filter(None, (role, speaker, "thinking" * (part.kind == "thinking"))))
+        who = f"{role} {speaker}" if speaker else role
+        return f"{who} thinking" if part.kind == "thinking" else who

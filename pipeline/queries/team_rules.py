@@ -27,7 +27,7 @@ _CACHE_BYTES = 16 << 20
 
 
 @dataclass
-class _Progress:
+class _RulesSoFar:
     head: int = 0
     book: RuleBook = field(default_factory=RuleBook)
     rules: list[TeamRule] = field(default_factory=list)
@@ -37,21 +37,23 @@ class RuleLists:
     """Each session's list is kept, so that asking again costs only what has been published since."""
 
     def __init__(self) -> None:
-        self._known: SizedCache[tuple[int, int, int], _Progress] = SizedCache(_CACHE_BYTES)
+        self._known: SizedCache[tuple[int, int, int], _RulesSoFar] = SizedCache(_CACHE_BYTES)
 
     def of(self, ledger: Ledger, log: SessionLog) -> list[TeamRule]:
         key = (ledger.number, ledger.revision, ledger.last_edit)
-        progress, lineage = self._known.get(key) or _Progress(), Lineage(log.edits(), ledger.head)
+        so_far, lineage = self._known.get(key) or _RulesSoFar(), Lineage(log.edits(), ledger.head)
         log = lineage.shown(log)
         try:
             for first, last in lineage.spans:
-                for item in log.items(max(first, progress.head + 1), last) if last > progress.head else ():
-                    if rule := _entry(item, log, progress.book, source_of(ledger.scope), lineage.hides(item.position)):
-                        progress.rules.append(rule)
-                    progress.head = item.position
+                if last <= so_far.head:
+                    continue
+                for item in log.items(max(first, so_far.head + 1), last):
+                    if rule := _entry(item, log, so_far.book, source_of(ledger.scope), lineage.hides(item.position)):
+                        so_far.rules.append(rule)
+                    so_far.head = item.position
         finally:
-            self._known.put(key, progress, 500 + sum(300 + 3 * len(rule.text) for rule in progress.rules))
-        return list(progress.rules)
+            self._known.put(key, so_far, 500 + sum(300 + 3 * len(rule.text) for rule in so_far.rules))
+        return list(so_far.rules)
 
 
 def followed(ledger: Ledger, log: SessionLog) -> Follow | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from keepline.pipeline.formats.neutral import Json
 from keepline.pipeline.formats.profiles import default_budget, find_profile
 from keepline.pipeline.savings.estimate import LoggedCall, ReplayedPrompt, calls_that_fit, fit, with_keepline
-from keepline.pipeline.scoring.content import Content, content_of, leaves
+from keepline.pipeline.scoring.content import MessageContent, content_of, leaves
 from keepline.pipeline.scoring.history import ChatHistory, RecordedMessage, chat_history
 from keepline.pipeline.scoring.measures import Scorer, Scores
 from keepline.pipeline.scoring.policy import PolicyFactory
@@ -65,7 +65,7 @@ class RecordedConversation:
             raise KeeplineError("budget_too_small", "the start-up tokens alone fill the budget")
         prompts, lacked = [], [False] * first
         scorer: Scorer | None = None
-        last: list[Content] = []
+        last: list[MessageContent] = []
         for at, is_counted, request in zip(
             places, counted[first:], self._requests(keepline, room, places), strict=True
         ):
@@ -113,7 +113,8 @@ def _placed_calls(thread: Thread) -> tuple[list[RecordedMessage], list[tuple[int
         added = _as_chat(thread.events[start:end])
         messages += added
         # A reply that is only thinking leaves no chat message.
-        placed.append((len(messages) - (bool(added) and added[-1].message["role"] == "assistant"), call))
+        has_reply = bool(added) and added[-1].message["role"] == "assistant"
+        placed.append((len(messages) - 1 if has_reply else len(messages), call))
         start = end
     return messages + _as_chat(thread.events[start:]), placed
 
@@ -126,12 +127,12 @@ def _as_chat(events: list[TranscriptEvent]) -> list[RecordedMessage]:
         return [message for event in events for message in _as_chat([event])] if len(events) > 1 else []
 
 
-def _contents(request: Json) -> list[Content]:
+def _contents(request: Json) -> list[MessageContent]:
     tools = [{"role": "system", "content": " ".join(leaves(request["tools"]))}] if request.get("tools") else []
     return [content_of(message) for message in (*tools, *request["messages"])]
 
 
-def _reusable(last: list[Content], prompt: list[Content]) -> int:
+def _reusable(last: list[MessageContent], prompt: list[MessageContent]) -> int:
     pairs = takewhile(lambda pair: pair[0].fields == pair[1].fields, zip(prompt, last, strict=False))
     shared = [content for content, _ in pairs]
     if len(last) - len(shared) > _LOOK_BACK:

@@ -111,6 +111,8 @@ def _simple_commands(script: str) -> Iterator[tuple[list[str], list[str]]]:
         redirects = [at for at, word in enumerate(words) if word and not word.strip("<>&")]
         written = [words[at + 1] for at in redirects if words[at] in (">", ">>") and at + 1 < len(words)]
         if redirects:
-            words = words[: redirects[0] - (words[redirects[0] - 1] == "2")]
+            # The 2 of `2>` belongs to the redirection, and is no argument.
+            first = redirects[0]
+            words = words[: first - 1] if words[first - 1] == "2" else words[:first]
         if words and not is_separator:
             yield words, written

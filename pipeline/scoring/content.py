@@ -49,7 +49,7 @@ def text_parts(message: Json) -> tuple[str, ...]:
     return (content,) if isinstance(content, str) else tuple(part.get("text", "") for part in content)
 
 
-class Fields(NamedTuple):
+class MessageFields(NamedTuple):
     """A chat message as a value that can be hashed."""
 
     role: str
@@ -60,10 +60,10 @@ class Fields(NamedTuple):
     answers: str | None
 
 
-class Content:
+class MessageContent:
     """What is worked out from a message, each thing when it is first needed."""
 
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: MessageFields) -> None:
         self.fields = fields
         self.role, self.parts, self.calls, self.answers = fields
 
@@ -90,25 +90,27 @@ class Content:
         return whole_lines(self.text)
 
 
-_shared = lru_cache(maxsize=16_384)(Content)
+_shared = lru_cache(maxsize=16_384)(MessageContent)
 
 
-def content_of(message: Json) -> Content:
+def content_of(message: Json) -> MessageContent:
     """Equal messages share one instance, so each is counted once."""
     return _shared(fields_of(message))
 
 
-def fields_of(message: Json) -> Fields:
+def fields_of(message: Json) -> MessageFields:
     calls = tuple(
         (call["id"], call["function"]["name"], call["function"]["arguments"])
         for call in message.get("tool_calls") or ()
     )
-    return Fields(message["role"], text_parts(message), calls, message.get("tool_call_id"))
+    return MessageFields(message["role"], text_parts(message), calls, message.get("tool_call_id"))
 
 
 def leaves(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for inner in value:
             yield from leaves(inner)
     elif value is not None:
         yield str(value)

@@ -81,7 +81,7 @@ def _ended(call: _RecordedCall, at: int, output: str, is_error: bool) -> Iterato
     if call.intent.checks and not _NEVER_RAN.search(output[:200]):
         failures, successes = _FAILURE_LINE.findall(output), _SUCCESS_LINE.findall(output)
         verdict = True if failed or failures else False if successes else None
-        lines = tuple(line.strip() for line in (failures if verdict else successes))
+        lines = tuple(map(str.strip, failures if verdict else successes))
         checks = tuple(call.intent.checks)
         yield RecordedDeed("check", call.at, at, checks[-1], checks, call.call, lines, verdict)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from keepline.pipeline.scoring.content import Content
+from keepline.pipeline.scoring.content import MessageContent
 from keepline.pipeline.scoring.lasting import LastingText
 
 WORDS_IN_A_ROW = 8
@@ -23,7 +23,7 @@ class RecordedExchange(NamedTuple):
 
 
 class Dialogue:
-    def __init__(self, contents: Sequence[Content], lasting: Sequence[LastingText]) -> None:
+    def __init__(self, contents: Sequence[MessageContent], lasting: Sequence[LastingText]) -> None:
         requests = {
             item.at: item.text[:_REQUEST_CHARS]
             for item in sorted(lasting, key=lambda item: len(item.text))
@@ -43,12 +43,12 @@ class Dialogue:
             for run in _runs(words):
                 self._by_run.setdefault(run, set()).add(answer)
 
-    def requests_in(self, content: Content) -> set[str]:
+    def requests_in(self, content: MessageContent) -> set[str]:
         if content.role != "user":
             return set()
         return {text for text in self._requests if _has_lines(content.text, text)}
 
-    def answers_in(self, content: Content) -> tuple[set[str], set[str]]:
+    def answers_in(self, content: MessageContent) -> tuple[set[str], set[str]]:
         """The answers of which the message shows enough words in a row, and those that it shows whole."""
         shown: set[str] = set()
         if self._by_run:

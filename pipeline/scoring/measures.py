@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from keepline.pipeline.formats.neutral import Json
-from keepline.pipeline.scoring.content import Fields, leaves
+from keepline.pipeline.scoring.content import MessageFields, leaves
 from keepline.pipeline.scoring.dialogue import RecordedExchange
 from keepline.pipeline.scoring.prepared import PreparedHistory, RecordedTurn, ShownMessage
 
@@ -78,7 +78,7 @@ class Scorer:
         self._budget = budget
         self._keep_misses = keep_misses
         self._last: list[ShownMessage] = []
-        self._made: dict[Fields, ShownMessage] = {}
+        self._made: dict[MessageFields, ShownMessage] = {}
 
     def warm(self, request: Json) -> None:
         """A prompt that is not scored, but that the provider has cached."""
@@ -114,7 +114,7 @@ class Scorer:
         return [self._history.shown(message, self._made) for message in (*tools, *request["messages"])]
 
 
-def is_paired(prompt: Sequence[Fields]) -> bool:
+def is_paired(prompt: Sequence[MessageFields]) -> bool:
     """Every call is answered once, straight after its message, and every result answers a call."""
     waiting: list[str] = []
     for message in prompt:
@@ -169,7 +169,8 @@ def _dialogue(exchanges: list[RecordedExchange], now: int, prompt: list[ShownMes
         if copies[exchange.request] > 0:
             copies[exchange.request] -= 1
             finished += exchange in closed
-            bare += [exchange] if exchange in hidden else []
+            if exchange in hidden:
+                bare.append(exchange)
     yield _Measurement("requests_without_outcome", finished, len(bare), {one.request: one.answered_at for one in bare})
     whole = set[str]().union(*(shown.whole_answers for shown in prompt))
     if last_said := {exchange.answer: exchange.answered_at for exchange in closed if exchange.answer in whole}:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from keepline.pipeline.formats.neutral import Json
 from keepline.pipeline.scoring.commands import intent_of
 from keepline.pipeline.scoring.content import (
-    Content,
-    Fields,
+    MessageContent,
+    MessageFields,
     argument_values,
     content_of,
     exact_strings,
@@ -46,7 +46,7 @@ class RecordedRequest(NamedTuple):
 class ShownMessage(NamedTuple):
     """What one message of a prompt shows, of all that any turn of the history needs."""
 
-    fields: Fields
+    fields: MessageFields
     tokens: int
     strings: set[str]
     lines: set[str]
@@ -75,15 +75,15 @@ class PreparedHistory:
         self._lasting = {item.text for item in self.lasting}
         self._shown = {content.fields: self._read(content) for content in contents}
 
-    def shown(self, message: Json, made: dict[Fields, ShownMessage]) -> ShownMessage:
+    def shown(self, message: Json, made: dict[MessageFields, ShownMessage]) -> ShownMessage:
         """`made` remembers the messages that a policy wrote itself, so that they are freed with the policy."""
         fields = fields_of(message)
         shown = self._shown.get(fields) or made.get(fields)
         if shown is None:
-            shown = made[fields] = self._read(Content(fields))
+            shown = made[fields] = self._read(MessageContent(fields))
         return shown
 
-    def _read(self, content: Content) -> ShownMessage:
+    def _read(self, content: MessageContent) -> ShownMessage:
         return ShownMessage(
             content.fields,
             content.tokens,
@@ -96,14 +96,14 @@ class PreparedHistory:
         )
 
 
-def _holds(content: Content, text: str) -> bool:
+def _holds(content: MessageContent, text: str) -> bool:
     if len(text) >= MIN_REQUEST_CHARS or content.role == "user":
         return text in content.text
     # A "yes" is in any long text by chance. It counts in a user message, or where it ends a rejected call's result.
     return any(part.rstrip().endswith(text) for part in content.parts)
 
 
-def _turns(contents: list[Content]) -> Iterator[RecordedTurn]:
+def _turns(contents: list[MessageContent]) -> Iterator[RecordedTurn]:
     tokens = 0
     strings: dict[str, int] = {}
     lines: dict[str, int] = {}

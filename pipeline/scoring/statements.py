@@ -8,7 +8,7 @@ it, so "run the tests until they pass" in an instruction file is no verdict.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from keepline.pipeline.scoring.content import Content
+from keepline.pipeline.scoring.content import MessageContent
 from keepline.pipeline.scoring.deeds import RecordedDeed
 
 _WORDS = {
@@ -32,7 +32,7 @@ _VERDICT_CHARS = 40
 class Statements:
     """Knows one history's deeds, and finds those that a message tells of."""
 
-    def __init__(self, deeds: Sequence[RecordedDeed], contents: Sequence[Content]) -> None:
+    def __init__(self, deeds: Sequence[RecordedDeed], contents: Sequence[MessageContent]) -> None:
         self._deeds = deeds
         self._results = {deed.at: contents[deed.at] for deed in deeds if deed.kind == "check"}
         # A file is edited under absolute and relative paths alike. The end of a path means the shortest that has it.
@@ -59,7 +59,7 @@ class Statements:
             return f"{deed.target} at {deed.at}: {({True: 'failed', False: 'passed', None: 'ended'})[deed.failed]}"
         return f"{deed.kind} {deed.target or deed.clues[0]}"
 
-    def told_by(self, content: Content) -> Iterator[str]:
+    def told_by(self, content: MessageContent) -> Iterator[str]:
         calls = {(name, arguments) for _, name, arguments in content.calls}
         for deed in self._deeds:
             if self._is_result(deed, content) if deed.kind == "check" else deed.call in calls:
@@ -73,7 +73,7 @@ class Statements:
     def _file(self, path: str) -> str | None:
         return self._files.get(path.removeprefix("./"))
 
-    def _is_result(self, check: RecordedDeed, content: Content) -> bool:
+    def _is_result(self, check: RecordedDeed, content: MessageContent) -> bool:
         result = self._results[check.at]
         if content.role != "tool" or content.answers != result.answers:
             return False
@@ -92,7 +92,7 @@ class Statements:
             return bool(_SAYS["edit"].search(_PATH.sub(_unless_path, statement))) and file in named
         return bool(_SAYS[deed.kind].search(statement))
 
-    def _mentions(self, content: Content) -> Iterator[tuple[str, str, str]]:
+    def _mentions(self, content: MessageContent) -> Iterator[tuple[str, str, str]]:
         """Each clue in the message's text, with its line and that line's heading."""
         text = "\n".join(content.parts)
         clues = [clue for clue in self._by_clue if clue in text]
@@ -121,7 +121,9 @@ def _under_headings(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
     heading, list_indent = "", None
     for line in lines:
         text = line.strip()
-        indent = len(line) - len(line.lstrip()) + text.startswith(_LIST_MARKS)
+        indent = len(line) - len(line.lstrip())
+        if text.startswith(_LIST_MARKS):
+            indent += 1
         if text and list_indent is None:
             list_indent = indent
         elif list_indent is not None and (not text or indent < list_indent):

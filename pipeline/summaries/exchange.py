@@ -8,7 +8,7 @@ from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Call, Thinking
 from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.log import Lineage, SessionLog
-from keepline.pipeline.summaries.plan import Job, is_told
+from keepline.pipeline.summaries.plan import SummaryJob, is_told
 from keepline.pipeline.text import tokens
 from keepline.pipeline.text.brief import one_line
 from keepline.schemas import headers, jsontext
@@ -30,7 +30,7 @@ _INSTRUCTIONS = (
 )
 
 
-def question(log: SessionLog, job: Job, input_tokens: int, answer_tokens: int) -> list[dict[str, str]] | None:
+def question(log: SessionLog, job: SummaryJob, input_tokens: int, answer_tokens: int) -> list[dict[str, str]] | None:
     """Chat messages that quote about `input_tokens` at most; None if the range has nothing to tell."""
     lines = list(_summaries(log, job) if job.sources else _happenings(log, job))
     if not lines:
@@ -73,19 +73,19 @@ def _is_a_loop(text: str) -> bool:
     return len(words) >= _FEWEST_WORDS_IN_A_LOOP and len(set(words)) * 4 <= len(words)
 
 
-def summary_event(job: Job, text: str) -> tuple[bytes, dict[str, str]]:
+def summary_event(job: SummaryJob, text: str) -> tuple[bytes, dict[str, str]]:
     sources = {str(source.span.ref): str(source.position) for source in job.sources if source.position}
     body = jsontext.dumps(Summary(str(job.span.ref), text, job.at, sources))
     return body, {headers.KIND: "summary", headers.ID: f"summary:{hashlib.sha256(body).hexdigest()[:32]}"}
 
 
-def _summaries(log: SessionLog, job: Job) -> Iterator[str]:
+def _summaries(log: SessionLog, job: SummaryJob) -> Iterator[str]:
     for source in job.sources:
         if source.position and (directive := log.item(source.position).reading.directive):
             yield directive.text
 
 
-def _happenings(log: SessionLog, job: Job) -> Iterator[str]:
+def _happenings(log: SessionLog, job: SummaryJob) -> Iterator[str]:
     lineage = Lineage(log.edits(), job.at)
     for item in lineage.shown(log).items(job.span.first, job.span.last):
         if is_told(item) and lineage.includes(item.position):
@@ -99,14 +99,17 @@ def _lines(log: SessionLog, item: Item, lineage: Lineage) -> Iterator[str]:
         return
     results = 0
     for known, part in zip(reading.parts, message_of(reading, log.payload(item)).parts, strict=True):
-        results += known.kind == "result"
+        if known.kind == "result":
+            results += 1
         if isinstance(part, Thinking) or (known.kind == "result" and lineage.hides(item.position, results)):
             continue
         # What was read back tells of another range, which may have been retracted since.
         if known.kind == "result" and known.labels.topic == "recall":
             continue
         speaker = "Agent called" if isinstance(part, Call) else _SPEAKERS[known.labels.origin]
-        yield f"{speaker}{' (failed)' * (known.kind == 'result' and known.labels.error)}: {part_text(part)}"
+        if known.kind == "result" and known.labels.error:
+            speaker += " (failed)"
+        yield f"{speaker}: {part_text(part)}"
 
 
 def _fitted(lines: list[str], room: int) -> list[str]:

@@ -15,7 +15,7 @@ from keepline.schemas.refs import Ref
 MAX_RANGE_EVENTS = 200
 
 
-class Span(NamedTuple):
+class SummaryRange(NamedTuple):
     first: int
     last: int
 
@@ -24,19 +24,19 @@ class Span(NamedTuple):
         return Ref(self.first, self.last, is_range=True)
 
 
-class Source(NamedTuple):
+class SourceSummary(NamedTuple):
     """A summary that goes into a wider one."""
 
-    span: Span
+    span: SummaryRange
     position: int
 
 
-class Job(NamedTuple):
-    span: Span
+class SummaryJob(NamedTuple):
+    span: SummaryRange
     # The session's head when the job was planned.
     at: int
     # Empty for a summary of the events themselves.
-    sources: tuple[Source, ...] = ()
+    sources: tuple[SourceSummary, ...] = ()
 
 
 def is_told(item: Item) -> bool:
@@ -44,7 +44,7 @@ def is_told(item: Item) -> bool:
     return not item.rejected and bool(item.reading.parts) and item.reading.role != "system"
 
 
-class Plan:
+class SummaryPlan:
     """One session's ranges, and the summaries that it has. Between edits, `advance` reads each event once."""
 
     def __init__(self, range_tokens: int, fan_in: int) -> None:
@@ -55,12 +55,12 @@ class Plan:
     def _begin(self, lineage: Lineage) -> None:
         self._lineage = lineage
         self._head = 0
-        self._leaves: list[Span] = []
+        self._leaves: list[SummaryRange] = []
         self._open_first = 1
         self._open_tokens = self._open_events = 0
         self._in_turn = False
         # The position of each range's summary; 0 for a range that is to have none.
-        self._done: dict[Span, int] = {}
+        self._done: dict[SummaryRange, int] = {}
         # For each level, how many of its ranges from the start are done.
         self._passed: dict[int, int] = {}
 
@@ -86,7 +86,7 @@ class Plan:
                     self._note_summary(log, item)
         self._head = head
 
-    def next_job(self) -> Job | None:
+    def next_job(self) -> SummaryJob | None:
         """The widest range that is ready, or else the oldest."""
         for level in reversed(list(self._levels())):
             while (number := self._passed.get(level, 0)) < len(self._leaves) // self._fan_in**level:
@@ -98,7 +98,7 @@ class Plan:
                 self._passed[level] = number + 1
         return None
 
-    def pass_over(self, job: Job) -> None:
+    def pass_over(self, job: SummaryJob) -> None:
         """Do without this summary. The work log still lists the range."""
         self._done.setdefault(job.span, 0)
 
@@ -107,7 +107,7 @@ class Plan:
         is_reply = role == "user" and all(part.kind != "result" for part in item.reading.parts)
         starts_step = is_reply or (role == "assistant" and not self._in_turn)
         if (starts_step and self._open_tokens >= self._range_tokens) or self._open_events >= MAX_RANGE_EVENTS:
-            self._leaves.append(Span(self._open_first, item.position - 1))
+            self._leaves.append(SummaryRange(self._open_first, item.position - 1))
             self._open_first, self._open_tokens, self._open_events = item.position, 0, 0
         self._open_tokens += item.tokens
         self._open_events += 1
@@ -117,7 +117,7 @@ class Plan:
         if still_holds(log, item, self._lineage):
             ref = summarised_range(item)
             # Whoever retracts a summary does not want it written again.
-            self._done[Span(ref.first, ref.last)] = 0 if self._lineage.hides(item.position) else item.position
+            self._done[SummaryRange(ref.first, ref.last)] = 0 if self._lineage.hides(item.position) else item.position
 
     def _levels(self) -> Iterator[int]:
         level = 0
@@ -125,13 +125,15 @@ class Plan:
             yield level
             level += 1
 
-    def _span(self, level: int, number: int) -> Span:
+    def _span(self, level: int, number: int) -> SummaryRange:
         width = self._fan_in**level
-        return Span(self._leaves[number * width].first, self._leaves[(number + 1) * width - 1].last)
+        return SummaryRange(self._leaves[number * width].first, self._leaves[(number + 1) * width - 1].last)
 
-    def _children(self, level: int, number: int) -> list[Span]:
+    def _children(self, level: int, number: int) -> list[SummaryRange]:
         return [self._span(level - 1, number * self._fan_in + offset) for offset in range(self._fan_in)]
 
-    def _job(self, level: int, number: int) -> Job:
+    def _job(self, level: int, number: int) -> SummaryJob:
         children = self._children(level, number) if level else []
-        return Job(self._span(level, number), self._head, tuple(Source(one, self._done[one]) for one in children))
+        return SummaryJob(
+            self._span(level, number), self._head, tuple(SourceSummary(one, self._done[one]) for one in children)
+        )

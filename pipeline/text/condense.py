@@ -29,8 +29,8 @@ _BASE64 = re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_SHORTEST_ENCODED},}}+
 Note = Callable[[str, int], str]
 
 
-class _Piece(NamedTuple):
-    # Where the piece starts and ends in the original.
+class _Fragment(NamedTuple):
+    # Where the fragment starts and ends in the original.
     start: int
     end: int
     text: str
@@ -40,23 +40,23 @@ class Condensed:
     def __init__(self, original: str, note: Note) -> None:
         middle, tail = _edge(original[:_EDGE_CHARS]), len(original) - _edge(original[-_EDGE_CHARS:])
         if tail <= middle:
-            pieces = first = last = list(_collapsed(_lines(original, 0, len(original), note), note))
+            fragments = first = last = list(_collapsed(_lines(original, 0, len(original), note), note))
         else:
             first = list(_collapsed(_lines(original, 0, middle, note), note))
             last = list(_collapsed(_lines(original, tail, len(original), note), note))
             between = reader_for(original)(original[middle : min(tail, middle + _MIDDLE_CHARS)])
-            pieces = [*first, _Piece(middle, tail, between), *last]
-        self.text = "".join(piece.text for piece in pieces)
+            fragments = [*first, _Fragment(middle, tail, between), *last]
+        self.text = "".join(fragment.text for fragment in fragments)
         # So much of `text` is condensed at its start and at its end. What lies between is only fit for searching.
-        self.head_chars, self.tail_chars = (sum(len(piece.text) for piece in edge) for edge in (first, last))
-        self._pieces = [*pieces, _Piece(len(original), len(original), "")]
-        self._starts = [0, *accumulate(len(piece.text) for piece in pieces)]
+        self.head_chars, self.tail_chars = (sum(len(fragment.text) for fragment in edge) for edge in (first, last))
+        self._fragments = [*fragments, _Fragment(len(original), len(original), "")]
+        self._starts = [0, *accumulate(len(fragment.text) for fragment in fragments)]
 
     def original_offset(self, offset: int) -> int:
         """Where an offset of `text` is in the original. In a line that was changed it may be early, never late."""
         number = bisect_right(self._starts, offset) - 1
-        piece = self._pieces[number]
-        return min(piece.start + offset - self._starts[number], piece.end)
+        fragment = self._fragments[number]
+        return min(fragment.start + offset - self._starts[number], fragment.end)
 
 
 def _edge(text: str) -> int:
@@ -64,13 +64,13 @@ def _edge(text: str) -> int:
     return len(text) * _EDGE_LINES // max(lines, _EDGE_LINES)
 
 
-def _lines(original: str, start: int, end: int, note: Note) -> Iterator[_Piece]:
+def _lines(original: str, start: int, end: int, note: Note) -> Iterator[_Fragment]:
     read = reader_for(original)
     for line in (_ESCAPED_LINE if is_escaped(original) else _LINE).finditer(original, start, end):
         text = read(line[0])
         if len(text) >= _SHORTEST_ENCODED:
             text = _BASE64.sub(partial(_noted_if_encoded, note, line.start()), text)
-        yield _Piece(line.start(), line.end(), text)
+        yield _Fragment(line.start(), line.end(), text)
 
 
 def _noted_if_encoded(note: Note, line_start: int, run: re.Match[str]) -> str:
@@ -79,11 +79,11 @@ def _noted_if_encoded(note: Note, line_start: int, run: re.Match[str]) -> str:
     return note(f"{len(run[0])} characters of encoded data", line_start + run.start()) if is_encoded else run[0]
 
 
-def _collapsed(lines: Iterator[_Piece], note: Note) -> Iterator[_Piece]:
+def _collapsed(lines: Iterator[_Fragment], note: Note) -> Iterator[_Fragment]:
     """A run of lines whose wording has all been shown several times becomes a note and the run's last line."""
     seen: Counter[str] = Counter()
 
-    def is_repeat(line: _Piece) -> bool:
+    def is_repeat(line: _Fragment) -> bool:
         text = line.text.strip()
         wording = _VARYING_WORD.sub("", text)
         # In a table or a list of files, what varies is the content. Such a line repeats only if all of it does.
@@ -94,7 +94,7 @@ def _collapsed(lines: Iterator[_Piece], note: Note) -> Iterator[_Piece]:
     for repeats, group in groupby(lines, key=is_repeat):
         *run, last = group
         if repeats and sum(len(line.text) for line in run) >= _SHORTEST_RUN_CHARS:
-            yield _Piece(
+            yield _Fragment(
                 run[0].start, run[0].start, note(f"{len(run)} lines much like earlier ones", run[0].start) + "\n"
             )
         else:

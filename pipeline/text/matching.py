@@ -32,7 +32,7 @@ class _Clue(NamedTuple):
     weight: float
 
 
-class Passage(NamedTuple):
+class MatchedPassage(NamedTuple):
     start: int
     end: int
     has_phrase: bool
@@ -63,7 +63,7 @@ class Matcher:
         self._passages = self._chars = 0
         self._passages_with: Counter[int] = Counter()
 
-    def read(self, text: str, title: str = "") -> Iterator[Passage]:
+    def read(self, text: str, title: str = "") -> Iterator[MatchedPassage]:
         """The passages that match. The words of `title` count in each passage that has a match of its own."""
         readable = reader_for(text)
         for start, end in stretches(text, _PASSAGE_CHARS):
@@ -77,13 +77,13 @@ class Matcher:
                 # The phrase may start in this passage and end in the next.
                 folded += _folded(readable(text[end : end + 8 * len(self.phrase)]))[: len(self.phrase) - 1]
             if (has_phrase := self.phrase in folded) or self._is_enough(counts):
-                yield Passage(start, end, has_phrase, self._counts(title, _folded(title)) | counts)
+                yield MatchedPassage(start, end, has_phrase, self._counts(title, _folded(title)) | counts)
 
-    def score(self, passage: Passage) -> float:
+    def score(self, passage: MatchedPassage) -> float:
         factor = length_factor(passage.end - passage.start, self._chars / self._passages)
         return sum(self._worth(number) * saturated(times / factor) for number, times in passage.counts.items())
 
-    def snippet(self, text: str, passage: Passage) -> tuple[str, int]:
+    def snippet(self, text: str, passage: MatchedPassage) -> tuple[str, int]:
         """The words around the best match, and an offset in `text` that is a little before them."""
         stretch = text[passage.start : passage.end + max(_SNIPPET_CHARS, 8 * len(self.phrase))]
         readable = reader_for(text)
@@ -95,7 +95,9 @@ class Matcher:
         start = max(at - _SNIPPET_LEAD, 0)
         if start and (space := re.search(r"\s", shown[start:at])):
             start += space.end()
-        length = _SNIPPET_CHARS + min(len(self.phrase), _SNIPPET_CHARS) * passage.has_phrase
+        length = _SNIPPET_CHARS
+        if passage.has_phrase:
+            length += min(len(self.phrase), _SNIPPET_CHARS)
         return " ".join(shown[start : start + length].split()), passage.start + start
 
     def _worth(self, number: int) -> float:
@@ -127,7 +129,7 @@ class Matcher:
             if self._has_needle(_folded(text := word.decode())):
                 self._telling_words[word] = [self._stems[stem] for stem in terms(text) if stem in self._stems]
 
-    def _densest(self, folded: str, passage: Passage) -> int:
+    def _densest(self, folded: str, passage: MatchedPassage) -> int:
         """Where the stretch starts that has the most of the query in it."""
         needles = [(self._clues[number].needle, self._worth(number)) for number in passage.counts]
         reach = _SNIPPET_CHARS - _SNIPPET_LEAD

@@ -42,8 +42,10 @@ def terms(text: str) -> list[str]:
 @lru_cache(maxsize=50_000)
 def _word_terms(word: str) -> tuple[str, ...]:
     pieces = _HUMP.split(word)
-    # Whole as well as apart, so that "github" finds "GitHub".
-    words = [piece.casefold() for piece in ([word, *pieces] if pieces[1:] else pieces)]
+    if len(pieces) > 1:
+        # The whole word is a term too, so that "github" finds "GitHub".
+        pieces.insert(0, word)
+    words = [piece.casefold() for piece in pieces]
     # Porter's algorithm is frozen, unlike its successors. A stemmer has state, so threads cannot share one.
     stemmer = snowballstemmer.stemmer("porter")
     return tuple(stemmer.stemWord(each) for each in words if not _FUNCTION_WORD.fullmatch(each))

@@ -25,11 +25,11 @@ def recognises(record: Json) -> bool:
 
 def read(records: Sequence[LocatedValue], builder: Builder) -> None:
     builder.exempt("toolUseResult", "tool_use_result")
-    log = _Log(builder)
+    reader = _RecordReader(builder)
     for where, value in records:
         with located(where):
-            log.read(as_object(value))
-    for conversation in log.conversations.values():
+            reader.read(as_object(value))
+    for conversation in reader.conversations.values():
         conversation.put_in_order()
 
 
@@ -74,7 +74,7 @@ class _Conversation:
         self._places.append((self._turn, phase))
 
 
-class _Log:
+class _RecordReader:
     def __init__(self, builder: Builder) -> None:
         self.conversations: dict[str, _Conversation] = {}
         self._builder = builder

@@ -14,14 +14,14 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
     thread = builder.thread()
     # A fork repeats its parent's opening record.
     opening: tuple[object, object] = (None, None)
-    meter, model = _Meter(), None
+    totals, model = _RunningTotals(), None
     builder.exempt("replacement_history")
     for where, value in records:
         with located(where):
             kind, payload = as_object(value)["type"], value.get("payload")
             thread.at(value.get("timestamp"))
             if kind == "session_meta":
-                meter.session = payload.get("id")
+                totals.session = payload.get("id")
                 tools, instructions = _tools(payload), _instructions(payload)
                 thread.tools(tools if tools != opening[0] else None, "openai-responses")
                 thread.system(instructions if instructions != opening[1] else None, "openai-responses")
@@ -36,10 +36,10 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
                 if kind == "turn_context":
                     model = payload.get("model")
                 elif kind == "event_msg" and payload.get("type") == "token_count":
-                    meter.read(whole_counts(payload.get("info"), builder.note), thread, model)
+                    totals.read(whole_counts(payload.get("info"), builder.note), thread, model)
 
 
-class _Meter:
+class _RunningTotals:
     """Turns Codex's running totals into the usage of each call. It repeats a total whenever its rate limits change."""
 
     def __init__(self) -> None:

@@ -31,17 +31,17 @@ def read_path(
         return transcript
     threads = {thread.name: thread for thread in transcript.threads}
     notes, other_calls = list(transcript.notes), list(transcript.other_calls)
-    for log in _subagent_logs(path):
+    for file in _subagent_logs(path):
         try:
-            subagent = read(log)
+            subagent = read(file)
         except KeeplineError as error:
             # A subagent that has only just started must not keep the session from being imported.
             notes.append(f"a subagent was left out: {error.message}")
             continue
-        notes += [f"{log.name}: {note}" for note in subagent.notes]
+        notes += [f"{file.name}: {note}" for note in subagent.notes]
         other_calls += subagent.other_calls
         for thread in subagent.threads:
-            name = f"{log.stem}/{thread.name}".rstrip("/")
+            name = f"{file.stem}/{thread.name}".rstrip("/")
             inline = threads[name].events if name in threads else []
             threads[name] = Thread(name, list({event.id: event for event in inline + thread.events}.values()))
     return Transcript(transcript.source, list(threads.values()), notes, other_calls)
@@ -57,7 +57,7 @@ def transcript_files(paths: Iterable[Path]) -> list[Path]:
             found.append(path)
             continue
         files = sorted(file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and file.is_file())
-        brought_along = {log for file in files for log in _subagent_logs(file)}
+        brought_along = {other for file in files for other in _subagent_logs(file)}
         found += [file for file in files if file not in brought_along and not file.name.endswith(".meta.json")]
     return list(dict.fromkeys(found))
 

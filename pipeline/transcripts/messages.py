@@ -124,7 +124,9 @@ def _format_of(message: Json) -> Format | None:
     if message["role"] in ("tool", "function") or message.get("tool_calls") or message.get("function_call"):
         return "openai-chat"
     content = message.get("content")
-    for block in content if isinstance(content, list) else ():
+    if not isinstance(content, list):
+        return None
+    for block in content:
         if isinstance(block, dict) and (format := _BLOCK_FORMATS.get(str(block.get("type")))):
             return format
     return None

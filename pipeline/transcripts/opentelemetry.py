@@ -27,7 +27,7 @@ _ENDS = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime", *_START
 _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow", "create_agent")
 
 
-class _Span(NamedTuple):
+class _TraceSpan(NamedTuple):
     where: str
     attributes: Json
     start: object
@@ -56,7 +56,7 @@ class _Threads:
         self._by_digest: dict[bytes, ThreadBuilder] = {}
         self._openings: dict[str, list[object]] = {}
 
-    def add(self, span: _Span) -> None:
+    def add(self, span: _TraceSpan) -> None:
         attributes, reader = span.attributes, PartsReader(self._builder)
         given = [*reader.read("system", _parsed(attributes.get("gen_ai.system_instructions")))]
         given += _messages(reader, attributes, _INPUT)
@@ -115,18 +115,19 @@ def _digests(messages: list[ChatMessage]) -> list[bytes]:
     return digests
 
 
-def _spans(where: str, value: object) -> Iterator[_Span]:
+def _spans(where: str, value: object) -> Iterator[_TraceSpan]:
     """Those that hold messages."""
     if not isinstance(value, dict):
         return
     attributes = _observed(value) if "traceId" in value and "input" in value else _attributes(value.get("attributes"))
     if attributes.get(_INPUT) or attributes.get(_OUTPUT):
         start, end = (next(filter(None, map(value.get, names)), None) for names in (_STARTS, _ENDS))
-        yield _Span(where, attributes, start, end)
+        yield _TraceSpan(where, attributes, start, end)
         return
     for key in _HOLDERS:
-        for index, inner in enumerate(value[key] if isinstance(value.get(key), list) else ()):
-            yield from _spans(f"{where}: {key}[{index}]", inner)
+        if isinstance(value.get(key), list):
+            for index, inner in enumerate(value[key]):
+                yield from _spans(f"{where}: {key}[{index}]", inner)
 
 
 def _observed(observation: Json) -> Json:

@@ -84,7 +84,9 @@ class PartsReader:
         if is_assistant and self._unanswered and self._was_answered:
             # Calls that were passed over must not take the results of later calls of the same name.
             self._unanswered = []
-        for part in parts if isinstance(parts, list) else [parts] if parts else []:
+        if not isinstance(parts, list):
+            parts = [parts] if parts else []
+        for part in parts:
             self._sort({"text": part} if isinstance(part, str) else as_object(part), found, is_assistant)
         self._was_answered = not is_assistant or bool(found.results)
         only_text = len(found.content) == 1 and found.content[0]["type"] == "text"
@@ -113,7 +115,8 @@ class PartsReader:
         elif text is not None and (part.get("thought") or kind in ("reasoning", "thinking")):
             found.thoughts.append(text)
         elif text is not None and kind in (None, "text"):
-            found.content += [{"type": "text", "text": text}] * bool(text)
+            if text:
+                found.content.append({"type": "text", "text": text})
         elif names := [key for key, value in part.items() if value and key != "type" and "ignature" not in key]:
             self._builder.note(f"parts of the kind {quoted(kind or names[0])} are kept as JSON text")
             found.content.append(_as_json(part))

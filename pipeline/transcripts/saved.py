@@ -22,7 +22,7 @@ _WRAPPERS = frozenset({"tools", "result", "data", "functions", "servers", "mcpSe
 _DEEPEST = 8
 
 
-class Saved(NamedTuple):
+class SavedRequest(NamedTuple):
     # Each a body and its headers.
     events: list[tuple[bytes, dict[str, str]]]
     format: Format
@@ -30,7 +30,7 @@ class Saved(NamedTuple):
     notes: list[str]
 
 
-def read_saved(path: Path | None, encoding: str | None = None) -> Saved:
+def read_saved(path: Path | None, encoding: str | None = None) -> SavedRequest:
     """A file, a folder of tool files, or standard input for None."""
     try:
         if path and path.is_dir():
@@ -47,7 +47,7 @@ def read_tool_list(path: Path, encoding: str | None = None) -> list[Json]:
     return cast(list[Json], jsontext.loads_trusted(lists[-1]))
 
 
-def _saved(data: bytes, encoding: str | None) -> Saved:
+def _saved(data: bytes, encoding: str | None) -> SavedRequest:
     records, notes = read_records(data, encoding)
     values = [record.value for record in records]
     if not values:
@@ -63,17 +63,21 @@ def _saved(data: bytes, encoding: str | None) -> Saved:
         raise bad_request(f"there is no tool list in it, and as a request: {error.message}") from None
     events = [(event.body, event.headers) for event in transcript.threads[0].events]
     format = cast(Format, events[-1][1].get(headers.FORMAT, "openai-chat"))
-    others = [f"only the first of {len(transcript.threads)} conversations is weighed"] * (len(transcript.threads) > 1)
-    return Saved(_lists_in(top) + events, format, _model(top), transcript.notes + others)
+    notes = list(transcript.notes)
+    if len(transcript.threads) > 1:
+        notes.append(f"only the first of {len(transcript.threads)} conversations is weighed")
+    return SavedRequest(_lists_in(top) + events, format, _model(top), notes)
 
 
-def _listing(tools: list[Json], top: Json, notes: list[str]) -> Saved:
+def _listing(tools: list[Json], top: Json, notes: list[str]) -> SavedRequest:
     forms = [tool.form for tool in tools_from(tools) if tool.form != "mcp"]
     format = forms[0] if forms else "openai-chat"
-    events = [(jsontext.dumps(tools), {headers.KIND: "tools"})] * bool(tools) + _lists_in(top)
+    events = _lists_in(top)
+    if tools:
+        events.insert(0, (jsontext.dumps(tools), {headers.KIND: "tools"}))
     if system := top.get("system") or top.get("instructions"):
         events.append((jsontext.dumps({"role": "system", "content": system}), {headers.FORMAT: format}))
-    return Saved(events, format, _model(top), notes)
+    return SavedRequest(events, format, _model(top), notes)
 
 
 def _lists_in(top: Json) -> list[tuple[bytes, dict[str, str]]]:

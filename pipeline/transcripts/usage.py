@@ -35,8 +35,10 @@ def model_name(model: object) -> str | None:
 
 def whole_counts(usage: object, note: Callable[[str], None]) -> _Counts:
     """Only the counts, as integers: a log that passed through a table may have 1200.0 or "1200"."""
+    if not isinstance(usage, dict):
+        return {}
     counts: _Counts = {}
-    for name, value in usage.items() if isinstance(usage, dict) else ():
+    for name, value in usage.items():
         if isinstance(value, dict):
             counts[name] = whole_counts(value, note)
         elif isinstance(value, str | int | float):

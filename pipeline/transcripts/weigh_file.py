@@ -11,7 +11,7 @@ from keepline.pipeline.formats.neutral import Tool
 from keepline.pipeline.formats.profiles import find_profile
 from keepline.pipeline.in_memory import LocalSession
 from keepline.pipeline.queries.weigh import by_server, weigh
-from keepline.pipeline.transcripts.saved import Saved
+from keepline.pipeline.transcripts.saved import SavedRequest
 from keepline.schemas.errors import bad_request
 from keepline.schemas.inspection import Weight
 from keepline.schemas.vocabulary import Format
@@ -21,7 +21,7 @@ _NO_LIMIT = 2**40
 _LAZY_MARKS = ("defer_loading", "lazy", "deferred")
 
 
-def session_of(saved: Saved, policy: Policy) -> LocalSession:
+def session_of(saved: SavedRequest, policy: Policy) -> LocalSession:
     session = LocalSession(policy)
     for body, headers in saved.events:
         item = session.add(body, headers)
@@ -49,12 +49,13 @@ def as_it_stands(session: LocalSession, format: Format, model: str | None) -> We
             # Responses still shows a deferred tool's name and description.
             shown = follower.frame.count(f"{tool.name} {tool.description}") if format == "openai-responses" else 0
             row = replace(row, standing="deferred", tokens=min(int(shown * follower.view.scale), row.tokens), saving=0)
-        else:
-            marked += _is_marked_lazy(tool)
+        elif _is_marked_lazy(tool):
+            marked += 1
         rows.append(row)
     spared = weight.sections["tools"] - sum(row.tokens for row in rows)
-    warnings = [unknown_model] * bool(unknown_model)
-    warnings += [f"{marked} tools are marked lazy, but {format} sends them all the same"] * bool(marked)
+    warnings = [unknown_model] if unknown_model else []
+    if marked:
+        warnings.append(f"{marked} tools are marked lazy, but {format} sends them all the same")
     if 0 < profile.max_tools < len(rows):
         warnings.append(f"{format} takes at most {profile.max_tools} tools, and there are {len(rows)}")
     return replace(

@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from keepline.gateway.tally import Tally
+from keepline.gateway.totals import RequestTotals
 from keepline.ops.stack import claim_port
 from keepline.workers.runtime.metrics import REGISTRY
 from support.checker import count_tokens
@@ -54,10 +54,10 @@ def test_a_request_that_reached_no_model_is_not_counted(start):
 
 
 def test_the_closing_line_counts_each_kind_of_request():
-    tally = Tally()
-    tally.add_request(9000, is_changed=True), tally.add_round(2000), tally.add_round(2500)
-    tally.add_passed("other-api", "/invoke"), tally.add_failed("status 429"), tally.add_failed("status 401")
-    assert tally.summary().split(". ") == [
+    totals = RequestTotals()
+    totals.add_request(9000, is_changed=True), totals.add_round(2000), totals.add_round(2500)
+    totals.add_passed("other-api", "/invoke"), totals.add_failed("status 429"), totals.add_failed("status 401")
+    assert totals.summary().split(". ") == [
         "4,500 tokens sent for 1 request; the command would have sent 9,000 (50% fewer)",
         "1 request passed through with no budget (1: an API that keepline does not read)",
         "2 requests failed (status 401, status 429)",
@@ -66,7 +66,7 @@ def test_the_closing_line_counts_each_kind_of_request():
 
 def test_a_stream_that_ends_in_an_error_counts_as_failed(start, monkeypatch, over):
     failed = []
-    monkeypatch.setattr(Tally, "add_failed", lambda _, how: failed.append(how))
+    monkeypatch.setattr(RequestTotals, "add_failed", lambda _, how: failed.append(how))
     begun = {"type": "message_start", "message": {"id": "one", "content": [], "usage": {"input_tokens": 1}}}
     at = start([verbatim([begun, {"type": "error", "error": {"type": "overloaded_error", "message": "Busy."}}])])
     assert AnthropicHost(at.url, stream=True, over=over).post().content == at.provider.gave[0]

@@ -12,7 +12,7 @@ from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.session.log import SessionLog
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.summaries import exchange
-from keepline.pipeline.summaries.plan import Job, Plan, Span
+from keepline.pipeline.summaries.plan import SummaryJob, SummaryPlan, SummaryRange
 from keepline.pipeline.text import tokens
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope, unescape
@@ -39,9 +39,9 @@ log = logging.getLogger("keepline")
 class _Progress:
     # Tells a session from a later one of its name, and from itself once relabelled.
     identity: tuple[int, int]
-    plan: Plan
+    plan: SummaryPlan
     # The range last asked for, the session's newest edit at the time, and how often it was asked.
-    asked: tuple[Span, int] | None = None
+    asked: tuple[SummaryRange, int] | None = None
     attempts: int = 0
 
 
@@ -134,13 +134,13 @@ class Summarizer:
                 raise KeeplineError("not_found", "it is no longer in the log")
         return not waiting.cancelled_caught
 
-    async def _planned(self, scope: Scope) -> tuple[_Progress, SessionLog, Job] | None:
+    async def _planned(self, scope: Scope) -> tuple[_Progress, SessionLog, SummaryJob] | None:
         ledger = self._store.ledger(scope)
         if ledger is None:
             return None
         identity, progress = (ledger.number, ledger.revision), self._progress.get(scope)
         if progress is None or progress.identity != identity:
-            progress = _Progress(identity, Plan(self._settings.range_tokens, self._settings.fan_in))
+            progress = _Progress(identity, SummaryPlan(self._settings.range_tokens, self._settings.fan_in))
         session_log = self._store.log(ledger)
         await anyio.to_thread.run_sync(progress.plan.advance, session_log, ledger.head)
         self._progress.put(scope, progress, 2000 + 200 * progress.plan.size)

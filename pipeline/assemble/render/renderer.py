@@ -35,7 +35,7 @@ class _Written(NamedTuple):
     roles: list[str | None]
     warnings: tuple[str, ...]
     # The documents in it that a citation may name, and whether it has citations.
-    sources: tuple[citations.Source, ...]
+    sources: tuple[citations.CitedSource, ...]
     cites: bool
     # It must be written again when the request's tools change.
     names_tools: bool = False
@@ -50,7 +50,7 @@ class _Place(NamedTuple):
     digest: bytes
     warnings: tuple[str, ...]
     holds_reasoning: bool
-    sources: tuple[citations.Source, ...]
+    sources: tuple[citations.CitedSource, ...]
 
 
 class Renderer:
@@ -70,7 +70,7 @@ class Renderer:
         self._places: list[_Place] = []
         self._marked: tuple[bytes, bytes] = (b"", b"")
         self._role: str | None = None
-        self._sources: tuple[citations.Source, ...] = ()
+        self._sources: tuple[citations.CitedSource, ...] = ()
         self._is_whole = True
         self._closed = 0
         self._reasoning_from = 0

@@ -10,31 +10,32 @@ from keepline.pipeline.formats.neutral import Json, Text
 _INDEX_KEYS = {"document": "document_index", "search_result": "search_result_index"}
 
 
-class Source(NamedTuple):
+class CitedSource(NamedTuple):
     index_key: str
     title: object
     # None for a PDF, whose text keepline does not hold.
     text: str | None
 
 
-def sources_in(message: Json) -> Iterator[Source]:
+def sources_in(message: Json) -> Iterator[CitedSource]:
     for block in _blocks(message):
         if block["type"] in _INDEX_KEYS:
             [part] = read_result_blocks("anthropic", [block])
             text = _squeezed(part.text) if isinstance(part, Text) else None
-            yield Source(_INDEX_KEYS[block["type"]], block.get("title"), text)
+            yield CitedSource(_INDEX_KEYS[block["type"]], block.get("title"), text)
         elif block["type"] == "tool_result":
             yield from sources_in(block)
         elif block["type"] == "web_fetch_tool_result" and isinstance(fetched := block.get("content"), dict):
             document = fetched.get("content")
-            yield from [Source("document_index", document.get("title"), None)] if isinstance(document, dict) else ()
+            if isinstance(document, dict):
+                yield CitedSource("document_index", document.get("title"), None)
 
 
 def cites(message: Json) -> bool:
     return any(block["type"] == "text" and block.get("citations") for block in _blocks(message))
 
 
-def renumbered(message: Json, sources: Sequence[Source], nothing_left: bool) -> Json:
+def renumbered(message: Json, sources: Sequence[CitedSource], nothing_left: bool) -> Json:
     """`sources` are those before the message. `nothing_left` says that none has ever left the prompt."""
 
     def mended(block: Json) -> Json:
@@ -46,7 +47,7 @@ def renumbered(message: Json, sources: Sequence[Source], nothing_left: bool) -> 
     return {**message, "content": [*map(mended, message["content"])]} if cites(message) else message
 
 
-def _placed(citation: object, sources: Sequence[Source], nothing_left: bool) -> Json | None:
+def _placed(citation: object, sources: Sequence[CitedSource], nothing_left: bool) -> Json | None:
     if not isinstance(citation, dict):
         return None
     key = next((key for key in _INDEX_KEYS.values() if key in citation), None)

@@ -169,7 +169,8 @@ class AnthropicWriter(Writer):
             # References may not share a result with other content.
             inside, outside = [{"type": "tool_reference", "tool_name": name} for name in result.loads], inside
         elif result.is_error:
-            block |= {} if block.get("status") else {"is_error": True}
+            if not block.get("status"):
+                block["is_error"] = True
             outside = [each for each in inside if each["type"] != "text"]
             inside = [each for each in inside if each["type"] == "text"] or [self._text_block(wording.NO_OUTPUT, "")]
         published = source.get("content")

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from keepline.pipeline.summaries import exchange
-from keepline.pipeline.summaries.plan import MAX_RANGE_EVENTS, Plan
+from keepline.pipeline.summaries.plan import MAX_RANGE_EVENTS, SummaryPlan
 from keepline.pipeline.text import tokens
 from support import histories
 from support.messages import (
@@ -29,7 +29,7 @@ SECRET = "hunter2"
 
 
 def next_job(session, plan=None):
-    plan = plan or Plan(RANGE_TOKENS, FAN_IN)
+    plan = plan or SummaryPlan(RANGE_TOKENS, FAN_IN)
     plan.advance(session.memory, session.record.head)
     return plan.next_job()
 
@@ -41,7 +41,7 @@ def asked(session, job):
 
 def summarise(session, plan=None, write=lambda job, question: f"About {job.span.first} to {job.span.last}."):
     """Do a summarizer's work, and return its jobs."""
-    plan, jobs = plan or Plan(RANGE_TOKENS, FAN_IN), []
+    plan, jobs = plan or SummaryPlan(RANGE_TOKENS, FAN_IN), []
     while job := next_job(session, plan):
         jobs.append(job)
         if question := asked(session, job):
@@ -84,7 +84,7 @@ def test_a_step_without_end_is_cut():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_running_plan_agrees_with_a_new_one_and_asks_within_bounds(seed):
-    chance, session, running, made = random.Random(seed), session_of(), Plan(RANGE_TOKENS, FAN_IN), 0
+    chance, session, running, made = random.Random(seed), session_of(), SummaryPlan(RANGE_TOKENS, FAN_IN), 0
     for event in histories.hostile(seed, turns=30):
         extend(session, [event])
         job = next_job(session, running)
@@ -115,7 +115,7 @@ def test_a_range_of_very_many_parts_is_bounded():
 
 
 def test_the_index_shows_summaries_and_each_leads_down_to_the_originals():
-    session, plan = session_of(user("Fix the build, please.")), Plan(RANGE_TOKENS, FAN_IN)
+    session, plan = session_of(user("Fix the build, please.")), SummaryPlan(RANGE_TOKENS, FAN_IN)
     for event in busy_steps(160):
         summarise(extend(session, [event]), plan)
     ref = re.search(r"^1-\d+ \(ref (\d+)\): About 1 to", index_of(session), re.MULTILINE)[1]
@@ -177,7 +177,7 @@ def test_a_retracted_summary_stays_gone():
 
 
 def test_a_wider_summary_does_without_a_range_that_was_passed_over():
-    session, plan = session_of(user("Go."), busy_steps(13)), Plan(RANGE_TOKENS, FAN_IN)
+    session, plan = session_of(user("Go."), busy_steps(13)), SummaryPlan(RANGE_TOKENS, FAN_IN)
     plan.pass_over(next_job(session, plan))
     wider = summarise(session, plan)[2]
     assert wider.span.first == 1

@@ -17,10 +17,10 @@ REASONS = {
     "unreachable": "keepline could not be reached",
 }
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
-class Tally:
+class RequestTotals:
     def __init__(self, is_shadow: bool = False) -> None:
         self._is_shadow = is_shadow
         self._requests = self._changed = 0
@@ -42,7 +42,7 @@ class Tally:
         self._passed[reason] += 1
         metrics.PASSED_THROUGH.labels(reason).inc()
         said = "a request passed through with no budget (%s, %d so far): %s: %s"
-        log.warning(said, reason, self._passed[reason], REASONS[reason], detail)
+        logger.warning(said, reason, self._passed[reason], REASONS[reason], detail)
 
     def add_failed(self, how: str) -> None:
         self._failed[how] += 1
