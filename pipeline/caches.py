@@ -36,6 +36,6 @@ class SizedCache(Generic[Key, Value]):
             self._sized.pop(key, None)
 
     def values(self) -> list[Value]:
-        """Looking does not count as use."""
+        """Unlike `get`, this does not mark the values as recently used."""
         with self._lock:
             return [Cache.__getitem__(self._sized, key)[0] for key in self._sized]

@@ -16,7 +16,8 @@ Dollars = Annotated[float, Meta(ge=0, le=1e6)]
 # Sessions keep their totals apart for prompts above each of these sizes, so a price may change only at one of them.
 Threshold = Literal[100_000, 128_000, 200_000, 256_000, 272_000]
 _THRESHOLDS: tuple[int, ...] = get_args(Threshold)
-# Bedrock's region and vendor, as in us.openai.gpt-5.5. DeepSeek's name is also the start of its models' names.
+# Bedrock puts a region and a vendor first, as in us.openai.gpt-5.5. The vendor "deepseek" stays, because it is also the
+# start of its models' names.
 _BEDROCK_PREFIX = re.compile(r"^([a-z-]+\.)?(openai\.|(?=deepseek\.))")
 # OpenRouter's ways to choose among a model's hosts. Its other endings, such as :batch and :free, change the price.
 _ROUTING = re.compile(r":(nitro|floor|exacto)$")
@@ -49,7 +50,7 @@ class Prices:
         self.find = lru_cache(maxsize=1024)(self._find)
 
     def _find(self, model: str | None) -> Price | None:
-        """A model is never given a relative's price: `o3-pro` costs ten times what `o3` does."""
+        """A model never gets the price of one with a similar name, since `o3-pro` costs ten times what `o3` does."""
         names = _spellings(model) if model else ()
         return next((table[name] for table in (self._own, _listed()) for name in names if name in table), None)
 
@@ -75,7 +76,7 @@ class Prices:
 
 
 def size_band(prompt_tokens: int) -> int:
-    """The smallest prompt that every price treats like this one."""
+    """The smallest prompt size that is charged at the same rates as this one, whatever the model."""
     return max((threshold + 1 for threshold in _THRESHOLDS if prompt_tokens > threshold), default=0)
 
 
@@ -84,7 +85,10 @@ def _plain(name: str) -> str:
 
 
 def _spellings(model: str) -> tuple[str, ...]:
-    """From the name as it was given to the bare one. Gateways put a vendor or a region first."""
+    """The names under which a model's price may be listed, from the most exact to the plainest.
+
+    Gateways add a vendor, a region, a version or a date to a model's name, so these are taken off one at a time.
+    """
     name = _plain(_ROUTING.sub("", _BEDROCK_PREFIX.sub("", model.rpartition("/")[2].lower())))
     # Azure writes GPT-3.5 without its dot.
     name = name[max(name.find("claude"), 0) :].replace("gpt-35-", "gpt-3-5-")

@@ -1,4 +1,4 @@
-"""From a share in its sender's log to the two events that a courier writes: the delivery and the receipt."""
+"""Turns a share in its sender's log into the two events that a courier writes: the delivery and the receipt."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -51,7 +51,10 @@ def check_one_team(teams: Teams, agent: str, other: str) -> None:
 
 
 def read_order(log: SessionLog, sender: Scope, position: int, teams: Teams) -> ShareOrder:
-    """Raises the reason for refusing the share. Who sends it comes from the subject alone."""
+    """Raises an error that says why, if the share may not be delivered.
+
+    The sender is known from the subject and never from the body, so that one agent cannot pose as another.
+    """
     item = log.item(position)
     assert item.reading.directive
     share = checked(jsontext.loads_trusted(log.payload(item)), bodies.OutgoingShare, "share")
@@ -66,7 +69,7 @@ def read_order(log: SessionLog, sender: Scope, position: int, teams: Teams) -> S
 
 
 def delivery(log: SessionLog, order: ShareOrder) -> Event:
-    """The same id and bytes from any courier at any time, so that the receiver's session takes it once."""
+    """Every courier makes the same id and bytes, so the receiver's session stores a repeated delivery only once."""
     item = Lineage(log.edits(), order.position).shown(log).item(order.ref.first)
     text, media = _content(item, log.payload(item), order.ref.result)
     sender = bodies.Sender(unescape(order.sender.agent), unescape(order.sender.session), str(order.ref))

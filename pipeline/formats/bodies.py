@@ -1,4 +1,4 @@
-"""Reads the bodies that are no provider's message: lists of skills and facts, and delivered shares."""
+"""Reads the event bodies that are not messages: lists of skills and facts, and delivered shares."""
 
 from typing import Any, TypeVar
 
@@ -54,7 +54,7 @@ def delivered_message(share: DeliveredShare) -> Message:
 
 
 def delivered_part(share: DeliveredShare) -> Part:
-    """What lets a `pin` bring the whole item into a prompt, media included."""
+    """The share as one result. With it, a `pin` can bring the whole share into a prompt, media included."""
     (size,), _ = measure(delivered_message(share))
     labels = Labels("tool")
     content = digest(share.text, *(one.base64 or one.url for one in share.media))
@@ -62,7 +62,7 @@ def delivered_part(share: DeliveredShare) -> Part:
 
 
 def delivered_text(body: bytes) -> str:
-    """What `expand` reads."""
+    """The text that `expand` returns for a delivered share."""
     share = read_delivered(body)
     media = [part_text(Media(one.kind, one.media_type, one.base64, one.url)) for one in share.media]
     return "\n".join(text for text in (share.text, *media) if text)

@@ -48,7 +48,8 @@ def read_block(format: Format, block: Json) -> Content:
     if reader is None or (kind == "audio" and "data" not in block):
         return opaque(block)
     part = reader(block)
-    # Hosts mix up the formats' spellings. Without its source, the block is written as this format spells it.
+    # Hosts sometimes use another format's block type. Dropping the published block makes the writer spell it as this
+    # format does.
     return part if kind in OWN_TYPES[format] else replace(part, native=None)
 
 
@@ -57,7 +58,7 @@ def read_output(format: Format, content: object) -> tuple[str, tuple[Media, ...]
     if isinstance(content, str):
         return content, ()
     if isinstance(content, dict) and content.keys() <= _MCP_RESULT_KEYS and is_block_list(content.get("content")):
-        # A whole MCP result. Its other fields are shown if they say anything.
+        # The host passed on a whole MCP result. Its other fields are shown too, unless they are empty.
         text, media = read_output(format, content["content"])
         rest = {key: value for key, value in content.items() if value and key != "content"}
         return "\n".join(filter(None, (text, json_text(rest) if rest else ""))), media
@@ -69,7 +70,7 @@ def read_output(format: Format, content: object) -> tuple[str, tuple[Media, ...]
 
 
 def read_result_blocks(format: Format, content: object) -> list[Content]:
-    """A tool may return anything, so a block that cannot be read is shown as its JSON and spoils no other."""
+    """A tool may return anything, so a block that cannot be read is shown as its JSON and is no error."""
     parts: list[Content] = []
     for block in blocks_of(content):
         try:
@@ -82,7 +83,7 @@ def read_result_blocks(format: Format, content: object) -> list[Content]:
 
 
 def embedded_media(value: Any) -> tuple[Any, list[Media]]:
-    """`value` without the images, documents and sounds that are encoded anywhere in it, and those."""
+    """Returns `value` with all encoded images, documents and sounds emptied, and a list of those media."""
     found: list[Media] = []
 
     def emptied(inner: Any) -> Any:
@@ -163,7 +164,7 @@ def _audio(block: Json) -> Media:
 
 
 def _mcp_media(holder: Json, key: str) -> Media:
-    """It has no `native`, because no provider takes MCP's spelling."""
+    """The part keeps no `native` block, because no provider accepts media in MCP's form."""
     what = "an MCP content block"
     media_type = optional(holder, "mimeType", what) or optional(holder, "mime_type", what)
     return Media(_kind_of(media_type), media_type, required(holder, key, what))

@@ -12,13 +12,17 @@ _DECIDED_HERE = ("defer_loading", "cache_control")
 
 
 def declaration(tool: Tool, name: str, format: Format, profile: Profile) -> tuple[Json | None, bool]:
-    """The definition, and whether its schema had to be mended. None for a built-in tool in another's format."""
+    """The definition, and whether its schema had to be mended.
+
+    The definition is None for a provider's built-in tool, when the request is in another provider's format.
+    """
     is_own = tool.form == format and bool(tool.native)
     native = without(tool.native or {}, _DECIDED_HERE)
     if tool.hosted:
         return native if is_own else None, False
     if tool.namespace and format == "openai-responses":
-        # There its namespace tells it from others of its name, and the host looks it up by both.
+        # In Responses the namespace tells apart tools that share a name, and the host looks a tool up by both. So the
+        # tool keeps the name that it was published with.
         name = safe_name(native.get("name") or name)
     schema, is_mended = mended_schema(tool.parameters, format, profile)
     written = _as_published(tool, native, name, schema) if is_own else _converted(tool, name, schema, format)

@@ -13,7 +13,7 @@ from keepline.pipeline.formats.neutral import Call, Media, Message, NeutralPart,
 from keepline.pipeline.formats.profiles import Profile
 from keepline.pipeline.formats.tools import safe_name
 
-# How the ids of keepline's own calls, and those that it had to replace, begin.
+# The prefix of the call ids that keepline makes, both for its own calls and in place of ids that it cannot use.
 OWN_ID_PREFIX = "keepline_"
 _ID_CHARS = string.digits + string.ascii_letters
 
@@ -21,7 +21,11 @@ _ID_CHARS = string.digits + string.ascii_letters
 def with_family_ids(
     messages: Sequence[Message], profile: Profile, is_valid: Callable[[str], bool]
 ) -> Sequence[Message]:
-    """Each new id is a hash of the old one, so it is the same in every prompt. `is_valid` is the format's own rule."""
+    """Gives calls and their results ids of the shape that the model's family expects.
+
+    Each new id is a hash of the old one, so it is the same in every prompt. `is_valid` says whether the format accepts
+    an id, and one that it refuses is not used.
+    """
     if not profile.call_ids:
         return messages
     calls = [part for message in messages for part in message.parts if isinstance(part, Call)]
@@ -36,7 +40,8 @@ def with_family_ids(
 
 
 def _family_id(call: Call, profile: Profile) -> str:
-    # Only Mistral is known to refuse other ids. Any other provider's may have a shape that keepline does not know.
+    # Only Mistral is known to refuse ids of another shape. For other providers only keepline's own ids are changed,
+    # since theirs may have a valid shape that keepline does not know.
     is_required = profile.call_ids == "nine" and not profile.copies_habits
     if ID_SHAPES[profile.call_ids].fullmatch(call.id) or not (is_required or call.id.startswith(OWN_ID_PREFIX)):
         return call.id
@@ -47,7 +52,10 @@ def _family_id(call: Call, profile: Profile) -> str:
 
 
 def opening_messages(system: Sequence[Message], profile: Profile) -> list[Message]:
-    """As few system messages as the model, or failing that the host, has."""
+    """Merges the opening system messages where the model takes only one, or none.
+
+    Where the model's rule is not known and the host sent only one, keepline's text is added to that one.
+    """
     texts = [message for message in system if not is_item(message)]
     is_added_to_one = len(texts) == 2 and texts[-1].format is None
     if profile.system_messages in ("one", "none") and texts:
@@ -74,7 +82,7 @@ def as_user_text(system: Message) -> Message:
 
 
 def is_item(message: Message) -> bool:
-    """Whether it is a Responses item that is no message, and so can be sent only whole."""
+    """Whether this is a Responses item of a type other than `message`. Such an item can only be sent whole."""
     return message.format == "openai-responses" and any(part.native is message.native for part in message.parts)
 
 
@@ -107,7 +115,7 @@ def with_tools_as_text(message: Message) -> Message:
 
 
 def taken_media(media: Media, profile: Profile) -> Media | None:
-    """None if the model cannot take it. An image whose bytes belie its stated type gets the true one."""
+    """None if the model cannot take it. An image whose stated type does not match its bytes gets its true type."""
     if media.kind == "image" and (true_type := image_header(media.base64).media_type) not in ("", media.media_type):
         media = replace(media, media_type=true_type, native=None, detail=detail_of(media))
     has_unknown_type = media.kind == "image" and not media.base64 and any(e.startswith("image/") for e in profile.media)

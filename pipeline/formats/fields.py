@@ -14,14 +14,14 @@ from keepline.schemas.records import Role
 
 # Where chat-compatible providers and gateways put reasoning.
 CHAT_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
-# Signatures and ciphertext: nothing to read, and not priced as text.
+# These fields hold signatures and ciphertext. There is nothing to read in them, and they are not priced as text.
 SEALED = frozenset(
     {"signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "data"}
 )
 MAX_SPEAKER_BYTES = 64
 
 _JSON_TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
-# Made once: `json.dumps` and `json.loads` make a new coder for each call that has options.
+# These are made once, because `json.dumps` makes a new encoder for each call that has options.
 _encode_compactly = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _encode_spaced = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -31,7 +31,10 @@ def type_name(value: object) -> str:
 
 
 def block_type(block: object) -> str:
-    """Empty if it has none. For a block that no reader has checked, as in a host's own copy of a message."""
+    """The block's type, or "".
+
+    It is safe on a block that no reader has checked, as in a host's own copy of a message.
+    """
     kind = block.get("type") if isinstance(block, dict) else None
     return kind if isinstance(kind, str) else ""
 
@@ -94,7 +97,7 @@ def spaced_json_text(value: object) -> str:
 
 
 def unsealed(value: Any) -> tuple[Any, int]:
-    """`value` with its signatures and ciphertext emptied, and their length."""
+    """Returns `value` with its signatures and ciphertext emptied, and how many characters they had."""
     if isinstance(value, list):
         pairs = [unsealed(inner) for inner in value]
         return [inner for inner, _ in pairs], sum(length for _, length in pairs)

@@ -25,7 +25,7 @@ _CACHE_MARK = re.compile(rb'"cache_control"\s*:\s*\{([^{}]{0,100})\}')
 class Habits(msgspec.Struct, frozen=True, array_like=True):
     # The shape of the first real call's id; None until there is one.
     call_ids: CallIds | None = None
-    # The field in which real turns carry reasoning that no signature seals.
+    # The field in which the session's real turns carry unsigned reasoning.
     reasoning_field: str = ""
     thought_signatures: bool = False
     # The longest lifetime that the host asked of the provider's cache.

@@ -44,7 +44,8 @@ _TYPES: dict[Handling, tuple[str, ...]] = {
 # The type of the part that holds what keepline could not read of a message. No provider is sent it.
 UNKNOWN = "keepline_unknown"
 HANDLING = {kind: handling for handling, kinds in _TYPES.items() for kind in kinds}
-# Of these types only the newest counts, or the newest for each value of the field.
+# A block of one of these types is replaced by a newer one. Where a field is named, the newer block must have the same
+# value in it.
 _REPLACED_BY_NEWER = {
     "compaction": "",
     "context_compaction": "",
@@ -82,7 +83,8 @@ def links_of(part: NeutralPart) -> Links:
     elif handling == "opens":
         defines = native.get("call_id") or native.get("id")
     elif isinstance(part, Thinking):
-        # Also for types that are newer than keepline, which name the block that they answer in the same way.
+        # This also covers types that keepline does not know yet, since they name the block that they answer in the same
+        # way.
         needs += [native.get("tool_use_id"), native.get("call_id") if handling == "answers" else None]
     needs.append(native.get("approval_request_id"))
     return Links(link_id(defines), tuple(filter(None, map(link_id, needs))))
@@ -94,7 +96,7 @@ def link_id(value: object) -> str:
 
 
 def detached(part: NeutralPart) -> NeutralPart | None:
-    """The part as it can be sent without those that it is linked to; None if it cannot."""
+    """The part in a form that is valid without the parts that it is linked to, or None if there is no such form."""
     if isinstance(part, Call | Result) and part.native:
         native = without(part.native, ("caller", "async"))
         return replace(part, native=native, running=False) if isinstance(part, Result) else replace(part, native=native)
@@ -102,7 +104,7 @@ def detached(part: NeutralPart) -> NeutralPart | None:
 
 
 def referenced_tools(part: NeutralPart) -> list[str]:
-    """The tools that an Anthropic block names: the finds of a tool search, or the tool that it adds or removes."""
+    """The tools that an Anthropic block names: those that a tool search found, or the one that it adds or removes."""
     native = (part.native or {}) if isinstance(part, Result | Thinking) else {}
     content = native.get("content", [native.get("tool")])
     blocks = content.get("tool_references") if isinstance(content, dict) else content

@@ -26,7 +26,7 @@ _SEALED_CHARS_PER_TOKEN = 4
 _GENERATED_IMAGE_TOKENS = 6240
 _FEW_SPACES = 9
 
-# The fields that a part's own count covers, or that are not sent.
+# These fields are left out of the count of other fields, because they are counted with their part or are not sent.
 _MESSAGE_FIELDS: dict[Format | None, frozenset[str]] = {
     "openai-chat": frozenset({"role", "content", "tool_calls", "tool_call_id", *CHAT_REASONING}),
     "openai-responses": frozenset({"role", "content", "type"}),
@@ -99,11 +99,13 @@ def _thinking(thinking: Thinking, vocabulary: Vocabulary) -> int:
     bare, media = (native, []) if thinking.is_reasoning else embedded_media(native)
     visible, sealed_chars = unsealed(bare)
     hidden = -(-sealed_chars // _SEALED_CHARS_PER_TOKEN)
-    # The block cannot be edited, so its media is no part of the size that an eviction may take off.
+    # An eviction cannot take media out of a block that must be sent unchanged, so they are counted in the block's own
+    # size.
     for size in (media_size(each, vocabulary) for each in media):
         hidden += media_tokens(ImageRule(), size) + size.text_tokens
     shown = count(json_text(visible) if native else thinking.text, vocabulary)
-    # A signature seals the whole reasoning, of which the visible text is a copy or a summary.
+    # A signature holds the whole reasoning, and the visible text is a copy or a summary of that. So only the larger of
+    # the two counts.
     return max(shown, hidden) if thinking.is_reasoning else shown + hidden
 
 

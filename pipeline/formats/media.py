@@ -1,4 +1,7 @@
-"""Sizes of images, documents and sounds, from their bytes. Nothing here raises: what is unreadable is unknown."""
+"""Sizes of images, documents and sounds, from their bytes.
+
+Nothing here raises: a size that cannot be read is left at 0.
+"""
 
 import binascii
 import io
@@ -11,7 +14,7 @@ from keepline.pipeline.text.tokens import count
 from keepline.pipeline.text.vocabularies import Vocabulary
 from keepline.schemas.records import MediaSize
 
-# Every provider takes these four, and Pillow's other decoders need never see a stranger's bytes.
+# Every provider takes these four formats. Allowing no others keeps untrusted bytes away from Pillow's other decoders.
 _IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _HEADER_CHARS = 65_536
 # Extracting text is slow, so it is estimated from a sample of pages.

@@ -1,4 +1,4 @@
-"""Any format by its name: reading a published message into neutral parts, and picking a writer."""
+"""Picks the reader or the writer for a format, by the format's name."""
 
 from collections.abc import Callable
 from typing import Any

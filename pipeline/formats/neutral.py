@@ -14,7 +14,7 @@ class Tool(msgspec.Struct, frozen=True):
     name: str
     description: str
     parameters: Json
-    # The form it was published in; "mcp" is no provider's, so it is always converted.
+    # The form that it was published in. No provider accepts the "mcp" form, so such a tool is always converted.
     form: Format | Literal["mcp"] = "mcp"
     native: Json | None = None
     annotations: Json = {}
@@ -30,7 +30,7 @@ class Text(msgspec.Struct, frozen=True):
     text: str
     # The block this was read from. A writer of the same format starts from it, so unknown fields survive.
     native: Json | None = None
-    # The view changed the part, so the writer takes its content from the fields here and not from `native`.
+    # keepline changed the part, so the writer takes its content from the fields here and not from `native`.
     edited: bool = False
 
 
@@ -40,7 +40,7 @@ class Media(msgspec.Struct, frozen=True):
     base64: str = ""
     url: str = ""
     native: Json | None = None
-    # The detail that an image was published with, once `native` is gone.
+    # An image's `detail` setting, kept here for when `native` has been dropped.
     detail: str = ""
 
 
@@ -68,7 +68,7 @@ class Result(msgspec.Struct, frozen=True):
 
 
 class Thinking(msgspec.Struct, frozen=True):
-    """A block that only its own format carries, and only unchanged."""
+    """Reasoning, or any other block that can only be sent unchanged and in the format that it came in."""
 
     text: str
     native: Json | None = None
@@ -87,5 +87,5 @@ class Message(msgspec.Struct, frozen=True):
     native: Json | None = None
     # The speaker's name, where several people or agents share a role.
     speaker: str = ""
-    # A user message that is another agent's report, and no request.
+    # True for a user message that holds another agent's report, and so is not a person's request.
     from_agent: bool = False

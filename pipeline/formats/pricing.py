@@ -16,13 +16,14 @@ from keepline.pipeline.text.tokens import count
 from keepline.schemas.records import MediaSize, PartKind, Reading, Size
 from keepline.schemas.vocabulary import Format
 
-# From OpenAI's recipe: three tokens and the role for a message, then the reply's priming and the tools' frame.
+# These come from OpenAI's published recipe for counting tokens. A message costs three tokens and one for its role. The
+# start of the reply and the text around the tool list are paid once in a request.
 _MESSAGE = 4
 _PRIMING = 3
 _TOOLS_FRAME = 12
 _FUNCTION = 7
 _PROPERTY = 3
-# The recipe is silent on these, so they are set above any rendering that we know of.
+# The recipe gives no figures for these, so they are set higher than in any rendering that we know of.
 _SEPARATOR = 2
 _CALL = {"openai-chat": 12, "openai-responses": 12, "anthropic": 20}
 _RESULT = 6
@@ -50,7 +51,11 @@ class Pricer:
         self._media_note = self._count(wording.media_left_out("document")) + _SEPARATOR
 
     def request(self, has_tools: bool) -> int:
-        """The reply's priming, the provider's own tool instructions, and room for the writer's fillers."""
+        """What a request costs apart from its content.
+
+        That is the start of the reply, the provider's own tool instructions, and any filler messages that the writer
+        may have to add.
+        """
         tokens = _PRIMING
         if has_tools:
             tokens += _TOOLS_FRAME + self._counted(self._profile.hidden_tool_tokens)
@@ -75,7 +80,11 @@ class Pricer:
         return tokens + self._results_seen
 
     def _speaker(self, reading: Reading) -> int:
-        """Room for a name in the text. A tag says only that the message has other fields, and their size."""
+        """Room for the speaker's name, in case the writer has to put it in the text.
+
+        A tag does not say whether a message has a name. It has only the size of all the message's other fields, so that
+        size serves as the bound.
+        """
         is_own = reading.format == self._format
         has_field = is_own and self._format == "openai-chat" and self._profile.shows_names
         may_be_named = reading.role == "user" or (reading.role == "assistant" and reading.format != "openai-responses")
@@ -103,7 +112,7 @@ class Pricer:
         return tokens + media + (0 if is_own and self._format != "anthropic" else _SEPARATOR)
 
     def tool(self, tool: Tool, *, deferred: bool = False) -> int:
-        """A loaded tool's price covers what loads it in the conversation, where the profile has that."""
+        """For a model that loads tools within the conversation, the price includes the blocks that load this one."""
         name = safe_name(tool.name)
         declared, is_mended = declaration(tool, name, self._format, self._profile)
         if declared is None or (deferred and self._profile.deferred_tools):
@@ -167,7 +176,7 @@ class Pricer:
 
 
 def _is_flat(schema: Json) -> bool:
-    """Whether the recipe sees everything in the schema."""
+    """Whether the schema is so simple that OpenAI's recipe counts all of it."""
     properties = schema.get("properties", {})
     return (
         schema.keys() <= {"type", "properties", "required", "additionalProperties"}
@@ -183,7 +192,7 @@ _CAUTIOUS = (
     ImageRule("patches", multiplier=1.2, high_patches=2500, max_patches=2500),
     ImageRule("claude", max_edge=2576, max_patches=4784),
 )
-# What is taken for an image given by URL or file id, and for the picture of a document's page.
+# The sizes that are assumed for an image given by URL or file id, and for the picture of a document's page.
 _UNSEEN_IMAGES = ((2048, 2048), (2048, 768))
 _PAGE = MediaSize("image", 1275, 1650)
 _UNSEEN_PAGES = 3

@@ -19,7 +19,7 @@ _CLAUDE_MAX_IMAGES = 20
 _MOST_LEADING_WORDS = 8
 _LARGEST_DEFAULT_BUDGET = 128_000
 _BUDGET_FOR_AN_UNKNOWN_WINDOW = 64_000
-# Each is so many tokens or, for a small model, that part of its window.
+# Each is a pair: a number of tokens, and a divisor of the model's window. The smaller of the two amounts is used.
 _LEAST_ROOM = (32_000, 4)
 _OPENING_STEP = (8000, 16)
 
@@ -67,7 +67,8 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     answers_results: bool = False
     # "any": anywhere. "as-host": keepline adds none to the host's. "one": only the first message. "none": no such role.
     system_messages: Literal["any", "as-host", "one", "none"] = "as-host"
-    # "nine" is nine letters and digits, the only ids taken. "named" is functions.NAME:NUMBER, which the model expects.
+    # "nine": the provider accepts only ids of nine letters and digits. "named": the model expects
+    # functions.NAME:NUMBER.
     call_ids: CallIds = ""
     # In Chat Completions: the longest call id, and the most calls in one message.
     max_id_chars: int = 40
@@ -91,7 +92,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     refuses_empty_text: bool = False
     # What a prompt may hold: kinds of media, or for images the types.
     media: tuple[str, ...] = ("image", "document", "audio")
-    # Names of the mends in schemas.py that the family needs, besides those that all do.
+    # The names of the mends in schemas.py that this family needs, in addition to those that every family gets.
     schema_rules: tuple[str, ...] = ()
     # Nothing is known of the model, so keepline's own turns copy the session's real ones. See habits.py.
     copies_habits: bool = False
@@ -130,7 +131,8 @@ def default_budget(window: int, opening_tokens: int) -> int:
     """The budget where none is given. `window` is 0 if unknown, and `opening_tokens` are the system text and tools."""
     # Half the window leaves room for the output, and keeps below the mark at which hosts compact by themselves.
     usual = min(window // 2, _LARGEST_DEFAULT_BUDGET) if window else _BUDGET_FOR_AN_UNKNOWN_WINDOW
-    # In steps, so that a small change to the opening seldom changes the budget, which would cost the provider's cache.
+    # The opening's size is rounded up to a step. A small change to it then seldom changes the budget, which would lose
+    # the provider's cache.
     step, room = (min(most, window // share) if window else most for most, share in (_OPENING_STEP, _LEAST_ROOM))
     budget = max(usual, math.ceil(opening_tokens / step) * step + room)
     return min(budget, window * 9 // 10) if window else budget
@@ -151,7 +153,10 @@ def _find(model: str) -> _ProfileEntry:
 
 
 def _names(prefix: str, name: str) -> bool:
-    """A date or a variant may follow the prefix. A short number would make it a later version."""
+    """Whether `name` is the model `prefix`.
+
+    A date or a variant may follow, but a short number means a later version.
+    """
     return re.match(rf"{prefix}(-0)?(?!-\d\d?(-|$))(-|$)", name) is not None
 
 

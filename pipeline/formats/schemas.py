@@ -28,7 +28,7 @@ _PLAIN_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 def mended_schema(schema: Json, format: Format, profile: Profile) -> tuple[Json, bool]:
-    """An object schema that the provider takes, and whether that took more than naming its type."""
+    """An object schema that the provider accepts, and whether it needed any change beyond being given its type."""
     rules = {*profile.schema_rules, *(["plain_keys"] if format == "anthropic" else [])}
     whole = {**schema, "type": "object"} if format == "anthropic" else _with_properties({**schema, "type": "object"})
     mends: list[Callable[[Json], Json]] = [_standard]
@@ -72,7 +72,8 @@ def _flat(schema: Json, definitions: Json) -> Json:
     flat = {**without(schema, (*_NOT_AT_ROOT, "required")), "properties": properties}
     if required:
         flat["required"] = [*dict.fromkeys(required)]
-    # A nested rule is quoted by the one around it, and would gain a level of escapes each time if it were text.
+    # Only the root turns its rules into text. A nested rule is quoted by the one around it, so as text it would gain a
+    # level of escapes at each depth.
     if not definitions:
         return flat | rules
     return _noted(flat, f"The arguments must also satisfy {json_text(rules)}") if rules else flat
@@ -132,7 +133,7 @@ def _walked(schema: Any, mends: Sequence[Callable[[Json], Json]]) -> Any:
 
 
 def _standard(schema: Json) -> Json:
-    """Spellings that are not valid JSON Schema: Python's type names, null keywords, and those of early drafts."""
+    """Mends what is not valid JSON Schema: Python's type names, null keywords, and the spellings of early drafts."""
     schema = {key: value for key, value in schema.items() if value is not None or key in ("default", "const")}
     if isinstance(kind := schema.get("type"), str) and kind not in _TYPES:
         known = _PYTHON_TYPES.get(kind.lower(), kind.lower())
@@ -157,7 +158,10 @@ def _with_items(schema: Json) -> Json:
 
 
 def _for_moonshot(schema: Json) -> Json:
-    """Definitions are under $defs, and a type stands in each alternative and never beside them or a reference."""
+    """Moonshot wants definitions under $defs and a type in each alternative.
+
+    It refuses a type beside `anyOf` or `$ref`.
+    """
     renamed = {"definitions": "$defs", "oneOf": "anyOf"}
     schema = {renamed.get(key, key): value for key, value in schema.items()}
     if isinstance(reference := schema.get("$ref"), str):

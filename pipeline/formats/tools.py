@@ -72,7 +72,7 @@ def _digest(name: str) -> str:
 
 
 def _tools_in(entry: Json) -> list[Tool]:
-    """The entry's tool, or those of a namespace, which can then be loaded one by one."""
+    """The tools in one entry of a list. A namespace is taken apart, so that its tools can be loaded one by one."""
     if entry.get("type") != "namespace":
         return [_tool(entry)]
     name, members = required(entry, "name", "the namespace"), entry.get("tools")
@@ -81,7 +81,7 @@ def _tools_in(entry: Json) -> list[Tool]:
     server = optional(entry, "server", "the namespace") or (name.split("__")[1] if name.startswith("mcp__") else "")
     whole = {"type": "namespace", "name": name, "description": optional(entry, "description", "the namespace")}
     tools = [_tool(an_object(member, "a tool of the namespace")) for member in members]
-    # Only the first carries the description, so that it is paid for once.
+    # Only the first tool carries the namespace's description, so that it is paid for once.
     return [
         replace(
             tool,

@@ -1,7 +1,8 @@
-"""Reads a message that a provider may understand although keepline does not, as one that a proxy passes on.
+"""Reads a message that keepline does not fully understand, but that the gateway must still pass on.
 
-What can be read of it is. The rest becomes one last part, which is counted and searched but which no writer sends: only
-the proxy has the host's own copy. A Chat call of a new type is read as a call, since a result will name it.
+The parts that keepline knows are read as usual. The rest becomes one last part, which is counted and searched. No
+writer sends that part, because the gateway sends the host's own copy of the message. A Chat Completions call of an
+unknown type is still read as a call, since a result will name it.
 """
 
 from typing import Any
@@ -41,7 +42,7 @@ def any_message_from(format: Format, value: Any) -> Message:
         return _with_unknown(message, without(given, _READ))
     lists = {key: given[key] for key in _LISTS if type(given.get(key)) is list and len(given[key]) < MAX_MESSAGE_PARTS}
     bare: Json = given | {key: [] for key in lists}
-    # An entry is readable if the message is with that entry alone.
+    # To find out which entries can be read, the message is tried with each entry alone.
     known = {key: [one for one in entries if _read(format, bare | {key: [one]})] for key, entries in lists.items()}
     if lists and (message := _read(format, given | known)):
         unread = {key: [one for one in entries if one not in known[key]] for key, entries in lists.items()}
@@ -51,7 +52,7 @@ def any_message_from(format: Format, value: Any) -> Message:
             unread["tool_calls"] = [one for one in unread["tool_calls"] if not _has_an_id(one)]
         message = replace(message, parts=(*message.parts, *calls), native=given)
         return _with_unknown(message, without(given, _READ) | unread)
-    # One of no known role is taken to answer the step that it follows.
+    # A message with no known role is taken to be an answer to the step before it.
     return _with_unknown(Message(_ROLES.get(str(given.get("role")), "tool"), (), format, given), given)
 
 
@@ -72,7 +73,7 @@ def _has_an_id(entry: Any) -> bool:
 
 
 def _new_call(call: Json) -> Call:
-    """It goes by its type's name, as a built-in tool's does in Responses."""
+    """The call is named after its type, as a built-in tool's call is in Responses."""
     return Call(call["id"], str(call.get("type") or "unknown"), json_text(without(call, ("id", "type"))), call)
 
 
@@ -87,7 +88,7 @@ def _is_understood(message: Message) -> bool:
 
 
 def _is_unknown_answer(message: Message) -> bool:
-    """A Responses item of a new type is read as the model's, unless its name says that it answers one."""
+    """A Responses item of an unknown type counts as the model's own, unless the type is named like an answer."""
     kind = str((message.native or {}).get("type"))
     is_opaque = len(message.parts) == 1 and isinstance(message.parts[0], Thinking)
     is_servers = (message.native or {}).get("execution") == "server"

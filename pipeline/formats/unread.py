@@ -1,7 +1,7 @@
 """Notices content that a format's reader passed over, so that a message in a foreign shape is never read as empty.
 
-The readers keep fields that they do not know, since hosts and gateways add many. Such a field is at fault only if it
-holds what the message has to say. The check runs when an event comes in, and never on one that is already accepted.
+The readers keep fields that they do not know, since hosts and gateways add many. Such a field is an error only if it
+holds the message's content. The check runs when an event comes in, and never on one that is already accepted.
 """
 
 import re
@@ -14,7 +14,7 @@ from keepline.schemas.errors import bad_request, quoted
 
 # Where other APIs and frameworks put a message's words and calls, in addition to `content` or in its place.
 _FOREIGN_CONTENT = ("parts", "content_blocks", "toolCalls", "toolInvocations", "functionCall", "function_calls")
-# Where they put one part's.
+# Where they put the content of a single part.
 _PART_CONTENT = ("text", "content", "value", "args", "arguments", "input", "parameters", "output", "result", "response")
 _BOOKKEEPING = re.compile(
     r"role|type|object|name|status|state|phase|model|provider|author|sender|source|kind|usage|cache_control|metadata"
@@ -55,7 +55,11 @@ def _refuse_any(message: Message, holder: Json, keys: Iterable[str]) -> None:
 
 
 def _texts(value: object, is_inside: bool = False) -> Iterator[str]:
-    """A number counts inside a structure, as an argument or a result. As a field of its own it is bookkeeping."""
+    """The texts in a value.
+
+    A number inside a structure counts, since it may be an argument or a result. A number that is a whole field is taken
+    for bookkeeping.
+    """
     if isinstance(value, str) or (is_inside and type(value) in (int, float)):
         yield str(value)
     elif isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The few words that writers add to a prompt, and their warnings. Pricing counts the former."""
+"""The few words that writers add to a prompt, which `pricing.py` leaves room for, and the writers' warnings."""
 
 LEAD_IN = "[Start of the conversation.]"
 CARRY_ON = "[Continue.]"
@@ -7,7 +7,7 @@ NO_OUTPUT = "(no output)"
 SYSTEM_OPEN = "<system-message>\n"
 SYSTEM_CLOSE = "\n</system-message>"
 ERROR_MARK = "[error] "
-# The least that providers take as the reasoning of a turn that had none.
+# Some providers require reasoning in every turn. This is the shortest that they accept, for a turn that had none.
 NO_REASONING = " "
 ARGUMENTS_WRAPPED = "call arguments that are not a JSON object are sent inside one"
 

@@ -103,7 +103,7 @@ class Writer(ABC):
         return [declared[index][1] for index in sorted(index for index, _ in ranked[:most])]
 
     def mark_opening(self, system: Any, tools: list[Json]) -> tuple[Any, list[Json]]:
-        """The same, with one cache breakpoint at their end where the provider needs one."""
+        """The system text and the tools, with one cache breakpoint at their end if the provider needs one."""
         return system, tools
 
     def mark(self, ending: Sequence[Json]) -> Json | None:
@@ -133,7 +133,11 @@ class Writer(ABC):
         return message
 
     def _may_add_reasoning(self, messages: Sequence[Message]) -> bool:
-        """A family's rule holds for every turn. A habit is no reason to change a turn that the provider itself made."""
+        """Whether empty reasoning may be added to these messages.
+
+        A family's known rule holds for every turn. A rule that was only guessed from the session's habits is not
+        applied to a turn that the provider itself made.
+        """
         return not self.profile.copies_habits or all(m.format != self.format for m in messages if m.role == "assistant")
 
     def _takes_later(self, system: Message) -> bool:
@@ -218,7 +222,10 @@ def flagged_text(result: Result, message: Message) -> str:
 
 
 def arguments_text(call: Call, warn: Warn) -> str:
-    """A JSON object, as text. Many servers parse the arguments of old calls, and refuse a request over one."""
+    """The arguments as the text of a JSON object.
+
+    Many servers parse old calls, and refuse a request with any other text.
+    """
     if is_free_form(call):
         return json_text({FREE_FORM_KEY: call.arguments})
     parsed = arguments_object(call.arguments)

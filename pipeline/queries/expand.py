@@ -1,4 +1,4 @@
-"""Getting things back: bounded pages that always advance and join to the original."""
+"""Returns stored items in bounded pages. Each page makes progress, and the pages together are the original."""
 
 import base64
 import re
@@ -28,7 +28,7 @@ _CURSOR = re.compile(r"([0-9]{1,15})(?:\+([0-9]{1,6}))?")
 
 class Expander:
     def __init__(self, cache_bytes: int) -> None:
-        # Without it, each page of a large item would decompress, check and parse all of it.
+        # Without this cache, each page of a large item would decompress, check and parse the whole item.
         self._large: SizedCache[tuple[object, ...], str | bytes] = SizedCache(cache_bytes)
 
     def page(self, reach: Reach, request: ExpandRequest) -> Page:
@@ -69,12 +69,18 @@ class Expander:
 
 
 def _writes(item: Item) -> tuple[tuple[str, ...], ...]:
-    """An edit is shown as a change, and which calls are edits depends on the rules that tagged them."""
+    """This is part of the cache's key.
+
+    An edit is shown as a change, and new rules can alter which calls count as edits.
+    """
     return tuple(part.labels.writes for part in item.reading.parts)
 
 
 def _plain_page(whole: str, start: int, max_tokens: int) -> tuple[str, int]:
-    """A page without escapes, and where it ends. Cursors count in the original, so both kinds of page share them."""
+    """A page without escapes, and where it ends.
+
+    The end is an offset in the original, so a cursor works for plain pages and exact pages alike.
+    """
     readable, shown, room, end = reader_for(whole), list[str](), max_tokens, start
     for first, last in stretches(whole, _PLAIN_STRETCH_CHARS, start):
         text = readable(whole[first:last])
@@ -109,7 +115,8 @@ def _listing(reach: Reach, ref: Ref, start: int) -> Iterator[tuple[int, str]]:
         if reach.lineage.retracts_any_of(item.position):
             yield item.position, f"{item.position} (retracted)\n"
             continue
-        # A name is one of the fields that only a message's own format carries, so most payloads need not be read.
+        # A speaker's name is counted in `native_tokens`. Where that is 0 there is no name, and the payload need not be
+        # read.
         may_be_named = item.reading.native_tokens and item.reading.role != "tool"
         speaker = message_of(item.reading, log.payload(item)).speaker if may_be_named else ""
         remark = reach.remark(item)

@@ -22,7 +22,7 @@ class Row(msgspec.Struct, gc=False):
 
     agent: str
     session: str
-    # In the log, with duplicates and the parts of large events.
+    # The number of messages in the log, which includes duplicates and each piece of a large event.
     messages: int = 0
     # In Unix milliseconds.
     last_active: int | None = None
@@ -31,7 +31,7 @@ class Row(msgspec.Struct, gc=False):
     steps: int | None = None
     history_tokens: int | None = None
     prompt_tokens: int | None = None
-    # Tokens that prompts would have had as whole histories, and did not.
+    # How many fewer tokens the prompts had than the whole histories would have had.
     saved_tokens: int | None = None
     saved: float | None = None
     cache_hit_rate: float | None = None
@@ -46,7 +46,7 @@ class Row(msgspec.Struct, gc=False):
     # Events that wait for a tag, and that were rejected.
     waiting: int = 0
     rejected: int = 0
-    # For adding up.
+    # These let `total` work out the figures of several sessions.
     sessions: int = 1
     whole_tokens: int = 0
 

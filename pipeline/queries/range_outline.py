@@ -14,7 +14,8 @@ from keepline.schemas.refs import Ref
 
 # A range of more events than this is outlined.
 LONGEST_LISTED = 60
-# A range within the work on one request is cut into about this many entries. No entry is much longer than the most.
+# A range with no request in it is cut into about `_ENTRIES` entries. Each covers between `_FEWEST_EVENTS` and a little
+# over `_MOST_EVENTS` events.
 _ENTRIES, _FEWEST_EVENTS, _MOST_EVENTS = 8, 48, 2000
 _QUOTED_CHARS = 240
 _FILES_NAMED = 6
@@ -30,7 +31,8 @@ def outline_entries(reach: Reach, ref: Ref, start: int) -> Iterator[tuple[int, s
         size = min(max((ref.last - ref.first) // _ENTRIES, _FEWEST_EVENTS), _MOST_EVENTS)
     group: list[Item] = []
     for item in log.items(start, ref.last):
-        # A step's results stay with its calls, unless there are so many that the entry would be no shorter.
+        # An entry ends where a step starts, so that results stay with their calls. A step that runs a quarter past the
+        # entry's size is cut anyway.
         is_full = len(group) >= (size if _starts_step(item, group) else size * 5 // 4)
         if group and (is_full or _is_request(item, lineage)):
             yield group[0].position, _entry(log, lineage, group)

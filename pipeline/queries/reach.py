@@ -19,10 +19,10 @@ class Reach(Protocol):
     def has(self, item: Item) -> bool: ...
 
     def may_read(self, item: Item, result: int | None) -> bool:
-        """Whether `expand` gives the item, or that one of its results."""
+        """Whether `expand` may return the item or, if `result` is given, that one result in it."""
 
     def remark(self, item: Item) -> str:
-        """Why an item that is within reach is no part of the conversation. Empty if it is."""
+        """Why a readable item is no longer part of the conversation. Empty if it still is."""
 
 
 class AllBranches:
@@ -52,7 +52,7 @@ class OwnBranch:
     def has(self, item: Item) -> bool:
         reading, lineage = item.reading, self.lineage
         if reading.kind == "share" and reading.parts:
-            # What a teammate sent was still sent, wherever the agent has gone back to.
+            # A rewind does not undo what a teammate sent, so a share stays readable on every branch.
             return not lineage.hides(item.position)
         if not lineage.includes(item.position):
             return False

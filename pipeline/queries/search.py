@@ -19,7 +19,7 @@ from keepline.schemas.requests import Hit, SearchReply, SearchRequest
 MAX_SEARCHED_EVENTS = 20_000
 MAX_SEARCHED_BYTES = 32 * 1024 * 1024
 _READ_BACKWARDS = 256
-# A match this far in is not on `expand`'s first page.
+# A match beyond this many characters may not be on `expand`'s first page, so its hit gets a cursor.
 _WORTH_A_CURSOR = 2000
 # What the person and the agent said to each other states what happened. Files and outputs mostly just share its words.
 _DIALOGUE_WEIGHT = 1.5
@@ -45,7 +45,7 @@ def search(reach: Reach, request: SearchRequest) -> SearchReply:
     if request.cursor is not None and not re.fullmatch("[0-9]{1,15}", request.cursor):
         raise bad_request(f"{quoted(request.cursor)} is not a cursor; pass the `next` of the search before")
     found, resume = _scan(reach, min(head, int(request.cursor or head)), matcher)
-    # Of hits that show the same thing, the newest takes the place of the best.
+    # Hits that show the same thing become one. It is the newest of them, at the rank of the best.
     distinct: dict[object, tuple[_Found, str, int]] = {}
     for one, passage in _ranked(found, matcher)[: request.limit + _SPARE_HITS]:
         snippet, offset = matcher.snippet(one.searched.text, passage)
@@ -114,7 +114,11 @@ def _sameness(searched: Searched, snippet: str) -> object:
 
 
 def _cursor(log: SessionLog, found: _Found, matcher: Matcher, offset: int) -> str | None:
-    """Cursors count in `expand`'s text, which holds every part of an event and shows a call in a form of its own."""
+    """The cursor at which `expand` shows the match.
+
+    The text that `expand` returns holds every part of an event, and writes calls differently. Where the offset in it is
+    not known, the match is looked for again there.
+    """
     if found.searched.offset is not None:
         offset += found.searched.offset
     else:

@@ -30,7 +30,10 @@ class Searched(NamedTuple):
 
 
 class SearchedTexts:
-    """Takes items newest first. Summaries, earlier searches and retrievals are left out: they only echo."""
+    """Takes items newest first.
+
+    Summaries and the results of recalls are left out, since they only repeat other items.
+    """
 
     def __init__(self, reach: Reach) -> None:
         self._reach, self._log, self._lineage = reach, reach.log, reach.lineage
@@ -61,7 +64,7 @@ class SearchedTexts:
             yield from self._message(item)
 
     def _memory(self, item: Item) -> Iterator[Searched]:
-        """Each fact is one text, in the newest memory that has it."""
+        """Each fact is searched as a text of its own, and is found in the newest memory event that has it."""
         newer, offset = self._newest_memory, 0
         mark, outdated = (_NOT_IN_MEMORY, f"replaced by ref {newer}") if newer else ("", "")
         for fact in read_facts(self._log.payload(item)):

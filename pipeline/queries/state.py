@@ -97,7 +97,7 @@ def _rules_of(position: int, sentences: list[str]) -> Inherited:
 
 
 def _copy(log: SessionLog, item: Item, index: int) -> Inherited:
-    """Each keeps its authority: a file that a tool read is a tool's output in the child too."""
+    """A copy keeps its role and origin, so a file that a tool read gains no authority in the child session."""
     reading, part = item.reading, item.reading.parts[index]
     message = {"role": str(reading.role), "content": _text(log, item, index)}
     if part.kind == "result":

@@ -88,7 +88,7 @@ def _cache_read(reusable: int, before: Usage, paid: Usage) -> int:
         # The host's own prompt is new, but any read at all shows that the cache had not expired.
         return reusable if paid.cache_read else 0
     if before.prompt and paid.cache_read >= _WARM * before.prompt:
-        # What the host failed to read of its last prompt, keepline would have failed to read too.
+        # Any part of the host's last prompt that missed the cache would have missed it with keepline too.
         return max(reusable - max(before.prompt - paid.cache_read, 0), 0)
     return min(reusable, paid.cache_read)
 

@@ -83,7 +83,8 @@ class RecordedConversation:
         """keepline's prompts without the start-up tokens, which have `room` counted tokens beside them."""
         if not places:
             return
-        # The eviction takes shares of the whole budget, so text of the same size stands in for what the log lacks.
+        # The log lacks the text of the start-up tokens. Filler of the same size stands in for it, because the parts of
+        # a prompt are sized as shares of the whole budget.
         startup = round(self.fit.startup / self.fit.rate)
         stand_in = [{"role": "system", "content": _ONE_TOKEN * startup}] if startup else []
         session, added = keepline(startup + room), 0

@@ -104,7 +104,7 @@ def _simple_commands(script: str) -> Iterator[tuple[list[str], list[str]]]:
     try:
         tokens.extend(lexer)
     except ValueError:
-        # Quotes that a shell nests and shlex cannot: the commands before them are still known.
+        # shlex cannot read some quotes that a shell can nest. The commands before them are still used.
         tokens.append("")
     for is_separator, run in groupby(tokens, key=lambda token: bool(token) and not token.strip("();|&\n")):
         words = list(dropwhile(_PREAMBLE.fullmatch, run))

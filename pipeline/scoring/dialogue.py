@@ -8,7 +8,7 @@ from keepline.pipeline.scoring.content import MessageContent
 from keepline.pipeline.scoring.lasting import LastingText
 
 WORDS_IN_A_ROW = 8
-# A request that was cut short still reads as an order.
+# A request counts as shown if this much of its start is, because a model still takes that for an order.
 _REQUEST_CHARS = 200
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")

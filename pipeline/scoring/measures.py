@@ -161,7 +161,8 @@ def _dialogue(exchanges: list[RecordedExchange], now: int, prompt: list[ShownMes
     asked = [exchange for exchange in exchanges if exchange.asked_at < now]
     closed = [exchange for exchange in asked if exchange.answer and exchange.answered_at < now]
     answers = set[str]().union(*(shown.answers for shown in prompt))
-    # People repeat themselves ("go on"). A copy in the prompt is taken for one that needs no answer or has it there.
+    # People repeat requests such as "go on". A copy in the prompt is matched first to a request that is still open or
+    # whose answer is shown, so that doubt counts in the prompt's favour.
     copies = Counter(request for shown in prompt for request in shown.requests)
     hidden = [exchange for exchange in closed if exchange.answer not in answers]
     finished, bare = 0, []

@@ -35,7 +35,8 @@ class Statements:
     def __init__(self, deeds: Sequence[RecordedDeed], contents: Sequence[MessageContent]) -> None:
         self._deeds = deeds
         self._results = {deed.at: contents[deed.at] for deed in deeds if deed.kind == "check"}
-        # A file is edited under absolute and relative paths alike. The end of a path means the shortest that has it.
+        # One file may be edited under an absolute and a relative path. A path that is the end of others is taken to
+        # mean the shortest of them.
         paths = sorted({deed.target for deed in deeds if deed.kind == "edit"}, key=lambda path: (len(path), path))
         self._files: dict[str, str] = {}
         for path in sorted(paths, key=lambda path: not path.startswith("/")):
@@ -108,7 +109,7 @@ def _tails(path: str) -> list[str]:
 
 
 def _unless_path(word: re.Match[str]) -> str:
-    """Reading `update.go` or `editor/` is no word of an edit."""
+    """Words inside a path do not count, so a line about reading `update.go` or `editor/` does not tell of an edit."""
     return "" if "/" in word[0] or "." in word[0] else word[0]
 
 

@@ -18,7 +18,7 @@ from keepline.schemas.records import Item
 _SPEAKERS = {"human": "User", "host": "Host", "agent": "Agent", "tool": "Tool output"}
 _SMALLEST_CUT = 16
 _FEWEST_WORDS_IN_A_LOOP = 12
-# In a long text, even good prose has few words that are new.
+# Only the start is checked for a loop, because in a long text even good prose repeats most of its words.
 _WORDS_CHECKED = 100
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _OWN_MARK = re.compile(r"\[\s*(?=keepline)", re.IGNORECASE)
@@ -31,7 +31,7 @@ _INSTRUCTIONS = (
 
 
 def question(log: SessionLog, job: SummaryJob, input_tokens: int, answer_tokens: int) -> list[dict[str, str]] | None:
-    """Chat messages that quote about `input_tokens` at most; None if the range has nothing to tell."""
+    """The chat messages that ask for a summary, quoting about `input_tokens` at most. None if the range is empty."""
     lines = list(_summaries(log, job) if job.sources else _happenings(log, job))
     if not lines:
         return None
@@ -103,7 +103,7 @@ def _lines(log: SessionLog, item: Item, lineage: Lineage) -> Iterator[str]:
             results += 1
         if isinstance(part, Thinking) or (known.kind == "result" and lineage.hides(item.position, results)):
             continue
-        # What was read back tells of another range, which may have been retracted since.
+        # A recall's result describes another range, which may have been retracted since, so it is left out.
         if known.kind == "result" and known.labels.topic == "recall":
             continue
         speaker = "Agent called" if isinstance(part, Call) else _SPEAKERS[known.labels.origin]
@@ -113,7 +113,10 @@ def _lines(log: SessionLog, item: Item, lineage: Lineage) -> Iterator[str]:
 
 
 def _fitted(lines: list[str], room: int) -> list[str]:
-    """Cuts the longest lines to one length, keeping their two ends. Past that, the middle lines go."""
+    """Fits the lines into `room` tokens by cutting the middle out of the longest.
+
+    If there are too many lines for that, those in the middle are left out.
+    """
     most = max(room // _SMALLEST_CUT, 2)
     if len(lines) > most:
         lines = [*lines[: most // 2], "[…]", *lines[1 - most // 2 :][: most // 2 - 1]]

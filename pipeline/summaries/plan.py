@@ -40,7 +40,10 @@ class SummaryJob(NamedTuple):
 
 
 def is_told(item: Item) -> bool:
-    """Whether an item is part of what happened. System text stays in the prompt, and advice only echoes."""
+    """Whether a summary should cover the item.
+
+    System text stays in the prompt anyway, and events such as summaries and pins tell of no new work.
+    """
     return not item.rejected and bool(item.reading.parts) and item.reading.role != "system"
 
 
@@ -61,7 +64,7 @@ class SummaryPlan:
         self._in_turn = False
         # The position of each range's summary; 0 for a range that is to have none.
         self._done: dict[SummaryRange, int] = {}
-        # For each level, how many of its ranges from the start are done.
+        # For each level of width, how many ranges from the start are known to be done.
         self._passed: dict[int, int] = {}
 
     @property
@@ -77,7 +80,8 @@ class SummaryPlan:
         if lineage.last_edit != self._lineage.last_edit or head < self._head:
             self._begin(lineage)
         self._lineage = lineage
-        # Retracted events keep their weight, so that a retract changes no range but its own.
+        # Retracted events still count towards a range's size, so that a retraction does not move the bounds of later
+        # ranges.
         for first, last in lineage.spans:
             for item in log.items(max(first, self._head + 1), last):
                 if is_told(item) and not item.replaces:

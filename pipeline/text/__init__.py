@@ -1,1 +1,1 @@
-"""Text as such: counting its tokens, shortening it and ranking it."""
+"""Counting a text's tokens, shortening it and ranking it. Nothing here knows of messages or sessions."""

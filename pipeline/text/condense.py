@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keepline.pipeline.text.plain import is_escaped, reader_for
 
-# Lines are compared only in about this much at each end of a text, which bounds the work.
+# To bound the work, repeated lines are looked for only in about this much at each end of a text.
 _EDGE_CHARS, _EDGE_LINES = 500_000, 15_000
 _MIDDLE_CHARS = 2_000_000
 _TIMES_SHOWN = 4
@@ -25,7 +25,7 @@ _VARYING_WORD = re.compile(r"(?<!\S)[^\s\d/'`]*+[\d/'`]\S*+")
 _BASE64 = re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_SHORTEST_ENCODED},}}+=*")
 
 
-# Words what stands for something left out, given what it is and where it starts in the original.
+# Writes the note that replaces something left out, from a description of it and its offset in the original.
 Note = Callable[[str, int], str]
 
 
@@ -47,13 +47,18 @@ class Condensed:
             between = reader_for(original)(original[middle : min(tail, middle + _MIDDLE_CHARS)])
             fragments = [*first, _Fragment(middle, tail, between), *last]
         self.text = "".join(fragment.text for fragment in fragments)
-        # So much of `text` is condensed at its start and at its end. What lies between is only fit for searching.
+        # How many characters at each end of `text` were condensed. The middle of a very long text was not, and may be
+        # cut short, so it is good for searching but not for showing.
         self.head_chars, self.tail_chars = (sum(len(fragment.text) for fragment in edge) for edge in (first, last))
         self._fragments = [*fragments, _Fragment(len(original), len(original), "")]
         self._starts = [0, *accumulate(len(fragment.text) for fragment in fragments)]
 
     def original_offset(self, offset: int) -> int:
-        """Where an offset of `text` is in the original. In a line that was changed it may be early, never late."""
+        """Where an offset of `text` lies in the original.
+
+        Inside a line that was changed the answer may be a little early. It is never late, so reading on from it skips
+        nothing.
+        """
         number = bisect_right(self._starts, offset) - 1
         fragment = self._fragments[number]
         return min(fragment.start + offset - self._starts[number], fragment.end)
@@ -74,7 +79,10 @@ def _lines(original: str, start: int, end: int, note: Note) -> Iterator[_Fragmen
 
 
 def _noted_if_encoded(note: Note, line_start: int, run: re.Match[str]) -> str:
-    """Base64 mixes both cases with digits. A long number, a gene sequence or a rule of one letter does not."""
+    """Base64 mixes capitals, small letters and digits.
+
+    A long number, a gene sequence or a row of one letter does not, and is kept.
+    """
     is_encoded = all(re.search(kind, run[0]) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
     return note(f"{len(run[0])} characters of encoded data", line_start + run.start()) if is_encoded else run[0]
 
@@ -86,7 +94,8 @@ def _collapsed(lines: Iterator[_Fragment], note: Note) -> Iterator[_Fragment]:
     def is_repeat(line: _Fragment) -> bool:
         text = line.text.strip()
         wording = _VARYING_WORD.sub("", text)
-        # In a table or a list of files, what varies is the content. Such a line repeats only if all of it does.
+        # In a table or a list of files, the numbers and paths are the content. So a line that has little else counts as
+        # a repeat only if all of it is the same.
         key = wording if len(wording.replace(" ", "")) >= max(_SHORTEST_WORDING, len(text) // 3) else text
         seen[key] += 1
         return seen[key] > _TIMES_SHOWN

@@ -15,17 +15,19 @@ _PASSAGE_CHARS = 1200
 _MAX_CLUES = 48
 _MOST_KNOWN_WORDS = 200_000
 _SNIPPET_CHARS, _SNIPPET_LEAD = 280, 60
-# A word that is only found inside other words, and a single character of a script without spaces, say little.
+# The weight of weak evidence: a word that is found only inside other words, or a single character of a script without
+# spaces.
 _WEAK = 0.3
 _SHORTEST_SUBSTRING = 4
 _LOOKS_EXACT = re.compile(r"[\d_]|\w[./:=-]\w|[a-z][A-Z]")
 _SENTENCE_MARKS = "\"'`,.;:!?()"
-# Keeps letters, digits and all that is not ASCII. It splits text into words several times as fast as a pattern.
+# A table for `bytes.translate` that turns ASCII punctuation into spaces. Splitting text into words this way is several
+# times as fast as with a regular expression.
 _ONLY_WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 0x20 for byte in range(256))
 
 
 class _Clue(NamedTuple):
-    # Every text that has the clue has this in it, once folded.
+    # Any text that has the clue contains this string once its case is folded, so a quick look rules most texts out.
     needle: str
     # A word must have this stem to count. If it is empty, the needle counts wherever it stands.
     stem: str
@@ -50,9 +52,9 @@ class Matcher:
         self.phrase = _folded(query)
         if not self.phrase.strip():
             raise bad_request("the query is blank")
-        # A quoted phrase has no clues, so all that have it score the same.
+        # A quoted query matches only as a whole phrase. It has no clues, so all its matches score the same.
         self._clues = [] if is_quoted else list(dict.fromkeys(_clues(query)))[:_MAX_CLUES]
-        # One path or identifier is asked for as a whole, so its pieces count only where all of them are.
+        # A query that is one path or identifier means the whole of it, so a passage must have all of its words.
         self.is_one_name = len(query.split()) == 1 and not UNSPACED.search(query) and bool(_LOOKS_EXACT.search(query))
         self._stems = {clue.stem: number for number, clue in enumerate(self._clues) if clue.stem}
         self._needs_a_pair = any(len(clue.needle) > 1 for clue in self._clues)
@@ -84,7 +86,7 @@ class Matcher:
         return sum(self._worth(number) * saturated(times / factor) for number, times in passage.counts.items())
 
     def snippet(self, text: str, passage: MatchedPassage) -> tuple[str, int]:
-        """The words around the best match, and an offset in `text` that is a little before them."""
+        """The words around the best match, and an offset in `text` that is at or a little before their start."""
         stretch = text[passage.start : passage.end + max(_SNIPPET_CHARS, 8 * len(self.phrase))]
         readable = reader_for(text)
         shown = readable(stretch)
@@ -130,7 +132,7 @@ class Matcher:
                 self._telling_words[word] = [self._stems[stem] for stem in terms(text) if stem in self._stems]
 
     def _densest(self, folded: str, passage: MatchedPassage) -> int:
-        """Where the stretch starts that has the most of the query in it."""
+        """The offset at which a snippet would show the most of the query."""
         needles = [(self._clues[number].needle, self._worth(number)) for number in passage.counts]
         reach = _SNIPPET_CHARS - _SNIPPET_LEAD
         starts = {found.start() for needle, _ in needles for found in re.finditer(re.escape(needle), folded)}

@@ -54,7 +54,10 @@ def reader_for(text: str) -> Callable[[str], str]:
 
 
 def stretches(text: str, most_chars: int, start: int = 0) -> Iterator[tuple[int, int]]:
-    """Bounds that cover the text. They fall at a line's end or a space where they can, to keep escapes whole."""
+    """Cuts the text into stretches, and gives the start and end of each.
+
+    A cut falls at a line's end or a space where it can, so that it does not split an escape.
+    """
     while len(text) - start > most_chars:
         middle, end = start + most_chars // 2, start + most_chars
         end = text.rfind("\n", middle, end) + 1 or text.rfind(" ", middle, end) + 1 or end

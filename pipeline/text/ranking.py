@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import snowballstemmer
 
-# The textbook values.
+# BM25's k1 and b, at their usual values.
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75
 _MOST_CHARS = 8000
 _LONGEST_STEMMED = 40
@@ -46,7 +46,8 @@ def _word_terms(word: str) -> tuple[str, ...]:
         # The whole word is a term too, so that "github" finds "GitHub".
         pieces.insert(0, word)
     words = [piece.casefold() for piece in pieces]
-    # Porter's algorithm is frozen, unlike its successors. A stemmer has state, so threads cannot share one.
+    # Porter's algorithm no longer changes, so every version of the library gives the same stems. A stemmer has state,
+    # so threads cannot share one.
     stemmer = snowballstemmer.stemmer("porter")
     return tuple(stemmer.stemWord(each) for each in words if not _FUNCTION_WORD.fullmatch(each))
 
@@ -66,7 +67,7 @@ def saturated(frequency: float) -> float:
 
 
 class Ranking:
-    """Each document has one text for each of `weights`."""
+    """Each document is a row of fields, such as a name and a description. `weights` has a weight for each field."""
 
     def __init__(self, documents: Sequence[Sequence[str]], weights: Sequence[float]) -> None:
         self._count = len(documents)

@@ -14,7 +14,7 @@ _CLEAN_CUT = re.compile(r"\n(?=[A-Za-z0-9])|(?<=[a-z])(?= [A-Za-z])")
 
 
 def load() -> None:
-    """Pay for the usual vocabulary now, so that the first event does not."""
+    """Load the usual vocabulary now, so that the first event does not have to wait for it."""
     encoding("o200k_base")
 
 
@@ -37,7 +37,10 @@ def head(text: str, tokens: int, vocabulary: Vocabulary = "o200k_base") -> str:
 
 
 def rough_end(text: str, tokens: int, vocabulary: Vocabulary, *, last: bool) -> tuple[str, int]:
-    """The first or the last `tokens` tokens, and how many there were, in one pass. Alone they may count a few more."""
+    """The text of the first or the last `tokens` tokens, and how many tokens that was.
+
+    It encodes the text only once, so it is rough: counted by itself, the result may come to a few tokens more.
+    """
     codec, length, left = encoding(vocabulary), 0, tokens
     while left > 0 and length < len(text):
         size = min(4 * left + 16, _ROUGH_CHARS)

@@ -36,8 +36,8 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
 class _Conversation:
     """Brings the pieces of each assistant message together, ahead of their results.
 
-    The pieces stay separate events, which the assembler joins. Merged into one body, a message that was imported
-    while half written would be published a second time once whole.
+    The pieces stay separate events, which the assembler joins. If they were merged into one body, a message that was
+    imported while half written would be published a second time once it was whole.
     """
 
     def __init__(self, thread: ThreadBuilder) -> None:
@@ -129,7 +129,11 @@ class _RecordReader:
             conversation.assistant(message, record)
 
     def _queue_operation(self, record: Json, conversation: _Conversation) -> None:
-        """What is typed during a turn is either dequeued as a user record, or removed and shown within the turn."""
+        """Follows the queue of messages that a person types during a turn.
+
+        A dequeued message appears later as a user record. A removed one was shown to the model within the turn, so it
+        is added here.
+        """
         operation = record.get("operation")
         if operation == "enqueue":
             self._queue.append(record.get("content"))

@@ -40,7 +40,10 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
 
 
 class _RunningTotals:
-    """Turns Codex's running totals into the usage of each call. It repeats a total whenever its rate limits change."""
+    """Turns Codex's running totals into the usage of each call.
+
+    Codex writes the same total again whenever its rate limits change, so a repeated total is not a call.
+    """
 
     def __init__(self) -> None:
         self.session: object = None
@@ -51,9 +54,10 @@ class _RunningTotals:
             return
         before, self._total = self._total, info["total_token_usage"]
         added = {name: count - before.get(name, 0) for name, count in self._total.items() if type(count) is int}
-        # A first total may include the calls of an earlier file, and one that fell has started again.
+        # The first total may include an earlier file's calls, and a total that fell was reset. In both cases the
+        # difference is wrong, so Codex's own figure for the last call is used.
         usage = added if before and min(added.values(), default=0) >= 0 else info.get("last_token_usage") or self._total
-        # A fork copies its parent's records, with the parent's id.
+        # A fork copies its parent's records and session id, so this id lets a copied call be counted only once.
         thread.paid(usage, model, f"{self.session} {sorted(self._total.items())}" if self.session else None)
 
 

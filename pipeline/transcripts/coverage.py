@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, quoted
 
-# Under these names even one word is somebody's words. Elsewhere it takes a phrase: a lone word is a label or an id.
+# In these fields even a single word is something that was said. In other fields only a phrase counts, since a single
+# word there is a label or an id.
 _SPEECH = frozenset({"content", "text", "message", "parts", "system", "system_prompt", "instructions", "thinking"})
 _PHRASE_CHARS = 24
 _FIELDS_NAMED = 4
@@ -80,7 +81,10 @@ def _collect(value: object, lines: set[str]) -> None:
 def _strings(
     value: object, path: tuple[str, ...], skipped: Collection[int], exempt: Collection[str]
 ) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each string with the names above it. JSON inside a string is opened, since readers parse it and write it."""
+    """Each string with the field names that lead to it.
+
+    JSON inside a string is parsed too, because a reader may have parsed it and written it with other spacing.
+    """
     waiting = [(path, value)]
     while waiting:
         path, value = waiting.pop()

@@ -53,7 +53,7 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
                 thread = builder.thread(str(sessions) if sessions > 1 else "")
                 continue
             headers = own_headers(value["headers"])
-            # How the event once travelled says nothing about how it will now.
+            # This header says that the event was once sent in pieces. The import decides that afresh.
             headers.pop(PART, None)
             original_id = headers.pop(ID, "")
             thread.add(_body(value), headers, id=original_id)
@@ -61,7 +61,7 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
 
 
 def _note_call(events: list[TranscriptEvent]) -> None:
-    # An event with headers that are wrong was rejected, and will be again.
+    # An event with invalid headers was rejected when it was published, and will be again, so its usage is ignored.
     with suppress(KeeplineError):
         if usage := usage_of(events[-1].headers):
             asked = asked_of(events[-1].headers) or Asked()

@@ -6,7 +6,7 @@ from keepline.pipeline.transcripts.model import Builder, Json, LocatedValue, Thr
 from keepline.pipeline.transcripts.parts import PartsReader
 from keepline.pipeline.transcripts.usage import gemini_usage, whole_counts
 
-# What the terminal showed.
+# These fields hold what the terminal showed, which the model was not sent.
 _DISPLAY = ("displayContent", "resultDisplay", "displayName", "description", "summary")
 _NOTICES = ("info", "warning", "error")
 _COUNTS = ("input", "tool", "cached", "output", "thoughts")

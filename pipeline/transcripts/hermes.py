@@ -87,7 +87,7 @@ def _read_session(rows: list[LocatedValue], thread: ThreadBuilder, builder: Buil
 def _message(row: Json) -> Json:
     content = row.get("content")
     if isinstance(content, str) and content.startswith(_JSON_MARK):
-        # In place, so that the comparison with the file sees the blocks too.
+        # The row itself is changed, so that `coverage.py` compares the decoded blocks and not the marked text.
         content = row["content"] = jsontext.loads(content.removeprefix(_JSON_MARK))
     message = {"role": row["role"], "content": content}
     fields = {key: value for key, value in only(row, "tool_call_id", *CHAT_REASONING).items() if value}

@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 
 class NotATranscript(KeeplineError):
-    """A sound file that holds no conversation, which a caller that walks a folder may pass over."""
+    """A well-formed file that holds no conversation. A caller that walks a folder may skip it."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class TranscriptEvent:
     id: str
     body: bytes
     headers: dict[str, str]
-    # The call that this event is the reply to. Where several events of a reply have it, the last knows most.
+    # The model call that produced this event. If several events of one reply have it, the last has the fullest usage.
     call: ModelCall | None = None
 
 
@@ -43,7 +43,7 @@ class Thread:
 
     @property
     def is_subagent(self) -> bool:
-        """The other threads are sessions of their own, named by their position in the file."""
+        """A thread that is named by a number is not a subagent, but a further session in the same file."""
         return bool(self.name) and not self.name.isdigit()
 
 
@@ -141,13 +141,16 @@ class ThreadBuilder:
 
 
 class Builder:
-    """With `partial`, a message that the server would reject is kept for it to reject, and is no error here."""
+    """Collects a transcript's threads and notes.
+
+    With `partial`, a message that the server would reject is no error here. It is kept, and the server rejects it.
+    """
 
     def __init__(self, notes: list[str], partial: bool = False) -> None:
         self._notes = dict.fromkeys(notes)
         self._partial = partial
         self._other_calls: list[ModelCall] = []
-        # What the comparison with the file's text need not find: values by their `id`, and fields by their name.
+        # What `coverage.py` should not expect to find in any event: values by their `id()`, and fields by their name.
         self.skipped_values: set[int] = set()
         self.exempt_fields: set[str] = set()
         self._threads: dict[str, ThreadBuilder] = {}
@@ -204,7 +207,11 @@ class Builder:
 
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Name the place in any error. Readers index freely, so a record of another shape fails here, with its place."""
+    """Adds the place in the file to any error.
+
+    Readers index records without checking their shape. The KeyError or TypeError that a wrong shape causes becomes an
+    error for the user here.
+    """
     prefix = f"{where}: " if where else ""
     try:
         yield

@@ -52,7 +52,7 @@ class _Threads:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._count = 0
-        # Each thread under the digest of its conversation so far, and the tools and system text that it has.
+        # Each thread is kept under the digest of its conversation so far. `_openings` has its tools and system text.
         self._by_digest: dict[bytes, ThreadBuilder] = {}
         self._openings: dict[str, list[object]] = {}
 
@@ -106,7 +106,11 @@ def _messages(reader: PartsReader, attributes: Json, name: str) -> list[ChatMess
 
 
 def _digests(messages: list[ChatMessage]) -> list[bytes]:
-    """One for each length of the conversation. A reply comes back without its reasoning, and its arguments respaced."""
+    """A digest for each prefix of the conversation.
+
+    Reasoning and call arguments are left out. When a reply is sent again in the next span, it has lost its reasoning
+    and its arguments may be spaced differently.
+    """
     digests = [b""]
     for message, _, _ in messages:
         calls = [(call["id"], call["function"]["name"]) for call in message.get("tool_calls") or ()]
@@ -116,7 +120,7 @@ def _digests(messages: list[ChatMessage]) -> list[bytes]:
 
 
 def _spans(where: str, value: object) -> Iterator[_TraceSpan]:
-    """Those that hold messages."""
+    """The spans within `value` that hold messages."""
     if not isinstance(value, dict):
         return
     attributes = _observed(value) if "traceId" in value and "input" in value else _attributes(value.get("attributes"))

@@ -45,7 +45,7 @@ def is_message(value: object) -> bool:
 
 
 def read_list(listed: Sequence[LocatedValue], thread: ThreadBuilder, builder: Builder) -> str:
-    """Returns whose parts they were. OpenTelemetry's have a type, and Gemini's have none."""
+    """Returns the name of the source. OpenTelemetry's parts have a `type`, and Gemini's have none."""
     reader, is_typed = PartsReader(builder), False
     for where, value in listed:
         with located(where):
@@ -58,7 +58,7 @@ def read_list(listed: Sequence[LocatedValue], thread: ThreadBuilder, builder: Bu
 
 
 def either_case(holder: Json, name: str) -> Any:
-    """A field of Google's, whose SDKs write `function_call` where its API writes `functionCall`."""
+    """Reads a field in either spelling. Google's SDKs write `function_call` where its API writes `functionCall`."""
     first, *rest = name.split("_")
     found = holder.get(name)
     return holder.get(first + "".join(word.title() for word in rest)) if found is None else found

@@ -41,7 +41,7 @@ def _message(message: Json, builder: Builder) -> None:
                 result["is_error"] = True
             builder.thread().message({"role": "user", "content": [result]}, "anthropic")
         case "bashExecution":
-            # The comparison with the file looks for whole lines, and this one gets a prompt before it.
+            # `coverage.py` looks for whole lines, and would not find the command with "$ " before it.
             builder.skipped_values.add(id(message))
             _from_host(f"$ {message['command']}\n{message.get('output', '')}", builder)
         case "custom" | "hookMessage":
@@ -55,7 +55,7 @@ def _message(message: Json, builder: Builder) -> None:
 def _note_usage(message: Json, builder: Builder) -> None:
     if counts := message.get("usage"):
         usage = disjoint_usage(*map(counts.get, ("input", "cacheRead", "cacheWrite", "output")))
-        # A fork copies its parent's messages, with their times.
+        # A fork copies its parent's messages with their times, so this id lets a copied call be counted only once.
         id = f"{message['timestamp']} {usage}" if message.get("timestamp") else None
         builder.thread().paid(usage, message.get("model"), id)
 

@@ -35,7 +35,7 @@ from keepline.schemas.errors import KeeplineError, bad_request, quoted
 
 __all__ = ["NotATranscript", "Thread", "Transcript", "TranscriptEvent", "read_transcript"]
 
-# Files with one record a line, known by any one of their records.
+# Formats with one record a line. A file has the format if any one of its records is recognised.
 _LOGS = (
     ("keepline", export.recognises, export.read),
     ("claude-code", claude_code.recognises, claude_code.read),
@@ -68,7 +68,7 @@ def read_transcript(
     records, notes = read_records(data, encoding)
     items, builder = _top_level(records), Builder(notes, partial)
     transcript = builder.finish(_read(items, builder))
-    # An export holds its events' exact bytes, under a hash.
+    # An export needs no comparison, because it holds each event's exact bytes and their hash.
     if compare and transcript.source != "keepline":
         bodies = (event.body for thread in transcript.threads for event in thread.events)
         found = coverage.compare(items, bodies, builder.skipped_values, builder.exempt_fields)

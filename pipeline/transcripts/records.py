@@ -12,7 +12,8 @@ MAX_FILE_BYTES = 1024**3
 
 _REMEDY = "name the file's encoding with --encoding, as in --encoding cp1252, or save it as UTF-8"
 _ARCHIVES = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz"}
-# Joined files bring their marks along; DOS tools end a file with Ctrl-Z, and a crash can leave NULs.
+# Files that were joined have byte order marks in the middle, DOS tools end a file with Ctrl-Z, and a crash can leave
+# NULs.
 _PADDING = " \t\n\ufeff\x1a\x00"
 _CONTENT = re.compile(f"[^{_PADDING}]")
 _DOCUMENTS = json.JSONDecoder()
@@ -53,7 +54,10 @@ def _is_container(line: str) -> bool:
 
 
 def _has_bad_first_line(lines: list[ValueAtLine]) -> bool:
-    """No line of a JSON document but its first can be followed by whole objects up to the end."""
+    """Whether this is JSON Lines despite its first line.
+
+    A single document cannot end with two lines of whole objects.
+    """
     return len(lines) > 2 and all(_is_container(line.value) for line in lines[-2:])
 
 
@@ -70,7 +74,7 @@ def _read_lines(lines: list[ValueAtLine], terminated: bool) -> tuple[list[ValueA
                 if fault is None:
                     raise bad_request(f"line {line.line}: {error.message}") from None
             if fault.msg == "Extra data" and rest[0] == "{" == rest[fault.pos :].lstrip(_PADDING)[:1]:
-                # A host that resumes a log may not end the last line first.
+                # A host that resumes a log may append without a line feed, which leaves two records on one line.
                 records += [ValueAtLine(line.line, value) for _, value in _read_documents(rest[: fault.pos])]
                 rest = rest[fault.pos :].lstrip(_PADDING)
             elif line is lines[-1] and rest[0] in "{[" and _is_cut_short(fault, terminated):
@@ -113,7 +117,8 @@ def _read_documents(text: str) -> list[ValueAtLine]:
         except json.JSONDecodeError as error:
             raise _malformed(error, error.lineno) from None
         except (ValueError, RecursionError):
-            # Too deep, or a number too long: the parser below names which.
+            # The document is nested too deeply or has too long a number. The parser below gives an error that says
+            # which.
             position = len(text)
         try:
             records.append(ValueAtLine(line, jsontext.loads(text[start:position])))

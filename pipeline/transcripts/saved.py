@@ -17,13 +17,13 @@ from keepline.schemas.vocabulary import Format
 
 _SCHEMA_KEYS = frozenset({"inputSchema", "input_schema", "parameters"})
 _CONVERSATION_KEYS = frozenset({"messages", "input", "request", "body", "history", "traj", "steps", "role"})
-# They hold tools without naming a server.
+# These keys only wrap tools. Any other key above a tool is taken for its server's name.
 _WRAPPERS = frozenset({"tools", "result", "data", "functions", "servers", "mcpServers"})
 _DEEPEST = 8
 
 
 class SavedRequest(NamedTuple):
-    # Each a body and its headers.
+    # Each event is a body and its headers.
     events: list[tuple[bytes, dict[str, str]]]
     format: Format
     model: str | None
@@ -97,7 +97,7 @@ def _holds_conversation(value: Any) -> bool:
 
 
 def _tools_in_folder(folder: Path, encoding: str | None) -> list[Json]:
-    """A file that holds one tool takes the folder's name as its server, and a list the file's name."""
+    """A tool in a file of its own gets the folder's name as its server. Tools in a list get the file's name."""
     tools: list[Json] = []
     for file in sorted(each for each in folder.iterdir() if each.is_file() and not each.name.startswith(".")):
         try:
@@ -132,7 +132,7 @@ def _tools_in(value: Any, server: str = "", depth: int = _DEEPEST) -> Iterator[J
         is_tool_list = any(_is_tool(each) or _is_bare_tool(each) for each in value)
         for inner in value:
             if is_tool_list and not (isinstance(inner, dict) and "tools" in inner):
-                # A broken one too, so that it is reported and not passed over.
+                # A malformed tool is passed on too, so that it is reported and not silently skipped.
                 yield _on_server(inner, server)
             else:
                 yield from _tools_in(inner, server, depth - 1)
@@ -155,5 +155,5 @@ def _is_tool(value: Any) -> bool:
 
 
 def _is_bare_tool(value: Any) -> bool:
-    """One without parameters."""
+    """Whether it looks like a tool that has no parameters."""
     return isinstance(value, dict) and "tools" not in value and {"name", "description"} <= value.keys()

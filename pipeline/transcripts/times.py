@@ -2,12 +2,13 @@
 
 from datetime import datetime
 
-# 2001 to 2286. Within these years a number's size tells its unit.
+# The years 2001 to 2286, in milliseconds. Within them, a number's size shows whether it counts seconds or a smaller
+# unit.
 _EARLIEST, _LATEST = 10**12, 10**13
 
 
 def milliseconds(value: object) -> int | None:
-    """None for what is no time, or has no zone and so could be any of several."""
+    """None if the value is not a time, or has no time zone and so is ambiguous."""
     try:
         if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
             moment = datetime.fromisoformat(value)

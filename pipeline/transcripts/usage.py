@@ -16,7 +16,7 @@ _LONGEST_NAME = 128
 class ModelCall(NamedTuple):
     """One request to a model, as the log accounts for it."""
 
-    # The same wherever the call is logged, in this file or another. Empty if the log has nothing to tell it by.
+    # The id is the same in every file that logs this call. It is empty if the log has nothing that identifies the call.
     id: str
     model: str | None
     usage: Usage

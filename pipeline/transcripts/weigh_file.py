@@ -17,7 +17,7 @@ from keepline.schemas.inspection import Weight
 from keepline.schemas.vocabulary import Format
 
 _NO_LIMIT = 2**40
-# What hosts write on a tool that they mean to leave out.
+# The flags that hosts set on a tool that they mean to keep out of the prompt.
 _LAZY_MARKS = ("defer_loading", "lazy", "deferred")
 
 

@@ -1,4 +1,7 @@
-"""Keeps citations true. One names its source by its place among all those of the request, which evictions change."""
+"""Keeps citations pointing at the right source.
+
+A citation names its source by its index among all the sources in the request, and an eviction changes those indexes.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -36,7 +39,10 @@ def cites(message: Json) -> bool:
 
 
 def renumbered(message: Json, sources: Sequence[CitedSource], nothing_left: bool) -> Json:
-    """`sources` are those before the message. `nothing_left` says that none has ever left the prompt."""
+    """`sources` are those that come before the message.
+
+    `nothing_left` is true if no source has ever left the prompt.
+    """
 
     def mended(block: Json) -> Json:
         if block_type(block) != "text" or not isinstance(block.get("citations"), list) or not block["citations"]:
@@ -74,5 +80,5 @@ def _blocks(holder: Json) -> list[Json]:
 
 
 def _squeezed(text: str) -> str:
-    """A quotation joins the passages of its source with other white space than keepline does."""
+    """Removes white space, because a citation and keepline join a source's passages with different spacing."""
     return "".join(text.split())

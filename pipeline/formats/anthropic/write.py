@@ -39,7 +39,8 @@ class AnthropicWriter(Writer):
 
     def joined(self, earlier: Json | None, later: Json) -> list[Json]:
         if earlier is None and any(block_type(block) == "compaction" for block in _content_of(later)):
-            # It stands for the start of the conversation, and the provider takes nothing before a signed one.
+            # A compaction block replaces the start of the conversation, and the provider accepts nothing before a
+            # signed one.
             return [later]
         role = later.get("role")
         if earlier and earlier.get("role") == role == "system" and {*earlier, *later} != {"role", "content"}:
@@ -54,7 +55,7 @@ class AnthropicWriter(Writer):
     def finish(self, last: list[Json], warn: Warn, *, turn_lacks_thinking: bool = False) -> list[Json]:
         turn = next((message for message in reversed(last) if message.get("role") == "assistant"), None)
         if turn and _is_paused(turn):
-            # The provider goes on with its own tool, and takes nothing but results until that has ended.
+            # The provider will resume running its own tool, and accepts nothing but results until that has ended.
             return list(last)
         *others, final = super().finish(last, warn)
         return [*others, _turn_ended(final) if turn_lacks_thinking and self.profile.manual_thinking else final]
@@ -80,7 +81,7 @@ class AnthropicWriter(Writer):
             for at, block in enumerate(blocks)
             if block["type"] in _CAN_HOLD_BREAKPOINT and str(block.get("tool_use_id") or block.get("id")) not in unseen
         ]
-        # The next request may not hold the filler, and would then miss what was cached up to it.
+        # The breakpoint goes before the filler. The next request may lack the filler, and would then miss the cache.
         holders = [at for at in holders if blocks[at].get("text") != wording.CARRY_ON] or holders
         return {**message, "content": self._marked(blocks, holders[-1])} if holders else None
 
@@ -99,7 +100,10 @@ class AnthropicWriter(Writer):
         return [{**later, **earlier, "content": _results_first(first + second)}]
 
     def _takes_later(self, system: Message) -> bool:
-        """Few models take a system message here, so only one that changes the tools, which text cannot do, is kept."""
+        """Few models accept a system message within the conversation.
+
+        So only a message that changes the tools stays a system message, since user text cannot do that.
+        """
         changes_tools = any(self._source(system, part).get("type") in _TOOL_CHANGES for part in system.parts)
         return changes_tools and self.profile.tool_changes
 
@@ -120,7 +124,8 @@ class AnthropicWriter(Writer):
             # A pointer or a stand-in has no fields of its own, and a toolset's result must name its toolset.
             if block["type"] == "tool_result" and (toolset := calls.get(block["tool_use_id"], {}).get("toolset_name")):
                 block["toolset_name"] = toolset
-        # No thinking can be shown for a call that Claude did not make, so its turn is ended instead.
+        # With thinking on, an unfinished turn must open with thinking. A call that Claude did not make has none, so its
+        # turn is ended with a filler instead.
         foreign = (part for message in messages if message.format != self.format for part in message.parts)
         if self.profile.manual_thinking and any(isinstance(part, Call) for part in foreign):
             written[-1] = _turn_ended(written[-1])
@@ -257,7 +262,7 @@ def _is_paused(turn: Json) -> bool:
 
 
 def _unmarked(block: Json) -> Json:
-    """A request may have four breakpoints, and keepline places all four."""
+    """Removes the host's cache breakpoints. A request may have only four, and keepline places all four itself."""
     block = without(block, ("cache_control",)) if block.get("cache_control") else block
     if block.get("type") == "search_result" and is_block_list(block.get("content")):
         return {**block, "content": [_unmarked(inner) for inner in block["content"]]}

@@ -35,7 +35,7 @@ def read(message: Json) -> Message:
 
 
 def _reasoning(message: Json) -> list[Thinking]:
-    """One part, whose `native` holds the message's reasoning fields and so, unlike a block, has no type."""
+    """All the message's reasoning fields become one part. Its `native` holds those fields, and so has no `type`."""
     fields = {key: message[key] for key in CHAT_REASONING if message.get(key)}
     text = next((value for value in fields.values() if isinstance(value, str)), "")
     return [Thinking(text, fields)] if fields else []

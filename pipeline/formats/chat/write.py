@@ -27,7 +27,7 @@ class ChatWriter(Writer):
         self.call_id_pattern = re.compile(rf".{{1,{profile.max_id_chars}}}", re.DOTALL)
 
     def mark(self, ending: Sequence[Json]) -> Json | None:
-        """Only for a host that marks its own messages, as those do that reach Claude through this format."""
+        """A breakpoint is placed only if the host places its own, as hosts do that reach Claude through this format."""
         message = ending[-1]
         if not self.profile.cache_ttl or self.profile.strict_fields or not message.get("content"):
             return None
@@ -86,7 +86,7 @@ class ChatWriter(Writer):
         written = {key: value for key, value in own.items() if not (key in CHAT_REASONING and value)}
         written.setdefault("role", role)
         if isinstance(name := written.get("name"), str) and role != "system":
-            # Without a speaker, the name is in the text by now.
+            # If the message no longer has a speaker, the name was moved into the text, and the field would repeat it.
             written = (
                 {**written, "name": _NOT_IN_A_NAME.sub("_", name)} if message.speaker else without(written, ("name",))
             )
@@ -160,7 +160,7 @@ class ChatWriter(Writer):
 
 
 def _content(blocks: list[Json], own: Json, role: str) -> str | list[Json] | None:
-    """A string wherever one will do: many compatible servers take nothing else."""
+    """Content is a plain string wherever possible, because many compatible servers accept nothing else."""
     if not blocks:
         return None
     is_plain = all(block.keys() == {"type", "text"} and block["type"] == "text" for block in blocks)
@@ -196,7 +196,10 @@ def _standard(message: Json, warn: Warn) -> Json:
 
 
 def _cannot_stand_alone(turn: Json) -> bool:
-    """Nothing may come between calls and their results, and reasoning is not content."""
+    """Whether the next assistant message must be merged into this one.
+
+    Nothing may come between calls and their results, and a message with only reasoning counts as empty.
+    """
     return bool(turn.get("tool_calls") or (not turn.get("content") and any(map(turn.get, CHAT_REASONING))))
 
 

@@ -48,7 +48,7 @@ def item_type(item: Json) -> str:
 
 
 def _agent_message(item: Json) -> Message:
-    """What one Codex agent sends another: a task, or a report if it comes from below the recipient."""
+    """A message from one Codex agent to another. It is a report if its author is a subagent of the recipient."""
     author, recipient = (optional(item, key, "an agent_message") for key in ("author", "recipient"))
     parts = read_content("openai-responses", item.get("content"))
     texts = [part.text if isinstance(part, Text) else "[content that only OpenAI's models can read]" for part in parts]

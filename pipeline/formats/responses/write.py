@@ -15,7 +15,8 @@ from keepline.pipeline.formats.writer import Warn, Writer, arguments_text, data_
 from keepline.pipeline.text.brief import digest
 
 _MAX_OUTPUT_CHARS = 10_485_760
-# The calls whose output is any text. Every other kind has an output with a shape of its own.
+# The types of call whose output may be any text, each with the field for its arguments. Every other type has an output
+# with a shape of its own.
 _TEXT_CALLS = {"function_call": "arguments", "custom_tool_call": "input"}
 _OUTPUT_TYPES = {"tool_search_call": "tool_search_output"}
 _BARE_REASONING = "a reasoning item is left out because the item that followed it is missing or was rewritten"
@@ -136,7 +137,8 @@ class ResponsesWriter(Writer):
             return {**source, "call_id": call.id, "name": safe_name(call.name), _TEXT_CALLS[kind]: given}
         if kind and answer and not answer[1].edited and self._source(*answer).get("type") == _output_type(kind):
             return {**source, "call_id": call.id}
-        # A pointer or a stand-in is text, so a built-in tool's call that has one is shown as a function's.
+        # A built-in tool's output cannot be plain text. So when a pointer or a stand-in replaces it, the call is
+        # written as a function call.
         arguments = arguments_text(call, warn)
         written = {"type": "function_call", "call_id": call.id, "name": safe_name(call.name), "arguments": arguments}
         return written | _caller_of(source)
@@ -206,7 +208,7 @@ def _in_namespaces(declared: list[tuple[Tool, Json]]) -> list[Json]:
 
 
 def _caller_of(call: Json) -> Json:
-    """A call that a program made names it, and so must its output."""
+    """A call that a program made names that program as its `caller`, and the call's output must do the same."""
     return {"caller": call["caller"]} if call.get("caller") else {}
 
 
