@@ -12,6 +12,8 @@ import msgspec
 from keepline.schemas.vocabulary import Format, HalfLife, Idempotency, Kind, Origin
 
 TAG_VERSION = 1
+# Raise it when a reading gains something that `pipeline/session/old_tags.py` must add to earlier ones.
+EDITION = 1
 TAG_HEADER = "Keepline-Tag"
 # An operator's message in EVENTS that removes a session from every store.
 TOMBSTONE_VERSION = 1
@@ -23,6 +25,24 @@ Role = Literal["system", "user", "assistant", "tool"]
 PartKind = Literal["text", "call", "result", "thinking", "media"]
 # What a part is about, where eviction treats that apart. `request` is anything else that a person wrote.
 Topic = Literal["", "system", "instructions", "constraint", "request", "skill", "plan", "recall"]
+# What a command is for. An `act` is not safe to repeat. `nothing` is not worth telling of, like `cd` or `git add`.
+Does = Literal["nothing", "read", "network", "check", "edit", "act", "unknown"]
+# What a call does to a file. The first five come with text. `changed` comes with none, and `touched` means that files
+# at or under the path may have changed. The last four are git putting other versions in the files' place.
+How = Literal[
+    "replaced", "patched", "written", "added", "appended", "changed", "touched", "deleted", "moved",
+    "restored", "stashed", "unstashed", "switched",
+]  # fmt: skip
+# What a program's words mean. The first three are said of a check, and the next two of an act. A `complaint` says only
+# that something went wrong.
+Meaning = Literal["passed", "failed", "none-ran", "done", "not-done", "complaint"]
+# What a host says of a call. `stale` is a file that somebody else has changed, and `no-match` an edit's old text that
+# is not in its file.
+CallState = Literal["", "refused", "stopped", "running", "created", "stale", "no-match"]
+# How much of a command's output reaches the result.
+Heard = Literal["all", "start", "end", "some", "none"]
+# Text in a call's arguments: which of their values holds it, and where it starts and ends there.
+Quote = tuple[int, int, int]
 
 
 class Labels(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -72,6 +92,126 @@ class Size(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     media: tuple[MediaSize, ...] = ()
 
 
+class FileChange(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """In a script, its paths are relative to the folder of its command."""
+
+    path: str
+    how: How
+    # The whole text, a patch's hunks, or the old and the new text of each replacement.
+    quotes: tuple[Quote, ...] = ()
+    # The numbers of the replacements that apply to every match.
+    everywhere: tuple[int, ...] = ()
+    moved_to: str = ""
+
+
+class FileView(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """The lines of a file that a pipe prints. A first line of 0 is not known, and a last line of 0 is open."""
+
+    path: str
+    ranges: tuple[tuple[int, int], ...]
+    is_numbered: bool = False
+
+
+class Command(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """One simple command of a script.
+
+    How the commands are joined is told in exits. Exit 0 is the script's start. Command n, counted from 0, leaves by
+    exit 2n + 1 if it succeeds, and by 2n + 2 if it fails.
+    """
+
+    # As it was written. It is empty for a command that is never shown.
+    text: str
+    does: Does
+    # The exits after which it may be the next to run.
+    after: tuple[int, ...]
+    # The programs whose words it may print. "*" is those of any check.
+    voices: tuple[str, ...] = ()
+    # It says so when it fails, and nothing hides that.
+    complains: bool = False
+    heard: Heard = "all"
+    # The number of the latest `cd` that bears on it, or -1.
+    after_cd: int = -1
+    # The folder that it names, as `cd` and `git -C` do. It is "*" if only the shell knows which.
+    directory: str = ""
+    # Its program and subcommand.
+    name: str = ""
+    changes: tuple[FileChange, ...] = ()
+    view: FileView | None = None
+    # It may run any number of times, or go on after the script: it is in a loop, a function or the background.
+    is_loose: bool = False
+    has_hooks: bool = False
+    # A second try has other arguments, as a commit has, so it goes by its name.
+    goes_by_name: bool = False
+    # The number of the command whose saved output it prints, or -1.
+    relays: int = -1
+
+
+class ShellScript(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    commands: tuple[Command, ...]
+    # The exits after which the script may end with a status of 0, and with another.
+    succeeds_after: tuple[int, ...]
+    fails_after: tuple[int, ...]
+    # The number of the latest `cd` that bears on the shell afterwards, or -1.
+    last_cd: int = -1
+
+
+class Purpose(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What a call sets out to do."""
+
+    script: ShellScript | None = None
+    # For a shell: the folder that the call names, and what the rules know of the host.
+    directory: str = ""
+    keeps_directory: bool | None = None
+    marks_failures: bool = False
+    in_background: bool = False
+    # The rest is for other tools.
+    changes: tuple[FileChange, ...] = ()
+    # The line at which a read is asked to start: 0 for the top, and -1 if that cannot be told.
+    first_line: int = 0
+    # The tool with its arguments, where the labels' summary has too little of them.
+    text: str = ""
+    # The host's name for the process or the task that the call is about, and a task's title and status.
+    subject: str = ""
+    title: str = ""
+    status: str = ""
+
+
+class Report(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """A line in which a program says how it fared."""
+
+    voice: str
+    means: Meaning
+    text: str = ""
+    # The program says this once in a run, as its last word on the matter.
+    is_final: bool = False
+
+
+class Evidence(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What a result, or a host's notice, says of how things went."""
+
+    last_line: str = ""
+    status: int | None = None
+    # Where the program's output is: between so many characters of the host's at each end, or in a field of its JSON.
+    margins: tuple[int, int] = (0, 0)
+    field: str = ""
+    reports: tuple[Report, ...] = ()
+    # The line that says most about a failure.
+    error: str = ""
+    # Some of the output was cut by the host, or not searched.
+    has_gaps: bool = False
+    state: CallState = ""
+    # The host's name for a process or a task.
+    subject: str = ""
+    # The shell's folder after the call, and the folder in which the session's calls start.
+    directory: str = ""
+    home: str = ""
+    # Files that somebody else has changed.
+    changed: tuple[str, ...] = ()
+    # From the fields of a structured result.
+    title: str = ""
+    message: str = ""
+
+
 class Part(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What is known of one part of a message without reading its payload."""
 
@@ -91,6 +231,9 @@ class Part(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     joined: Labels | None = None
     # Set by the externalizer on a result: the position at which its call is shown; 0 if it has none.
     call_at: int = 0
+    # Every call has the first, and every result the second. So has a text in which the host gives notice of something.
+    purpose: Purpose | None = None
+    evidence: Evidence | None = None
 
     @property
     def labels(self) -> Labels:
@@ -124,6 +267,8 @@ class Reading(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     rejected: str = ""
     # Its last part holds what keepline could not read. See `pipeline/formats/unknown.py`.
     has_unknown: bool = False
+    # Of a message: below `EDITION`, its parts have no purpose and no evidence until it is admitted.
+    edition: int = 0
 
 
 class Tag(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

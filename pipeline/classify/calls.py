@@ -1,52 +1,61 @@
-"""Labels a tool call."""
+"""Reads a tool call: its labels, and what it sets out to do."""
 
 import json
 import shlex
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from keepline.pipeline.classify import reasons
+from keepline.pipeline.classify.arguments import Arguments, quoted, values
+from keepline.pipeline.classify.changes import changes_by_tool
+from keepline.pipeline.classify.commands import read_script
 from keepline.pipeline.classify.effects import Effects, riskier
-from keepline.pipeline.classify.rule_types import ToolRule
+from keepline.pipeline.classify.rule_types import ShellRule, ToolRule
 from keepline.pipeline.classify.rules import Rules
-from keepline.pipeline.classify.shell import shell_effects
 from keepline.pipeline.classify.targets import ANY, HERE, MAX_PATHS, bounded, has_wildcard, normalise, patched_paths
 from keepline.pipeline.formats.fields import arguments_object
 from keepline.pipeline.text.brief import bounded_key, digest, one_line
-from keepline.schemas.records import Labels
+from keepline.schemas.records import Labels, Purpose
 
 MAX_NAME_CHARS = 128
 _SUMMARY_CHARS = 80
 _MAX_REASONS = 8
 _MAX_WRAPPERS = 4
 _DEFAULT_RULE = ToolRule(name=reasons.DEFAULT, tools=("*",), idempotency="effectful", action="write")
+_UNKNOWN_SHELL = ShellRule(name=reasons.DEFAULT, tools=("*",))
 
-Arguments = dict[str, Any]
 
-
-class _Call(NamedTuple):
+class _Invocation(NamedTuple):
     name: str
     arguments: Arguments
     server: str = ""
 
 
-def values(value: object) -> Iterator[str]:
-    """Every string and number inside decoded JSON, in order."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from values(inner)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)
-
-
-def label_call(name: str, arguments: Arguments, rules: Rules) -> Labels:
-    call, matched = _unwrapped(_Call(one_line(name, MAX_NAME_CHARS), arguments), rules)
+def read_call(name: str, arguments: Arguments, rules: Rules) -> tuple[Labels, Purpose]:
+    call, matched = _unwrapped(_Invocation(one_line(name, MAX_NAME_CHARS), arguments), rules)
     rule = _merged(matched)
-    effects = _effects(call, rule, rules)
+    if rule.action != "shell":
+        labels = _labels(call, matched, _effects(call, rule, rules), rules)
+        return labels, _tool_purpose(call, labels, rule.action == "patch", arguments, rules)
+    effects, purpose = _read_shell(call, arguments, rules)
+    return _labels(call, matched, effects, rules), purpose
+
+
+def purpose_under(labels: Labels, name: str, arguments: Arguments, rules: Rules) -> Purpose:
+    """For a call that has its labels already, perhaps from an operator's rules that `rules` lacks."""
+    call, matched = _unwrapped(_Invocation(one_line(name, MAX_NAME_CHARS), arguments), rules)
+    action = _merged(matched).action
+    # An operator's shell shows in its labels by the commands that it ran.
+    ran_commands = matched == [_DEFAULT_RULE] and not rules.command_names.isdisjoint(labels.reasons)
+    if action == "shell" or ran_commands:
+        return _read_shell(call, arguments, rules)[1]
+    return _tool_purpose(call, labels, action == "patch", arguments, rules)
+
+
+def _labels(call: _Invocation, matched: list[ToolRule], effects: Effects, rules: Rules) -> Labels:
+    rule = _merged(matched)
     shows_file = bool(effects.shown) and effects.idempotency != "effectful"
     whole_file = shows_file and effects.whole and len(effects.shown) == 1
     # The default counts as a reason only while no rule says what the call does.
@@ -66,19 +75,48 @@ def label_call(name: str, arguments: Arguments, rules: Rules) -> Labels:
     return _with_rule(_with_paths(labels, effects, rules), rule, effects)
 
 
-def read_call(name: str, arguments: Arguments, labels: Labels, rules: Rules) -> tuple[Arguments, str, str]:
-    """A labelled call's arguments inside any wrapper, its script if it is a shell's, and its working directory.
-
-    The labels may come from an operator's rules that `rules` lacks. A shell shows in them by the commands that it ran.
-    """
-    call, matched = _unwrapped(_Call(one_line(name, MAX_NAME_CHARS), arguments), rules)
-    ran_commands = matched == [_DEFAULT_RULE] and not rules.command_names.isdisjoint(labels.reasons)
-    is_shell = ran_commands or _merged(matched).action == "shell"
+def _read_shell(call: _Invocation, outer: Arguments, rules: Rules) -> tuple[Effects, Purpose]:
     directory = _argument(call, "directory", rules)
-    return call.arguments, _script(call, rules) if is_shell else "", directory and normalise(directory)
+    directory = directory and normalise(directory)
+    effects, script, texts = read_script(_script(call, rules), directory, rules)
+    if texts:
+        commands = (replace(one, changes=quoted(one.changes, texts, outer)) for one in script.commands)
+        script = replace(script, commands=tuple(commands))
+    in_background = any(call.arguments.get(name) in (True, "true") for name in rules.arguments["background"])
+    host = rules.shells.get(call.name) or _UNKNOWN_SHELL
+    return effects, Purpose(script, directory, host.keeps_directory, host.marks_failures, in_background)
 
 
-def _unwrapped(call: _Call, rules: Rules) -> tuple[_Call, list[ToolRule]]:
+def _tool_purpose(call: _Invocation, labels: Labels, is_patch: bool, outer: Arguments, rules: Rules) -> Purpose:
+    given = call.arguments
+    if labels.shows_file:
+        return Purpose(first_line=_first_line(call, rules))
+    if labels.idempotency == "repeatable" and not labels.writes:
+        return Purpose()
+    texts: list[str] = []
+    changes = changes_by_tool(given, labels, _tool_directory(call, rules), is_patch, texts)
+    text = ""
+    if not (labels.reads or labels.writes) and labels.origin == "tool":
+        text = one_line(" ".join([call.name, *(one_line(value, 60) for value in islice(values(given), 12))]), 110)
+    handle = next((value for name in rules.arguments["handle"] for value in values(given.get(name))), "")
+    title = status = ""
+    if "increment" in labels.reasons:
+        title = one_line(next(values([given.get("subject"), given.get("title")]), ""), 80)
+        status = one_line(next(values(given.get("status")), ""), 20)
+    changes = quoted(changes, texts, outer)
+    return Purpose(changes=changes, text=text, subject=one_line(handle, 64), title=title, status=status)
+
+
+def _first_line(call: _Invocation, rules: Rules) -> int:
+    for name in ("offset", "start_line", "view_range"):
+        value = next(values(call.arguments.get(name)), "")
+        if value.isascii() and value.isdigit() and len(value) < 10:
+            return int(value)
+    others = (name for name in rules.arguments["range"] if name not in ("limit", "end_line", "head", "files"))
+    return -1 if any(map(call.arguments.get, others)) else 0
+
+
+def _unwrapped(call: _Invocation, rules: Rules) -> tuple[_Invocation, list[ToolRule]]:
     for _ in range(_MAX_WRAPPERS):
         matched = _matching(call, rules)
         if _merged(matched).action != "wrap":
@@ -89,11 +127,11 @@ def _unwrapped(call: _Call, rules: Rules) -> tuple[_Call, list[ToolRule]]:
         inner: object = next((call.arguments[key] for key in rules.arguments["inner"] if call.arguments.get(key)), {})
         arguments = inner if isinstance(inner, dict) else arguments_object(" ".join(values(inner)))
         server = _argument(call, "server", rules)[:MAX_NAME_CHARS] or call.server
-        call = _Call(one_line(name, MAX_NAME_CHARS), arguments, server)
+        call = _Invocation(one_line(name, MAX_NAME_CHARS), arguments, server)
     return call, [_DEFAULT_RULE]
 
 
-def _matching(call: _Call, rules: Rules) -> list[ToolRule]:
+def _matching(call: _Invocation, rules: Rules) -> list[ToolRule]:
     """The operator's first rule that fits, if any; then the first built-in one, or the default."""
     operator, built_in = (
         next((rule for rule in candidates if _fits(rule, call.arguments)), None)
@@ -118,14 +156,14 @@ def _merged(matched: list[ToolRule]) -> ToolRule:
     return replace(lower, **{name: value for name, value in asdict(upper).items() if value is not None})
 
 
-def _argument(call: _Call, kind: str, rules: Rules) -> str:
+def _argument(call: _Invocation, kind: str, rules: Rules) -> str:
     for name in rules.arguments[kind]:
         if (value := call.arguments.get(name)) and isinstance(value, str):
             return value
     return ""
 
 
-def _script(call: _Call, rules: Rules) -> str:
+def _script(call: _Invocation, rules: Rules) -> str:
     """Some hosts send a script, some the words of one command, and some a list of scripts."""
     for name in rules.arguments["command"]:
         if value := call.arguments.get(name):
@@ -135,14 +173,14 @@ def _script(call: _Call, rules: Rules) -> str:
     return ""
 
 
-def _effects(call: _Call, rule: ToolRule, rules: Rules) -> Effects:
+def _tool_directory(call: _Invocation, rules: Rules) -> str:
     directory = _argument(call, "directory", rules)
-    if rule.action != "shell" and directory == _argument(call, "path", rules):
-        # One argument name serves as a shell's working directory and as a search's target.
-        directory = ""
-    directory = directory and normalise(directory)
-    if rule.action == "shell":
-        return shell_effects(_script(call, rules), directory, rules)
+    # One argument name serves as a shell's working directory and as a search's target.
+    return "" if directory in ("", _argument(call, "path", rules)) else normalise(directory)
+
+
+def _effects(call: _Invocation, rule: ToolRule, rules: Rules) -> Effects:
+    directory = _tool_directory(call, rules)
     words = [word for name in rules.arguments["path"] if name in call.arguments for word in _paths(call, name)]
     if rule.action == "patch":
         words += patched_paths("\n".join(values(call.arguments)))
@@ -161,14 +199,14 @@ def _effects(call: _Call, rule: ToolRule, rules: Rules) -> Effects:
     return effects
 
 
-def _paths(call: _Call, name: str) -> list[str]:
+def _paths(call: _Invocation, name: str) -> list[str]:
     value = call.arguments[name]
     entries = value[: MAX_PATHS + 1] if isinstance(value, list) else [value]
     paths = (entry.get("path") if isinstance(entry, dict) else entry for entry in entries)
     return [path for path in paths if path and isinstance(path, str)]
 
 
-def _subject(call: _Call, rule: ToolRule, effects: Effects, rules: Rules) -> str:
+def _subject(call: _Invocation, rule: ToolRule, effects: Effects, rules: Rules) -> str:
     """What tells this call from the tool's other calls."""
     if rule.action == "shell":
         return _script(call, rules)
@@ -183,7 +221,7 @@ def _path_end(path: str) -> str:
     return path if len(path) <= 60 else "…" + path[-59:]
 
 
-def _identity(call: _Call, rule: ToolRule, rules: Rules) -> str:
+def _identity(call: _Invocation, rule: ToolRule, rules: Rules) -> str:
     if rule.topic == "plan":
         return "plan"
     asked = {name: value for name, value in call.arguments.items() if name not in rules.arguments["incidental"]}

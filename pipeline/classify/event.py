@@ -18,7 +18,7 @@ from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.headers import Envelope, read_envelope
 from keepline.schemas.limits import MAX_EVENT_BYTES
-from keepline.schemas.records import Reading
+from keepline.schemas.records import EDITION, Reading
 from keepline.schemas.vocabulary import Kind
 
 _CAUSE_CHARS = 500
@@ -64,6 +64,7 @@ def _read_message(envelope: Envelope, body: bytes, rules: Rules) -> Reading:
         prompt=envelope.prompt,
         input_tokens=envelope.input_tokens,
         has_unknown=envelope.keeps_unknown and has_unknown(message),
+        edition=EDITION,
     )
 
 

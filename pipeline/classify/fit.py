@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from keepline.pipeline.classify.targets import ANY, HERE
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.records import Part
+from keepline.schemas.records import Evidence, Part, Purpose
 
 # Leaves room under 400 kB for the rest of the reading.
 MAX_PARTS_BYTES = 390_000
@@ -17,7 +17,7 @@ def fitted(parts: list[Part]) -> tuple[Part, ...]:
     """Gives up exact strings first, then previews and detail. Origins, half-lives and idempotency always stay."""
     if len(_encode(parts)) <= MAX_PARTS_BYTES:
         return tuple(parts)
-    for shrink in (_unchanged, _terse, _bare):
+    for shrink in (_unchanged, _terse, _without_detail, _bare):
         shrunk = [shrink(replace(part, strings="")) for part in parts]
         spare = MAX_PARTS_BYTES - len(_encode(shrunk))
         if spare >= 0:
@@ -46,10 +46,17 @@ def _terse(part: Part) -> Part:
     return replace(part, own=own, preview=part.preview[:24])
 
 
+def _without_detail(part: Part) -> Part:
+    """The work log then names the call by its summary, and says no more of it than its labels do."""
+    evidence = part.evidence and Evidence(status=part.evidence.status, has_gaps=True, state=part.evidence.state)
+    return replace(_terse(part), purpose=part.purpose and Purpose(), evidence=evidence)
+
+
 def _bare(part: Part) -> Part:
+    part = _without_detail(part)
     own = part.own
     # Reasons with a colon are those that the join acts on.
     reasons = tuple(dict.fromkeys([*own.reasons[:1], *(reason for reason in own.reasons if ":" in reason)]))
-    reads, writes = (HERE,) * bool(own.reads), (ANY,) * bool(own.writes)
+    reads, writes = (HERE,) if own.reads else (), (ANY,) if own.writes else ()
     own = replace(own, reasons=reasons, tool="", summary="", identity="", reads=reads, writes=writes, shows_file=False)
     return replace(part, own=own, preview="", name=part.name.encode()[:24].decode(errors="ignore"))

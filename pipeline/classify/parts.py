@@ -1,9 +1,11 @@
-"""Describes each part of a message: its labels, preview, exact strings and digest."""
+"""Describes each part of a message: its labels, preview, exact strings and digest, and its purpose or evidence."""
 
 from msgspec.structs import replace
 
 from keepline.pipeline.classify import reasons
-from keepline.pipeline.classify.calls import MAX_NAME_CHARS, label_call, values
+from keepline.pipeline.classify.arguments import values
+from keepline.pipeline.classify.calls import MAX_NAME_CHARS, read_call
+from keepline.pipeline.classify.evidence import evidence_in_result, evidence_in_text
 from keepline.pipeline.classify.results import label_result
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.classify.strings import exact_strings
@@ -29,7 +31,9 @@ _HOST_MEDIA = Labels("host", reasons=("attachment",))
 
 
 def describe_parts(message: Message, sizes: list[Size], envelope: Envelope, rules: Rules) -> list[Part]:
-    parts = [_describe(part, size, message.role, rules) for part, size in zip(message.parts, sizes, strict=True)]
+    parts = [
+        _describe(part, size, message.role, envelope, rules) for part, size in zip(message.parts, sizes, strict=True)
+    ]
     if message.from_agent:
         parts = [replace(part, own=_REPORT) for part in parts]
     if message.role == "system" and (message.native or {}).get("clear_at") == "next_user_message":
@@ -46,23 +50,25 @@ def describe_parts(message: Message, sizes: list[Size], envelope: Envelope, rule
     return parts
 
 
-def _describe(part: NeutralPart, size: Size, role: Role, rules: Rules) -> Part:
+def _describe(part: NeutralPart, size: Size, role: Role, envelope: Envelope, rules: Rules) -> Part:
     if isinstance(part, Result):
         content = digest(part.text, *(media.base64 or media.url for media in part.media))
         text = plain(part.text)
         preview = one_line(text, _PREVIEW_CHARS) or " ".join(media.kind for media in part.media[:4])
         labels = label_result(text, part.is_error, rules)
-        return Part("result", size, labels, preview, _strings(text), content, _call_id(part.call_id))
+        evidence = evidence_in_result(part, labels.error or bool(envelope.error), rules)
+        return Part("result", size, labels, preview, _strings(text), content, _call_id(part.call_id), evidence=evidence)
     if isinstance(part, Call):
         arguments = arguments_object(part.arguments)
-        labels = label_call(part.name, arguments, rules)
+        labels, purpose = read_call(part.name, arguments, rules)
         strings, content = _strings("\n".join(values(arguments))), digest(part.name, part.arguments)
         name = one_line(part.name, MAX_NAME_CHARS)
-        return Part("call", size, labels, labels.summary, strings, content, _call_id(part.id), name)
+        return Part("call", size, labels, labels.summary, strings, content, _call_id(part.id), name, purpose=purpose)
     if isinstance(part, Text):
         labels, telling = label_user_text(part.text, rules) if role == "user" else (_BY_ROLE[role], part.text)
         preview = one_line(plain(telling), _PREVIEW_CHARS)
-        return Part("text", size, labels, preview, _strings(part.text), digest(part.text))
+        notices = evidence_in_text(part.text, role, rules)
+        return Part("text", size, labels, preview, _strings(part.text), digest(part.text), evidence=notices)
     if isinstance(part, Media):
         preview = one_line(f"{part.kind} {part.media_type[:100]} {part.url[:400]}", _PREVIEW_CHARS)
         return Part("media", size, _BY_ROLE[role], preview, _strings(part.url[:400]), digest(part.base64 or part.url))

@@ -23,5 +23,7 @@ def label_result(text: str, flagged: bool, rules: Rules) -> Labels:
             found["error-line"] = found.pop("error")
     if not found and not flagged:
         return _PLAIN
-    names = [reasons.FLAGGED] * flagged + [f"{means}:{name}" for means, name in sorted(found.items())]
+    names = [f"{means}:{name}" for means, name in sorted(found.items())]
+    if flagged:
+        names.insert(0, reasons.FLAGGED)
     return Labels(origin="tool", reasons=tuple(names), error=flagged or found.keys() != {"stub"})

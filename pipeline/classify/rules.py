@@ -10,13 +10,13 @@ from importlib.resources import files
 
 import msgspec
 
-from keepline.pipeline.classify.rule_types import CommandRule, Regex, ResultRule, RuleFile, ToolRule
+from keepline.pipeline.classify.rule_types import CommandRule, Regex, RuleFile, ToolRule
 from keepline.schemas.errors import bad_request
 
 MAX_RULES_CHARS = 1_000_000
 # Raise it when a change to the code, not the rules, changes a label.
-_LOGIC_VERSION = 1
-_BUILT_IN = ("tools.toml", "commands.toml", "texts.toml", "results.toml")
+_LOGIC_VERSION = 2
+_BUILT_IN = ("tools.toml", "commands.toml", "texts.toml", "results.toml", "roles.toml", "reports.toml", "hosts.toml")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
 
 
@@ -30,7 +30,24 @@ class Rules:
         self.texts = [rule for file in every for rule in file.text]
         self.constraints = [rule for file in every for rule in file.constraint]
         self.result_starts = [(rule.starts, rule) for file in every for rule in file.result if rule.starts]
-        self.result_lines = [_at_line_start(rule) for file in every for rule in file.result if rule.line]
+        self.result_lines = [
+            (_at_line_start(rule.line.source, rule.name), rule) for file in every for rule in file.result if rule.line
+        ]
+        self.shells = {tool: rule for file in reversed(every) for rule in reversed(file.shell) for tool in rule.tools}
+        self.roles = [rule for file in every for rule in file.role]
+        self.reports = [rule for file in every for rule in file.report]
+        for report in operator.report:
+            _at_line_start(report.line.source, report.name)
+        # One pass over a result finds the few lines that are worth trying each rule on.
+        self.any_report = _at_line_start(f"(?={'|'.join(rule.line.source for rule in self.reports)})", "of a report")
+        self.host_starts = [(rule.starts, rule) for file in every for rule in file.host if rule.starts]
+        self.host_ends = [
+            (_at_line_start(rf"(?:{rule.ends.source})\s*\Z", rule.name), rule)
+            for file in every
+            for rule in file.host
+            if rule.ends
+        ]
+        self.host_notices = [(rule.notice, rule) for file in every for rule in file.host if rule.notice]
         tags = sorted({re.escape(tag) for rule in self.texts for tag in rule.tags})
         self.opening_tag = re.compile(rf"<({'|'.join(tags)})(?: [^<>]{{0,1000}})?>")
         self.options: dict[str, set[str]] = defaultdict(set)
@@ -95,13 +112,12 @@ def _compile(_: type, source: object) -> Regex:
         raise ValueError(f"bad regular expression: {error}") from None
 
 
-def _at_line_start(rule: ResultRule) -> tuple[Regex, ResultRule]:
+def _at_line_start(source: str, name: str) -> Regex:
     # A literal line break lets the engine skip from line to line; `^` would be tried at every character.
-    assert rule.line
     try:
-        return Regex(f"\n(?:{rule.line.source})"), rule
+        return Regex(f"\n(?:{source})")
     except re.error as error:
-        raise bad_request(f"the rule {rule.name} has a bad `line`: {error.msg}; write flags as (?i:...)") from None
+        raise bad_request(f"the rule {name} has a bad `line` or `ends`: {error.msg}; write flags as (?i:...)") from None
 
 
 def _snake_case(name: str) -> str:

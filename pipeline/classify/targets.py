@@ -32,6 +32,10 @@ def normalise(path: str, directory: str = "") -> str:
     return path
 
 
+def is_absolute(path: str) -> bool:
+    return _ABSOLUTE.match(path) is not None
+
+
 def has_wildcard(path: str) -> bool:
     return _WILDCARD.search(path) is not None
 
@@ -55,7 +59,7 @@ def same_target(a: str, b: str) -> bool:
     """
     if a == b or a in (ANY, HERE) or b in (ANY, HERE):
         return True
-    a_is_absolute, b_is_absolute = bool(_ABSOLUTE.match(a)), bool(_ABSOLUTE.match(b))
+    a_is_absolute, b_is_absolute = is_absolute(a), is_absolute(b)
     if a_is_absolute == b_is_absolute:
         return _holds(a, b) or _holds(b, a) or _meets_at_home(a, b) or _meets_at_home(b, a)
     absolute, relative = (a, b) if a_is_absolute else (b, a)

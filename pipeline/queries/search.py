@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from keepline.pipeline.queries.later_events import passage_outdated
 from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.queries.searched_texts import Searched, SearchedTexts
 from keepline.pipeline.session.item_text import item_text
@@ -55,7 +56,9 @@ def search(reach: Reach, request: SearchRequest) -> SearchReply:
     hits = []
     for one, snippet, offset in list(distinct.values())[: request.limit]:
         cursor = _cursor(log, one, matcher, offset)
-        hits.append(Hit(one.searched.ref, snippet, cursor, one.searched.source, one.searched.outdated, one.copies))
+        searched = one.searched
+        outdated = searched.outdated or passage_outdated(snippet, searched.text, searched.later_edits, log)
+        hits.append(Hit(searched.ref, snippet, cursor, searched.source, outdated, one.copies))
     return SearchReply(hits, resume)
 
 

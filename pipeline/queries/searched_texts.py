@@ -7,7 +7,7 @@ from keepline.pipeline.formats.bodies import read_facts
 from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.formats.unknown import message_of
-from keepline.pipeline.queries.later_events import LaterEvents
+from keepline.pipeline.queries.later_events import LaterEdit, LaterEvents
 from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.session.item_text import item_text
 from keepline.pipeline.session.log import part_ref
@@ -27,6 +27,7 @@ class Searched(NamedTuple):
     offset: int | None = 0
     # A person's words, or an answer of the agent's, as opposed to what it says while it works.
     is_dialogue: bool = False
+    later_edits: tuple[LaterEdit, ...] = ()
 
 
 class SearchedTexts:
@@ -93,7 +94,8 @@ class SearchedTexts:
                 source, outdated = self._source(item, known, speaker), self._later.outdated(item, known)
                 is_answer = known.labels.origin == "agent" and not self._later.leads_to_a_call(item)
                 is_dialogue = known.labels.origin == "human" or (known.kind == "text" and is_answer)
-                yield Searched(part_ref(item, index), text, source, outdated, known, offset, is_dialogue)
+                edits = self._later.edits_after(known)
+                yield Searched(part_ref(item, index), text, source, outdated, known, offset, is_dialogue, edits)
 
     def _source(self, item: Item, part: Part, speaker: str) -> str:
         labels = part.labels

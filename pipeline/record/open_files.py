@@ -1,104 +1,111 @@
 """The last known text of every file that the agent has read or written, kept true as its calls go by."""
 
-import posixpath
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.targets import ANY
 from keepline.pipeline.record.actions import Action
-from keepline.pipeline.record.edits import Edit
+from keepline.pipeline.record.edits import FileEdit
+from keepline.pipeline.record.folders import lies_under, may_be_same_file, under
 from keepline.pipeline.record.known_file import KnownFile, Sighting, Stretch
+from keepline.pipeline.record.outcomes import Ending
 from keepline.pipeline.record.reads import Shown, shown_by
-
-# Past these, an edit is not worth following: the file's text is forgotten instead.
-_MAX_REPLACEMENTS, _MAX_TEXT_CHARS = 64, 400_000
+from keepline.schemas.records import Labels
 
 
 class OpenFiles(msgspec.Struct, array_like=True):
     files: list[KnownFile] = []
-    # The position of the latest call that could have changed any file.
+    # Text that was seen before this position may have been changed since, by a call that could change any file.
     doubted: int = 0
-    # The latest working directory that a call named in full.
-    directory: str = ""
+    # The turn in which the latest such call ended.
+    doubted_turn: int = -1
 
-    def note(self, action: Action, edits: list[Edit]) -> None:
+    def note(self, action: Action, edits: list[FileEdit], result_text: Callable[[], str], now: int) -> None:
+        """`now` is past the position of everything that has been seen so far."""
         labels = action.labels
-        directories = [action.directory, *(command.directory for command, _ in action.commands)]
-        self.directory = next((one for one in reversed(directories) if one.startswith("/")), self.directory)
-        if ANY in labels.writes:
-            self.doubted = action.call
+        if action.may_change_any_file or any(edit.path == ANY for edit in edits):
+            self.doubted_turn = action.turn
+        # The calls of one turn may run in any order, whatever the order of their results.
+        if self.doubted_turn == action.turn:
+            self.doubted = now
+        # What a script stashes and then brings back is as it was.
+        is_brought_back = any(edit.how == "unstashed" and edit.ending == Ending.SUCCEEDED for edit in edits)
         for edit in edits:
-            if action.succeeded:
-                self._edit(edit, Sighting(action.call, action.turn, is_written=True))
-            elif action.script or not action.result:
-                # A script may have failed after it wrote, and a call without a result may have run.
-                self._forget(edit.path, edit.text if edit.how == "moved" else edit.path)
-            elif "found" in action.output.text[:300] or "find" in action.output.text[:300]:
-                # The host looked for this text and did not find it, so the file no longer has it.
-                for file in self._namesakes(edit.path):
-                    for replacement in edit.replacements[:_MAX_REPLACEMENTS]:
-                        file.forget(replacement.old)
+            if edit.how != "stashed" or not is_brought_back:
+                self._note_edit(edit, action, now)
         # What lasts, such as a skill, stays in the prompt as it came. A live file, such as a log, changes by itself.
         is_kept_here = labels.half_life in ("step", "snapshot") and labels.idempotency == "repeatable"
-        for shown in shown_by(action) if is_kept_here else ():
-            file = self._file(shown.path, action.turn)
-            file.doubted = max(file.doubted, self.doubted)
-            file.read(shown, Sighting(action.result, action.turn))
+        if is_kept_here and not action.is_late:
+            for shown in shown_by(action, result_text):
+                file = self._file(shown.path, action.turn)
+                file.doubted = max(file.doubted, self.doubted)
+                file.read(shown, Sighting(action.result, action.turn))
         if any(reason.startswith(reasons.STUB) for reason in labels.reasons):
             # The host says "unchanged" in place of the text, so the agent relies on the copy that it has.
-            for stretch in (one for path in labels.reads for one in self._file(path, action.turn).stretches):
+            for stretch in (
+                one for path in labels.reads for one in self._file(under(action.folder, path), action.turn).stretches
+            ):
                 seen_now = [Sighting(one.position, action.turn, one.is_written) for one in stretch.sightings]
                 stretch.splice(0, len(seen_now), stretch.lines, seen_now)
         self.files = [file for file in self.files if file.stretches]
 
-    def _edit(self, edit: Edit, sighting: Sighting) -> None:
-        size = len(edit.text) + sum(len(one.old) + len(one.new) for one in edit.replacements)
-        if edit.how == "restored" and edit.path == ANY:
-            self.files = [file for file in self.files if not file.edited]
-        elif edit.how == "moved":
-            self._forget(edit.path, edit.text)
-        elif edit.how in ("changed", "deleted", "restored") or size > _MAX_TEXT_CHARS:
-            self._forget(edit.path)
-        else:
-            file = self._file(edit.path, sighting.turn)
-            file.edited = sighting.turn
-            self._forget(edit.path, but=file)
-            if edit.how != "replaced" or len(edit.replacements) > _MAX_REPLACEMENTS:
-                file.stretches = []
-                file.read(Shown(edit.path, 1, edit.text.removesuffix("\n").split("\n") if edit.text else []), sighting)
+    def note_stray_result(self, labels: Labels, folder: str, now: int) -> None:
+        for path in labels.writes:
+            if path == ANY:
+                self.doubted = now
             else:
+                self.forget(under(folder, path), now)
+
+    def _note_edit(self, edit: FileEdit, action: Action, now: int) -> None:
+        if edit.path == ANY:
+            if edit.how in ("restored", "stashed"):
+                self.files = [file for file in self.files if not file.edited]
+        elif edit.ending == Ending.FAILED and not action.runs and action.evidence.state != "stale":
+            # A tool that fails changes nothing, but it may have found that the file lacks the text it looked for.
+            for file in self._namesakes(edit.path):
                 for replacement in edit.replacements:
-                    file.replace(replacement, sighting)
+                    file.forget(replacement.old)
+        elif edit.ending == Ending.SUCCEEDED and edit.how in ("replaced", "written", "added"):
+            self._apply(edit, Sighting(action.call, action.turn, is_written=True))
+        else:
+            self.forget(edit.path, now)
+            if edit.how == "moved":
+                self.forget(edit.text, now)
+
+    def _apply(self, edit: FileEdit, sighting: Sighting) -> None:
+        file = self._file(edit.path, sighting.turn)
+        file.edited = sighting.turn
+        self.files = [one for one in self.files if one is file or not may_be_same_file(one.path, edit.path)]
+        if edit.how == "replaced":
+            for replacement in edit.replacements:
+                file.replace(replacement, sighting)
+        else:
+            file.stretches = []
+            file.read(Shown(edit.path, 1, edit.text.removesuffix("\n").split("\n") if edit.text else []), sighting)
 
     def _file(self, path: str, turn: int) -> KnownFile:
-        namesakes = self._namesakes(path)
-        file = next((one for one in namesakes if one.path == path), None)
-        if file is None and len(namesakes) == 1 and self._is_same_file(path, namesakes[0].path):
-            file = namesakes[0]
-            file.path = max(path, file.path, key=len)
+        file = next((one for one in self.files if one.path == path), None)
         if file is None:
             file = KnownFile(path)
             self.files.append(file)
         file.touched = turn
         return file
 
-    def _is_same_file(self, one: str, other: str) -> bool:
-        """A bare name fits a file of that name in any folder, so it needs the working directory."""
-        short, long = sorted((one, other), key=len)
-        return long.startswith("/") and ("/" in short or long == posixpath.join(self.directory, short))
-
     def _namesakes(self, path: str) -> list[KnownFile]:
         return [file for file in self.files if may_be_same_file(file.path, path)]
 
-    def _forget(self, *paths: str, but: KnownFile | None = None) -> None:
-        """A path may name a folder."""
-
-        def is_named(file: KnownFile) -> bool:
-            return any(may_be_same_file(file.path, path) or _is_under(file.path, path) for path in paths)
-
-        self.files = [file for file in self.files if file is but or not is_named(file)]
+    def forget(self, path: str, now: int) -> None:
+        """The path may name a folder. A file that may or may not lie in that is kept, with a doubt."""
+        kept = []
+        for file in self.files:
+            is_inside = may_be_same_file(file.path, path) or lies_under(file.path, path)
+            if is_inside is None:
+                file.doubted = now
+            if not is_inside:
+                kept.append(file)
+        self.files = kept
 
     def drop(self, runs: Iterable[tuple[Stretch, int, int]]) -> None:
         gone: dict[int, set[int]] = {}
@@ -109,23 +116,3 @@ class OpenFiles(msgspec.Struct, array_like=True):
                 part for one in file.stretches for part in (one.without(gone[id(one)]) if id(one) in gone else [one])
             ]
         self.files = [file for file in self.files if file.stretches]
-
-
-def may_be_same_file(one: str, other: str) -> bool:
-    """The working directory is unknown, so a relative path may be the end of any longer one."""
-    if one.rpartition("/")[2] != other.rpartition("/")[2]:
-        return False
-    short, long = sorted((_from_anywhere(one), _from_anywhere(other)), key=len)
-    return short == long or (not short.startswith("/") and long.endswith(f"/{short}"))
-
-
-def _is_under(path: str, folder: str) -> bool:
-    if folder.startswith("/") and not path.startswith("/"):
-        return "." not in posixpath.basename(folder) and posixpath.basename(folder) in path.split("/")[:-1]
-    return folder == "." or f"/{_from_anywhere(folder).strip('/')}/" in f"/{path}"
-
-
-def _from_anywhere(path: str) -> str:
-    while path.startswith(("../", "~/")):
-        path = path.partition("/")[2]
-    return path

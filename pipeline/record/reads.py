@@ -1,13 +1,20 @@
 """Which lines of which file a result shows. Where that cannot be told for certain, it shows none."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from keepline.pipeline.classify.shell_syntax import Command
 from keepline.pipeline.record.actions import Action
+from keepline.pipeline.record.folders import under
+from keepline.pipeline.record.outcomes import Ending
+from keepline.schemas import jsontext
+from keepline.schemas.records import FileView
 
-_NUMBERED = re.compile(r" *([0-9]{1,9})(?:→|\t|: ?| \| ?|\|| *$)")
+# Of a larger result, the record reads the two ends.
+_MAX_OUTPUT_CHARS = 400_000
+_NUMBERED = re.compile(r" *([0-9]{1,9})(→|\t|: ?| \| ?|\|| *$)")
+# What hosts put around numbered lines: a tag, a remark in brackets, or a sentence that introduces them.
+_HOSTS_LINE = re.compile(r"\s*$|</?[\w-]+>|(?:\.\.\. ?)?[\[(].*[\])]$|Here's the result|File: ")
 _CUT_IN_THE_MIDDLE = re.compile(
     r"…[0-9]+ \w+ truncated…|[\[<(][^\n\]>)]{0,40}\b(?i:truncated|clipped|omitted)\b[^\n\]>)]{0,80}[\]>)]"
 )
@@ -17,10 +24,6 @@ _CLOSING_NOTICE = re.compile(
     r"|Shell cwd was reset[^\n]*|bash-\$))+\s*\Z"
 )
 _NOTICE_CHARS = 1000
-_SED_RANGE = re.compile(r"([0-9]{1,9})(?:,([0-9]{1,9}|\$))?p")
-_OFFSETS = ("offset", "start_line")
-_SILENT = ("cd", "pushd", "popd", "true", "set")
-_ENDLESS = 10**9
 
 
 class Shown(NamedTuple):
@@ -31,31 +34,56 @@ class Shown(NamedTuple):
     is_number_exact: bool = True
 
 
-class _Viewing(NamedTuple):
-    """One pipe of viewers in a script: its file, whether it numbers lines, and the ranges that it asks for."""
-
-    path: str
-    is_numbered: bool
-    ranges: list[tuple[int, int]]
-
-
-def shown_by(action: Action) -> list[Shown]:
-    labels, text = action.labels, action.output.text.replace("\r\n", "\n")
-    if not action.succeeded or not labels.reads:
+def shown_by(action: Action, result_text: Callable[[], str]) -> list[Shown]:
+    """`result_text` reads the result from the store, which is done only if it shows a file."""
+    labels = action.labels
+    if not action.result or labels.error or action.status in ("unfinished", "failure"):
         return []
-    if action.script:
-        return _by_viewers(_viewings(action), text)
-    if not labels.shows_file or len(labels.reads) > 1:
+    if action.runs:
+        viewers = [run for run in action.runs if run.command.view]
+        if not viewers or any(run.ending != Ending.SUCCEEDED for run in viewers):
+            return []
+        views = [(under(run.folder, run.command.view.path), run.command.view) for run in viewers if run.command.view]
+        return _by_viewers(views, _lines(_printed(action, result_text())))
+    if not labels.shows_file or len(labels.reads) != 1:
         return []
-    path, lines = labels.reads[0], _lines(text.partition("\n<system-reminder>")[0])
-    numbered = [] if path.endswith(".tsv") else list(_numbered_runs(lines))
-    if 2 * sum(len(run) for _, run in numbered) > len(lines) - 4 and numbered:
-        return [Shown(path, first, run) for first, run in numbered]
+    text = _printed(action, result_text())
     if text.startswith(("<system-reminder>", "<tool_use_error>")):
         return []
-    offset = next((value for name in _OFFSETS if isinstance(value := action.arguments.get(name), int)), 0)
-    # Hosts disagree on whether an offset counts from 0 or from 1.
-    return _unnumbered(Shown(path, offset if 0 < offset < _ENDLESS else 1, lines, not offset))
+    return _by_tool(under(action.folder, labels.reads[0]), _lines(text), action.purpose.first_line)
+
+
+def _printed(action: Action, text: str) -> str:
+    evidence = action.evidence
+    before, after = evidence.margins
+    text = jsontext.loads_trusted(text)[evidence.field] if evidence.field else text[before : len(text) - after]
+    if len(text) > _MAX_OUTPUT_CHARS:
+        text = f"{text[: _MAX_OUTPUT_CHARS // 2]}\n[… truncated …]\n{text[-_MAX_OUTPUT_CHARS // 2 :]}"
+    return jsontext.well_formed(text).replace("\r\n", "\n").partition("\n<system-reminder>")[0]
+
+
+def _by_tool(path: str, lines: list[str], asked: int) -> list[Shown]:
+    """The numbers in front of lines may be the host's, or the file's own, as the keys of a table are."""
+    marks = [_NUMBERED.match(line) for line in lines]
+    numbered = [mark for mark in marks if mark]
+    others = [line for line, mark in zip(lines, marks, strict=True) if not mark and not _is_cut(line)]
+    unexplained = sum(not _HOSTS_LINE.match(line) for line in others)
+    if len(numbered) <= unexplained or not numbered:
+        # Hosts disagree on whether an offset counts from 0 or from 1.
+        return _unnumbered(Shown(path, max(asked, 0) if asked else 1, lines, not asked))
+    first, separator = int(numbered[0][1]), numbered[0][2]
+    is_framed = any(line.strip() for line in others)
+    is_where_asked = asked < 0 or first - asked in (0, 1)
+    runs = list(_numbered_runs(lines))
+    if separator.startswith(":"):
+        is_the_hosts = not unexplained and (is_framed or (asked > 1 and is_where_asked))
+    elif separator == "→":
+        is_the_hosts = True
+    else:
+        is_padded = numbered[0][0].startswith("  ")
+        is_table = path.endswith((".tsv", ".psv"))
+        is_the_hosts = is_padded or (not unexplained and not is_table and (is_framed or is_where_asked))
+    return [Shown(path, number, run) for number, run in runs] if is_the_hosts else []
 
 
 def _lines(text: str) -> list[str]:
@@ -93,64 +121,21 @@ def _unnumbered(shown: Shown) -> list[Shown]:
     return [shown._replace(lines=before), Shown(shown.path, 0, after, False)]
 
 
-def _viewings(action: Action) -> list[_Viewing | None]:
-    """What each pipe of the script prints: a file, or with None something else."""
-    pipes: list[list[Command]] = []
-    paths: list[list[str]] = []
-    for command, effects in action.commands:
-        if command.piped and pipes:
-            pipes[-1].append(command)
-        elif command.words[0] not in _SILENT:
-            pipes.append([command])
-            paths.append(effects.reads if "show-file" in effects.reasons and not effects.writes else [])
-    is_plain_read = action.labels.shows_file and action.labels.idempotency != "effectful"
-    return [
-        _viewing(files[0], pipe) if is_plain_read and len(files) == 1 and not pipe[-1].captured else None
-        for files, pipe in zip(paths, pipes, strict=True)
-    ]
-
-
-def _viewing(path: str, pipe: list[Command]) -> _Viewing | None:
-    is_numbered, ranges = False, [(1, _ENDLESS)]
-    for at, command in enumerate(pipe):
-        program, *words = command.words
-        options = [word for word in words if word.startswith("-")]
-        is_whole = ranges == [(1, _ENDLESS)]
-        if (program == "nl" and "-ba" in "".join(words)) or (program == "cat" and options == ["-n"]):
-            if at:
-                return None
-            is_numbered = True
-        elif program == "sed" and options == ["-n"] and len(words) > 1:
-            asked = [_SED_RANGE.fullmatch(part.strip()) for part in words[1].strip("; ").split(";")]
-            if not all(asked):
-                return None
-            bounds = [(int(one[1]), int((one[2] or one[1]).replace("$", str(_ENDLESS)))) for one in asked if one]
-            ranges = bounds if is_whole else [(0, _ENDLESS)] * len(bounds)
-        elif program in ("head", "tail") and not any(option.startswith("-c") for option in options):
-            ranges = [(ranges[0][0] if program == "head" else 0, _ENDLESS)] * len(ranges)
-        elif program != "cat" or options:
-            return None
-    return _Viewing(path, is_numbered, ranges)
-
-
-def _by_viewers(viewings: list[_Viewing | None], text: str) -> list[Shown]:
-    known = [viewing for viewing in viewings if viewing]
-    if not known:
-        return []
-    lines, paths = _lines(text), {viewing.path for viewing in known}
-    if len(known) < len(viewings):
-        return []
-    if len(paths) == 1 and all(viewing.is_numbered for viewing in known):
-        return [Shown(known[0].path, first, run) for first, run in _numbered_runs(lines)]
-    asked = [(viewing, first, last) for viewing in known for first, last in viewing.ranges]
+def _by_viewers(views: list[tuple[str, FileView]], lines: list[str]) -> list[Shown]:
+    path = views[0][0]
+    if all(other == path and view.is_numbered for other, view in views):
+        return [Shown(path, first, run) for first, run in _numbered_runs(lines)]
+    asked = [(path, view, first, last) for path, view in views for first, last in view.ranges]
     if len(asked) == 1:
-        return _unnumbered(Shown(known[0].path, asked[0][1], lines, bool(asked[0][1])))
+        return _unnumbered(Shown(path, asked[0][2], lines, bool(asked[0][2])))
     # Several ranges can be told apart only if each came in full.
-    if sum(last - first + 1 for _, first, last in asked) != len(lines):
+    if not all(0 < first <= last for *_, first, last in asked):
+        return []
+    if sum(last - first + 1 for *_, first, last in asked) != len(lines):
         return []
     shown, rest = list[Shown](), iter(lines)
-    for viewing, first, last in asked:
+    for path, view, first, last in asked:
         own = [next(rest) for _ in range(first, last + 1)]
-        runs = _numbered_runs(own) if viewing.is_numbered else [(first, own)]
-        shown += [Shown(viewing.path, number, run) for number, run in runs]
+        runs = _numbered_runs(own) if view.is_numbered else [(first, own)]
+        shown += [Shown(path, number, run) for number, run in runs]
     return shown

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from keepline.pipeline.record.notes import Notes
-from keepline.pipeline.record.work import Deed, ListName, Work
+from keepline.pipeline.record.work import WHOLLY_WRITTEN, Deed, ListName
 from keepline.pipeline.text.brief import one_line
 
 # In the order in which they are shown.
@@ -35,24 +35,34 @@ def work_lists(notes: Notes) -> dict[ListName, WorkList]:
         if name == "files" and notes.open_files.doubted:
             heading = "Files changed, not counting what scripts or subagents did:"
         if deeds := work.lists.get(name):
-            lists[name] = WorkList(heading, [_line(name, deed, work) for deed in deeds], work.dropped.get(name, 0))
+            lists[name] = WorkList(heading, [_line(name, deed, notes) for deed in deeds], work.dropped.get(name, 0))
     return lists
 
 
-def _line(name: ListName, deed: Deed, work: Work) -> str:
+def _line(name: ListName, deed: Deed, notes: Notes) -> str:
     if name == "files":
-        change = f"{deed.text}, {deed.added - deed.removed} lines" if deed.text in ("new", "written") else deed.text
-        if deed.text == "edited" and (deed.added or deed.removed):
-            change = f"+{deed.added} -{deed.removed}"
-        undone = f"; {deed.state}" if deed.state else ""
-        return one_line(f"{deed.key} {change}, ref {deed.position}{undone}", 600)
+        return one_line(f"{deed.key} {_change(deed)}, ref {deed.position}" + (deed.state and f"; {deed.state}"), 600)
+    if name == "tasks":
+        return one_line(f"#{deed.key} {deed.text} ({deed.state or 'pending'})", 200)
     text = deed.text
+    usual = notes.folders.home if deed.needs_folder else notes.work.folder
+    if deed.folder and deed.folder != usual:
+        text += f" (in {deed.folder})"
     if name in ("checks", "failures"):
-        text = f"{deed.key}: " * (name == "checks") + text + " (before later edits)" * (work.last_edit > deed.position)
-    elif name == "tasks":
-        return one_line(f"#{deed.key} {text} ({deed.state or 'pending'})", 200)
-    elif name == "acts" and deed.process:
-        text += " (started, and not seen to end)"
+        text += f": {deed.state}"
+        if deed.edits < notes.work.edits:
+            text += " (before later edits)"
+    elif deed.state:
+        text += f" ({deed.state})"
     elif name == "acts" and deed.times > 1:
         text += f" ({deed.times} times)"
     return one_line(f"{deed.position} {text}", 600)
+
+
+def _change(deed: Deed) -> str:
+    if deed.lines is None:
+        return deed.text
+    added, removed = deed.lines
+    if deed.text in WHOLLY_WRITTEN:
+        return f"{deed.text}, {added - removed} lines"
+    return f"+{added} -{removed}" if added or removed else deed.text

@@ -23,6 +23,7 @@ _SAYS_FAILED = re.compile(r"(?<!\b0 )(?<!\bno )\b(?:fail(?:ed|s|ing|ures?)?|erro
 _SAYS_PASSED = re.compile(
     r"\b(?:pass(?:ed|es|ing)?|ok|succe\w+|clean|green|(?:0|no) (?:issue|error)s?)\b|exit\D+0", re.I
 )
+_SAYS_UNKNOWN = re.compile(r"\b(?:outcome|result|verdict) (?:is )?(?:unknown|not known)\b", re.I)
 _PATH = re.compile(r"[\w@./-]*\w")
 _LIST_MARKS = ("- ", "* ")
 # A verdict's line may be cut short where it is quoted.
@@ -84,7 +85,13 @@ class Statements:
         statement = f"{heading}\n{line}"
         if deed.kind == "check":
             failed, passed = bool(_SAYS_FAILED.search(statement)), bool(_SAYS_PASSED.search(statement))
-            agrees = failed or passed if deed.failed is None else failed if deed.failed else passed and not failed
+            if _SAYS_UNKNOWN.search(line):
+                # That is right only where the output has no verdict.
+                agrees = deed.failed is None
+            elif deed.failed is None:
+                agrees = failed or passed
+            else:
+                agrees = failed if deed.failed else passed and not failed
             return agrees or _quotes_verdict(deed, line)
         if deed.kind == "edit":
             file = self._file(deed.target)

@@ -7,12 +7,13 @@ from keepline.pipeline.classify.rules import load_rules
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.settings import load_settings
 from support.labelling import answer, call, shell, user
+from support.noting import Noted
 
 MANUAL = Path(__file__).parents[3] / "docs" / "labels.md"
 
 
 def test_the_manuals_example_does_what_it_says():
-    (rules,) = re.findall(r"```toml\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
+    rules, _ = re.findall(r"```toml\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
     query = call("warehouse_sql", {"statement": "SELECT 1"}, rules=rules)
     assert (query.idempotency, query.reasons) == ("volatile", ("warehouse-select",))
     assert call("warehouse_sql", {"statement": "DROP TABLE t"}, rules=rules).idempotency == "effectful"
@@ -21,6 +22,12 @@ def test_the_manuals_example_does_what_it_says():
     assert user("<ticket-state>open</ticket-state>", rules=rules).slot == "ticket"
     assert answer(query, "ORA-00942: no such table", rules=rules).error
     assert user("Ne jamais modifier le schéma", rules=rules).topic == "constraint"
+
+
+def test_the_manuals_rules_for_the_work_log_do_what_they_say():
+    _, rules = re.findall(r"```toml\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
+    noted = Noted(rules).sh("shipit east | cat", "Shipped build 7").sh("shipit west", "rc=4\nno route", "sh")
+    assert noted.lists == {"acts": ["1 shipit east"], "failures": ["3 shipit west: no route"]}
 
 
 def test_precedence_is_header_then_operator_then_built_in_field_by_field():

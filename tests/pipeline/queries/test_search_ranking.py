@@ -24,8 +24,8 @@ def read(id, path, text, format="openai-chat"):
     return step(id, "read_file", {"path": path}, text, format)
 
 
-def edit(id, path):
-    return step(id, "Edit", {"file_path": path, "old_string": "a", "new_string": "b"}, "ok")
+def edit(id, path, old="= 1", new="= 2"):
+    return step(id, "Edit", {"file_path": path, "old_string": old, "new_string": new}, "ok")
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -121,7 +121,11 @@ def test_a_failed_call_says_so():
         (edit("e", "app/limits.py"), "limits.py was written at ref 3"),
         (read("b", "/srv/app/limits.py", "CEILING = 2"), "the same call gave another result at ref 4"),
         (directive("rewind", ref="0"), "left behind by a rewind"),
+        (step("r", "Bash", {"command": "cd /srv/app && rm limits.py"}, ""), "limits.py was deleted at ref 3"),
         (edit("e", "/srv/other/limits.py"), ""),
+        (edit("e", "/srv/app/limits.py", "FLOOR = 0", "FLOOR = 5"), ""),
+        (edit("e", "/srv/app/limits.py", "= 1", "= 1\nFLOOR = 5"), ""),
+        (step("r", "Bash", {"command": "test -f lock && rm /srv/app/limits.py; ls"}, "limits.py"), ""),
         (step("s", "bash", {"command": "python fix.py"}, "done"), ""),
         (step("u", "inspect_widget", {"path": "/srv/app/limits.py"}, "fine"), ""),
         (edit("e", "app/limits.py")[:1] + with_headers(results([("e", "no match")]), error="true"), ""),
@@ -131,6 +135,13 @@ def test_a_failed_call_says_so():
 def test_a_hit_is_out_of_date_only_where_the_log_shows_it(later, outdated):
     session = session_of(read("a", "/srv/app/limits.py", "QUOTA = 1"), later)
     assert [hit["outdated"] for hit in hits(session, "quota", all_branches=True)] == [outdated]
+
+
+def test_of_one_read_only_the_passage_that_an_edit_changed_is_out_of_date():
+    text = f"QUOTA = 1\n{prose('between', 600)}\nCEILING = 7"
+    session = session_of(read("a", "limits.py", text), edit("e", "limits.py", "QUOTA = 1", "QUOTA = 2"))
+    marks = [{hit["ref"]: hit["outdated"] for hit in hits(session, word)}["2"] for word in ("quota", "ceiling")]
+    assert marks == ["limits.py was written at ref 3", ""]
 
 
 def test_a_commit_is_not_made_out_of_date_by_the_next():

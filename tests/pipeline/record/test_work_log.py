@@ -15,7 +15,7 @@ def call(tool, arguments, result="ok"):
 
 
 def sh(command, result=""):
-    return call("bash", {"command": command}, result)
+    return call("Bash", {"command": command}, result)
 
 
 def edit(path, old="a = 1", new="a = 2\nb = 3", result="ok"):
@@ -51,7 +51,7 @@ def test_acts_are_listed_without_their_surroundings_and_checks_never_among_them(
     message = "\"$(cat <<'EOF'\nQuote the fields\n\nThey may hold commas.\nEOF\n)\""
     found = lists(
         sh(f"cd /srv/shop && git add -A && git commit -m {message}", "[fix 4be91c0] Quote the fields\n 1 file changed"),
-        sh("cd /srv/shop && GIT_TRACE=0 git push origin fix 2>&1 | tail -3"),
+        sh("cd /srv/shop && GIT_TRACE=0 git push origin fix 2>&1 | tail -3", " * [new branch]  fix -> fix"),
         sh("gh pr create --fill", "https://example.com/shop/pull/7"),
         sh("pip install openpyxl"),
         call("send_invoice", {"customer": "Harbour Books"}, "sent as 20417"),
@@ -59,7 +59,7 @@ def test_acts_are_listed_without_their_surroundings_and_checks_never_among_them(
     )
     assert found["Done"] == [
         '2 git commit 4be91c0 "Quote the fields"',
-        "4 git push origin fix",
+        "4 GIT_TRACE=0 git push origin fix",
         "6 gh pr create --fill → https://example.com/shop/pull/7",
         "8 pip install openpyxl",
         "10 send_invoice Harbour Books: sent as 20417",
@@ -84,7 +84,7 @@ def test_an_act_without_a_result_is_not_called_done_or_failed():
         ("cargo test", "test result: ok. 4 passed; 0 failed", "passed"),
         ("go vet ./...", "Exit code 1\nmain.go:3:9: undefined: fmt", "FAILED, main.go:3:9: undefined: fmt"),
         ("./gradlew test", json.dumps({"output": "done", "exit_code": 0}), "passed"),
-        ("make lint | head", json.dumps({"output": "checking", "exit_code": 0}), "no error reported"),
+        ("make lint | head", json.dumps({"output": "checking", "exit_code": 0}), "outcome unknown; no error"),
     ],
 )
 def test_a_check_gets_the_verdict_that_its_output_supports(command, output, verdict):
@@ -117,8 +117,8 @@ def test_a_command_in_the_background_is_joined_to_the_poll_that_saw_it_end():
     starts = started("go test ./...", 7), started("git push", 8), started("npm test", 9)
     found = lists(*starts, ended(7, "--- FAIL: TestSync"), ended(8, "error: rejected"))
     assert found["Latest"] == [
-        "8 go test ./...: FAILED, --- FAIL: TestSync",
         "6 npm test: started, and not seen to end",
+        "9 go test ./...: FAILED, --- FAIL: TestSync",
     ]
     assert found["Failed"] == ["4 git push: error: rejected"] and "Done" not in found
 
@@ -185,14 +185,12 @@ def test_a_check_that_passes_only_with_other_settings_does_not_hide_the_one_that
     found = lists(sh("pytest", "1 failed"), edit("a.py"), sh("env NO_SIGNING=1 pytest", "9 passed"))
     assert found["Latest"] == [
         "2 pytest: FAILED, 1 failed (before later edits)",
-        "6 pytest (with NO_SIGNING=1): passed, 9 passed",
+        "6 env NO_SIGNING=1 pytest: passed, 9 passed",
     ]
 
 
 def test_a_check_that_was_cut_off_has_no_verdict():
-    assert lists(sh("npm test", "Error in the debugger\n\nCommand aborted"))["Latest"] == [
-        "2 npm test: did not finish: Command aborted"
-    ]
+    assert lists(sh("npm test", "Error in the debugger\n\nCommand aborted"))["Latest"] == ["2 npm test: did not finish"]
 
 
 def test_a_commit_that_succeeds_clears_the_one_that_failed():
@@ -232,8 +230,10 @@ def test_deleting_a_file_says_nothing_of_a_folder_with_the_same_name():
 
 def test_a_script_that_failed_is_one_failure_and_blames_no_single_command():
     error = f"Error: Exit code 1\nerror: {'sync: ' * 40}unsupported scheme"
-    [line] = lists(sh("git push origin main && ./sync far && rm -rf out", error))["Failed"]
-    assert line.startswith("2 one of: git push origin main; ./sync far; rm -rf out: error: sync")
+    found = lists(sh("git push origin main && ./sync far && rm -rf out", error))
+    [line] = found["Failed"]
+    assert line.startswith("2 one of `git push origin main`, `./sync far`: error: sync")
+    assert found["Done"] == ["2 git push origin main (outcome unknown)"]
     assert line.endswith("unsupported scheme")
 
 
@@ -246,7 +246,7 @@ def test_a_script_that_failed_is_one_failure_and_blames_no_single_command():
 )
 def test_a_run_that_found_no_test_has_not_passed(output, verdict):
     assert lists(sh("mise exec -- go test -run Cart ./...", output))["Latest"] == [
-        f"2 go test -run Cart ./...: {verdict}"
+        f"2 mise exec -- go test -run Cart ./...: {verdict}"
     ]
 
 

@@ -100,7 +100,7 @@ def test_a_command_that_could_have_changed_a_file_is_mentioned_and_one_that_coul
 def test_a_bare_name_is_not_taken_for_a_file_of_that_name_in_another_folder():
     edit = ("edit", {"path": "/srv/lib/a.py", "old_string": "compute(2)", "new_string": "0"}, "ok")
     assert after(READ, edit) == []
-    assert after(("bash", {"command": "cd /srv/lib && ls"}, "a.py"), READ, edit)[0][2][1] == "value_2 = 0"
+    assert after(("Bash", {"command": "cd /srv/lib && cat a.py"}, TEXT), edit)[0][2][1] == "value_2 = 0"
 
 
 def test_a_failed_edit_changes_nothing():
