@@ -55,6 +55,8 @@ class SteadyConnection(Connection):
         super().__init__()
         self.watchers: WeakSet[Watcher] = WeakSet()
         self.trouble = ""
+        # See `skip_the_queue`.
+        self.unqueued: WeakSet[Subscription] = WeakSet()
 
     async def close(self) -> None:
         try:
@@ -95,6 +97,17 @@ class SteadyConnection(Connection):
         await super()._process_op_err(e)
         for watcher in list(self.watchers):
             watcher.on_loss()
+
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        subscription = self._subs.get(sid)
+        if subscription is None or subscription._cb is None or subscription not in self.unqueued:
+            await super()._process_msg(sid, subject, reply, data, headers)
+            return
+        try:
+            await subscription._cb(self._build_message(sid, subject, reply, data, await self._process_headers(headers)))
+        except Exception as error:
+            # As nats-py does for a queued message. Otherwise it would stop reading the socket.
+            await self._error_cb(error)
 
     # nats-py stops reading at a subject or status line that is not UTF-8, and a stream would send it again.
     def _build_message(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: Any) -> Any:
@@ -150,6 +163,16 @@ async def connect(
         found = "the server at {} is nats-server {}.{}.{}".format(without_secrets(url), *version)
         raise KeeplineError("unsupported_version", f"{found}; keepline needs 2.11 or later. Upgrade it")
     return connection
+
+
+def skip_the_queue(connection: Connection, subscription: Subscription) -> None:
+    """Let the task that reads the socket run a new subscription's callback, which saves waking a second task.
+
+    Nothing is read meanwhile, so the callback must never wait for anything from the server.
+    """
+    # A message that is in the queue already would be overtaken.
+    if isinstance(connection, SteadyConnection) and not subscription.delivered:
+        connection.unqueued.add(subscription)
 
 
 async def drain(subscription: Subscription, seconds: float = 5) -> None:

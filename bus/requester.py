@@ -12,7 +12,7 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from keepline.bus.connection import SteadyConnection
+from keepline.bus.connection import SteadyConnection, skip_the_queue
 from keepline.schemas import headers as header_names
 from keepline.schemas.errors import ErrorCode, KeeplineError
 
@@ -144,6 +144,7 @@ class Requester:
                 self._subscription = await self.connection.subscribe(
                     self._inbox + "*", cb=self._receive, pending_bytes_limit=1 << 30
                 )
+                skip_the_queue(self.connection, self._subscription)
             await self.connection.publish(subject, body, reply=inbox, headers=headers)
         except nats.errors.ConnectionClosedError:
             reply.cancel()

@@ -7,7 +7,7 @@ import nats.errors
 import pytest
 from nats.aio.client import Client
 
-from keepline.bus.connection import SteadyConnection, connect
+from keepline.bus.connection import SteadyConnection, connect, drain, skip_the_queue
 from keepline.workers.runtime.loop import run_loop
 
 OVERRIDDEN = [
@@ -23,7 +23,7 @@ def test_nats_py_still_has_and_uses_each_private_method_that_is_overridden(name)
     assert f".{name}(" in inspect.getsource(Client) + inspect.getsource(inspect.getmodule(type(Client()._ps)))
 
 
-@pytest.mark.parametrize("name", ["_error_cb", "_pending", "_pending_data_size", "_transport"])
+@pytest.mark.parametrize("name", ["_error_cb", "_pending", "_pending_data_size", "_subs", "_transport"])
 def test_nats_py_still_has_each_private_attribute_that_is_read(name):
     assert hasattr(Client(), name)
 
@@ -63,6 +63,31 @@ async def test_a_flush_returns_only_when_the_server_has_all_that_came_before_it(
             await connection.publish(echoes.subject, b"x" * 900_000)
         await connection.flush()
         assert echoes.pending_msgs == 4
+    finally:
+        await connection.close()
+
+
+@pytest.mark.anyio
+async def test_messages_that_skip_the_queue_come_in_order_and_a_failing_callback_stops_nothing(stack):
+    taken, troubles = [], []
+
+    async def take(message):
+        taken.append((message.data, message.headers, subscription.pending_msgs))
+        if message.data == b"1":
+            raise ValueError("bad message")
+
+    connection = await connect(stack.url, on_trouble=troubles.append)
+    try:
+        subscription = await connection.subscribe(connection.new_inbox(), cb=take)
+        skip_the_queue(connection, subscription)
+        for body, headers in ((b"1", None), (b"2", {"Name": "value"}), (b"3", None)):
+            await connection.publish(subscription.subject, body, headers=headers)
+        await connection.flush()
+        await drain(subscription)
+        await connection.publish(subscription.subject, b"4")
+        await connection.flush()
+        assert taken == [(b"1", None, 0), (b"2", {"Name": "value"}, 0), (b"3", None, 0)]
+        assert troubles == ["bad message"]
     finally:
         await connection.close()
 

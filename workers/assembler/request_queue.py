@@ -7,7 +7,7 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from keepline.bus.connection import drain
+from keepline.bus.connection import drain, skip_the_queue
 
 QUEUE = "assemblers"
 
@@ -15,8 +15,9 @@ Handler = Callable[[Msg], Awaitable[None]]
 
 
 class RequestQueue:
-    def __init__(self, connection: Connection, handlers: Mapping[str, Handler]) -> None:
-        self._connection, self._handlers = connection, handlers
+    def __init__(self, connection: Connection, handlers: Mapping[str, Handler], quick: Handler) -> None:
+        """`quick` is the one among the `handlers` that never waits for the server."""
+        self._connection, self._handlers, self._quick = connection, handlers, quick
         self._taken: dict[str, Subscription] = {}
         self._changing = anyio.Lock()
 
@@ -26,6 +27,8 @@ class RequestQueue:
             for subject, handler in self._handlers.items():
                 if subject in subjects and subject not in self._taken:
                     self._taken[subject] = await self._connection.subscribe(subject, QUEUE, handler)
+                    if handler == self._quick:
+                        skip_the_queue(self._connection, self._taken[subject])
                 elif subject not in subjects and subject in self._taken:
                     tasks.start_soon(drain, self._taken.pop(subject))
 

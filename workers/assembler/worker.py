@@ -62,7 +62,8 @@ class Assembler:
         self._handlers |= {EVERY_SESSION.subject(requests.FIND, one): self._on_request for one in (None, streams.shard)}
         lister = Lister(streams, self._store)
         self._handlers[list_subject(streams.shard)] = lister.on_request
-        self._queue = RequestQueue(streams.connection, {**self._handlers, self._readiness.subject: self._vouch})
+        handlers = {**self._handlers, self._readiness.subject: self._vouch}
+        self._queue = RequestQueue(streams.connection, handlers, self._on_request)
         self._draining = False
         self._in_hand = 0
         self._asking: Counter[Scope] = Counter()

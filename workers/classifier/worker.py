@@ -33,7 +33,7 @@ from keepline.workers.settings import Settings
 
 _WATCH_SECONDS = 1.0
 # No prompt waits for an ack, so acks let the turn go first, and leave together.
-_GATHER_SECONDS = 0.025
+_GATHER_SECONDS = 0.1
 _PULL_MESSAGES = 256
 _MAX_IN_HAND = 512
 _ATTEMPTS_BEFORE_ISOLATION = 5
@@ -69,7 +69,9 @@ class Classifier:
                 try:
                     await self._consumer.join()
                     said = ""
-                    self._puller = Puller(self._streams, self._streams.events, self._consumer.name, self._take)
+                    self._puller = Puller(
+                        self._streams, self._streams.events, self._consumer.name, self._take, may_wait=False
+                    )
                     await self._puller.run(self._room, self._idle)
                 except NoAnswer as silence:
                     if said != str(silence):

@@ -107,7 +107,9 @@ class OrderedReader:
         self._consumer_seq, self._held_back_at, self._said = 0, None, ""
         self._on_change()
         try:
-            await Puller(self._streams, self.stream, consumer.name, self._receive).run(self._room, self._check_idle)
+            # Only in a cluster does a gap make `_receive` ask the server.
+            puller = Puller(self._streams, self.stream, consumer.name, self._receive, may_wait=bool(consumer.server))
+            await puller.run(self._room, self._check_idle)
         finally:
             self.pending, self._consumer = None, ""
 

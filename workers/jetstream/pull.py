@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
+from keepline.bus.connection import skip_the_queue
 from keepline.bus.requester import NoAnswer
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
@@ -81,7 +82,17 @@ async def temporary_consumer(streams: Streams, stream: str, after: int) -> Async
 class Puller:
     """Keeps one pull request open. `run` ends only by `NoAnswer`, when the consumer needs looking at."""
 
-    def __init__(self, streams: Streams, stream: str, consumer: str, receive: Callable[[Msg], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        streams: Streams,
+        stream: str,
+        consumer: str,
+        receive: Callable[[Msg], Awaitable[None]],
+        *,
+        may_wait: bool = True,
+    ) -> None:
+        """`may_wait` says that `receive` may wait for the server. One that never does is called sooner."""
+        self._may_wait = may_wait
         self._streams = streams
         self._consumer = f"{stream}.{consumer}"
         self._receive = receive
@@ -107,6 +118,8 @@ class Puller:
         """`room` waits until messages are wanted and says how many. `idle` is shown the consumer when none came."""
         connection = self._streams.connection
         subscription = await connection.subscribe(self._inbox + "*", cb=self._on_message, pending_bytes_limit=1 << 30)
+        if not self._may_wait:
+            skip_the_queue(connection, subscription)
         self._subscription, self._reconnects = subscription, connection.stats["reconnects"]
         try:
             while True:
