@@ -49,6 +49,9 @@ def encode(value: Any) -> bytes:
 
 def messages_of(given: Any) -> tuple[list[Any], Any]:
     """The messages in a message or in a provider's whole response, and the usage that the response reports."""
+    if type(given) is dict and "object" not in given and "usage" not in given:
+        # Nearly all are plain messages, and a history has thousands.
+        return [given], None
     value = plain(given) if hasattr(given, "model_dump") else given
     if isinstance(value, Mapping):
         if value.get("object") == "chat.completion" and value.get("choices"):

@@ -60,23 +60,26 @@ class Counter:
         self._known, self._known_tools, self._wire = counts.messages, counts.tools, wire
         self._model = f"{wire.profile.name} {wire.format}"
         self._pricer = Pricer(wire.profile, wire.format)
-        # The keys go by the identity of these messages, which must therefore outlive them.
+        # The two tables below go by the identity of these messages, which must therefore outlive them.
         self._history = history
-        self._keys = {
-            id(message): (self._model, one.fingerprint.digest, len(one.body))
-            for message, one in zip(history, handed, strict=False)
-        }
+        self._counted: dict[int, Count] = {}
+        self._uncounted: dict[int, tuple[str, str, int]] = {}
+        for message, one in zip(history, handed, strict=False):
+            if known := self._known.get(key := (self._model, one.fingerprint.digest, len(one.body))):
+                self._counted[id(message)] = known
+            else:
+                self._uncounted[id(message)] = key
 
     def is_slow(self) -> bool:
         """Whether so much of the history has yet to be counted that this would hold up other requests."""
-        return sum(key[2] for key in self._keys.values() if key not in self._known) > _BYTES_COUNTED_AT_ONCE
+        return sum(key[2] for key in self._uncounted.values() if key not in self._known) > _BYTES_COUNTED_AT_ONCE
 
     def request(self, messages: Sequence[Json], tools: list[Json]) -> int:
         counts = [*map(self.message, messages)]
         of_tools = self.hosts_tools if tools is self._wire.tools else self._tools(tools)
         loaded = sum(of_tools.deferred.get(name, 0) for name in {name for one in counts for name in one.loads})
         fixed = self._pricer.request(bool(tools)) + of_tools.declared + of_tools.listed + self._schema
-        return fixed + loaded + sum(one.tokens for one in counts)
+        return fixed + loaded + sum([one.tokens for one in counts])
 
     @property
     def beside_the_prompt(self) -> int:
@@ -109,7 +112,9 @@ class Counter:
         return known
 
     def message(self, given: Json) -> Count:
-        key = self._keys.get(id(given)) or (self._model, hash(jsontext.dumps(given)))
+        if known := self._counted.get(id(given)):
+            return known
+        key = self._uncounted.get(id(given)) or (self._model, hash(jsontext.dumps(given)))
         if (known := self._known.get(key)) is None:
             format = self._wire.format
             message = any_message_from(format, given)

@@ -1,13 +1,13 @@
 """For each message of a session's branch, the host's own copy in the history that was just synced. No I/O."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from keepline.client.sync.matching import HandedPiece, StoredPiece
 from keepline.client.sync.plan import Plan
 from keepline.client.sync.tree import DATES
 
 
-class Copy(NamedTuple):
+class Copy(Struct, frozen=True, gc=False):
     ref: int
     # The indexes in the history. None if the host has no copy that can take its place, and empty if it needs none.
     span: range | None
@@ -21,16 +21,17 @@ def copies_of(plan: Plan, head: int) -> list[Copy]:
     branch, dropped = plan.branch, set(plan.dropped)
     spans: dict[int, range] = {}
     for stored, handed in plan.paired:
-        # Most pieces have one key at most and no recall round, and a long history has thousands of them.
-        if (stored.hidden or len(stored.label.keys) > 1) and _has_more(plan, dropped, stored, handed):
+        # Most pieces go by their first key and have no recall round, and a long history has thousands of them.
+        is_plain = not stored.hidden and handed.names[0] not in stored.last.label.keys[1:]
+        if not is_plain and _has_more(plan, dropped, stored, handed):
             continue
         is_one_to_one = len(stored.shown) == len(handed.messages)
         for n, at in enumerate(stored.shown, handed.start):
             spans[at] = range(n, n + 1) if is_one_to_one else handed.span
     copies = []
-    for at, (place, shown) in enumerate(branch):
-        ref = place.first.position
-        thought = place.first.prompted and bool(place.first.label.rests)
+    for at, slot in enumerate(branch):
+        first, shown = slot.place.first, slot.shown
+        ref, thought = first.position, first.prompted and bool(first.label.rests)
         if entry := plan.replacements.get(ref):
             copies.append(Copy(ref, entry.copy or spans.get(at), entry.label.role == "t", thought))
         elif shown and ref not in dropped:

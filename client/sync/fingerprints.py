@@ -56,7 +56,8 @@ def dated_phrases(message: Any) -> list[str]:
     for line in (line for text in _texts(message) for line in text.splitlines()):
         for date in _DATE.finditer(line):
             start, end = max(date.start() - _CHARS_AROUND_A_DATE, 0), date.end() + _CHARS_AROUND_A_DATE
-            phrases.append(f"{'…' * (start > 0)}{line[start:end].strip()}{'…' * (end < len(line))}")
+            before, after = "…" if start else "", "…" if end < len(line) else ""
+            phrases.append(f"{before}{line[start:end].strip()}{after}")
     return list(dict.fromkeys(phrases))
 
 

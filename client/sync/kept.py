@@ -121,14 +121,14 @@ def _keep_trimmed(matching: Matching) -> None:
         # Models repeat themselves, so the first turn of a trimmed history may have been paired with an older one.
         # Only a history that goes on from the session's end is read so: any other may have gone back.
         for n in reversed(range(len(pairs) - 1)):
-            later, (_, handed, _) = pairs[n + 1], pairs[n]
+            later, handed = pairs[n + 1], pairs[n].handed
             is_opening = not any(piece.gist.is_turn for piece in matching.handed[: min(handed + 1, _LONGEST_OPENING)])
             if not is_opening and handed == later.handed - 1 and matching.is_same(later.stored - 1, handed):
                 pairs[n] = Pair(later.stored - 1, handed)
     first = next((n for n, pair in enumerate(pairs) if matching.handed[pair.handed].gist.is_turn), len(pairs) - 1)
     if first < 0:
         return
-    opening, (end, handed, _) = pairs[: first + 1], pairs[first]
+    opening, end, handed = pairs[: first + 1], pairs[first].stored, pairs[first].handed
     paired = {pair.stored: pair for pair in opening}
     known = {pair.handed for pair in opening}
     if any(n not in known and not matching.handed[n].gist.is_system for n in range(handed)):

@@ -8,7 +8,6 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -93,7 +92,7 @@ class StoredPiece(Struct, gc=False):
         return keys if keys and len(self.shown) > 1 else (*keys, self.last.fingerprint.digest)
 
 
-class Pair(NamedTuple):
+class Pair(Struct, frozen=True, order=True, gc=False):
     stored: int
     # For a stored piece that is only kept: the first handed piece that comes after it.
     handed: int
@@ -124,8 +123,10 @@ class Matching:
 
     def __init__(self, branch: Sequence[Slot], history: History) -> None:
         self._dates_count, self._doubts = history.dates_count or not history.is_certain, history.doubts
-        known = {key for _, shown in branch if shown for key in shown.label.keys}
-        self.handed = [piece for whole in history.pieces for piece in _split(whole, known)]
+        self.handed = history.pieces
+        if len(history.pieces) < len(history.messages):
+            known = {key for slot in branch if slot.shown for key in slot.shown.label.keys}
+            self.handed = [piece for whole in history.pieces for piece in _split(whole, known)]
         # The last are recall rounds that no reply has followed.
         self.stored, self.last_hidden = _stored_pieces(branch, {name for one in self.handed for name in one.names})
         self.pairs: list[Pair] = []
@@ -136,9 +137,13 @@ class Matching:
         if not (0 <= at < len(self.stored) and 0 <= to < len(self.handed)):
             return False
         stored, handed = self.stored[at], self.handed[to]
-        if handed.names[0] not in stored.last.label.keys and set(handed.names).isdisjoint(stored.names):
+        label = stored.last.label
+        if handed.names[0] not in label.keys and set(handed.names).isdisjoint(stored.names):
             return False
-        if stored.last.label.role == "t":
+        if label.role == "t":
+            if len(handed.messages) == 1 and not (label.extras or handed.gist.extras or handed.gist.rest):
+                # As most turns do, both copies have nothing but text and calls.
+                return True
             return _has_its_extras(stored, handed) and self._has_no_other_thinking(stored.last, handed)
         return not self._dates_count or stored.last.fingerprint.dates == handed.messages[0].fingerprint.dates
 
@@ -209,8 +214,8 @@ def _split(piece: HandedPiece, known: set[str]) -> Iterator[HandedPiece]:
 
 def _stored_pieces(branch: Sequence[Slot], handed: set[str]) -> tuple[list[StoredPiece], list[int]]:
     groups: list[StoredPiece] = []
-    for at, (_, shown) in enumerate(branch):
-        if shown and (not shown.aside or shown.fingerprint.digest in handed):
+    for at, slot in enumerate(branch):
+        if (shown := slot.shown) and (not shown.aside or shown.fingerprint.digest in handed):
             indexes = [at]
             # Only the last message of a turn has its keys, and says how many they stand for.
             while len(indexes) < shown.label.span and groups and not groups[-1].label.keys:

@@ -77,7 +77,7 @@ def plan_for(tree: MessageTree, history: History, has_other_tools: bool = False)
         if len(start) < len(matching.pairs):
             # A rewind also takes back what was published beside the history, so it wins a tie.
             planner = _Planner(branch, matching, history, position, has_other_tools, start)
-            planner = min(planner, whole, key=lambda one: one.plan.cost + (one.cut is not None))
+            planner = min(planner, whole, key=lambda one: one.plan.cost if one.cut is None else one.plan.cost + 1)
         if planner.cut is None:
             planner.plan.cost += rewinds
             if rewinds:
@@ -101,8 +101,8 @@ def plan_for(tree: MessageTree, history: History, has_other_tools: bool = False)
 def _revise_again(plan: Plan, then: Sequence[Slot], wanted: Sequence[Slot]) -> None:
     """Add the drops and replacements that a rewind undoes."""
     revised = {*plan.replacements, *plan.dropped}
-    for old, (_, shown) in zip(then, wanted, strict=True):
-        if shown is not old.shown and old.ref not in revised:
+    for old, new in zip(then, wanted, strict=True):
+        if (shown := new.shown) is not old.shown and old.ref not in revised:
             if shown:
                 plan.replacements[old.ref] = Entry(shown.position, shown.fingerprint, shown.label)
             else:
@@ -115,7 +115,8 @@ def _unbroken_start(pairs: Sequence[Pair]) -> Sequence[Pair]:
         if pair.stored != n or pair.handed != handed:
             # What is kept cannot be published again, since the history lacks it.
             return pairs if any(one.is_kept for one in pairs[n:]) else pairs[:n]
-        handed += not pair.is_kept
+        if not pair.is_kept:
+            handed += 1
     return pairs
 
 
@@ -186,9 +187,10 @@ class _Planner:
                 self._remove(piece.hidden if self._is_spoiled(piece.hidden) else [])
             elif self._settle(piece, handed):
                 self.plan.paired.append((piece, matching.handed[handed]))
+                handed += 1
             else:
                 break
-            stored, handed = stored + 1, handed + (not pair.is_kept)
+            stored += 1
         return stored, handed
 
     def _fill_gap(self, stored: int, handed: int, pair: Pair) -> bool:
@@ -204,7 +206,10 @@ class _Planner:
             self._removed_from = min(self._removed_from, self._shown(pieces[n].shown[0]).position)
             self._has_new_system |= pieces[n].label.role in ("s", "")
         self._remove(old, dict(zip(places, new, strict=False)))
-        self.plan.cost += len(new) + (len(old) > len(new))
+        self.plan.cost += len(new)
+        if len(old) > len(new):
+            # For the event that drops the rest.
+            self.plan.cost += 1
         return True
 
     def _is_spoiled(self, hidden: Sequence[int]) -> bool:
@@ -213,7 +218,7 @@ class _Planner:
 
     def _settle(self, piece: StoredPiece, n: int) -> bool:
         """For a piece that both have. False if the host's copy must take over, and does not fit its places."""
-        handed, stored = self._matching.handed[n], self._shown(piece.shown[-1])
+        handed, stored = self._matching.handed[n], piece.last
         if handed.messages[0].fingerprint.dates:
             self.plan.dated.append((stored, handed.messages[0]))
         removed_from = self._removed_from
@@ -237,7 +242,7 @@ class _Planner:
 
     def _settle_dates(self) -> None:
         """A note of new dates quotes the system text, and goes with it."""
-        notes = [at for at, (_, shown) in enumerate(self._branch) if shown and shown.fingerprint.digest == DATES]
+        notes = [at for at, slot in enumerate(self._branch) if slot.shown and slot.shown.fingerprint.digest == DATES]
         if self._has_new_system:
             self._remove(notes)
         elif notes:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from keepline.client.sync.echoes import Label
 from keepline.client.sync.fingerprints import Fingerprint
 
@@ -59,8 +61,8 @@ class InForce(NamedTuple):
         return place is earlier.place and self.revision is earlier.revision
 
 
-class Slot(NamedTuple):
-    """A place as one branch has it."""
+class Slot(Struct, frozen=True, gc=False):
+    """A place as one branch has it. Each request makes thousands, and a Struct costs a fifth of a NamedTuple."""
 
     place: Place
     shown: StoredMessage | None
