@@ -37,7 +37,7 @@ _OPTIONS = {
     "pending_size": 8 * 1024 * 1024,
 }
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Watcher(Protocol):
@@ -124,7 +124,7 @@ async def connect(
     url: str,
     access: Access | None = None,
     seconds: float | None = CONNECT_SECONDS,
-    on_trouble: Callable[[str], None] = lambda cause: log.debug("NATS: %s", cause),
+    on_trouble: Callable[[str], None] = lambda cause: logger.debug("NATS: %s", cause),
     **options: Any,
 ) -> SteadyConnection:
     """A connection that reconnects for ever. The first attempt gives up after `seconds`, or at once if refused."""

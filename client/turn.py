@@ -24,7 +24,7 @@ Json = dict[str, Any]
 OUTPUT_SCHEMA = "keepline_output_schema"
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Call(NamedTuple):
@@ -80,7 +80,7 @@ class Conversation:
             context = await self.session.assemble(budget, format=call.format, model=call.model, recall=call.recall)
         for warning in context.warnings:
             if warning not in self._warned:
-                log.warning("keepline, session %s: %s", quoted(call.session), warning)
+                logger.warning("keepline, session %s: %s", quoted(call.session), warning)
         self._warned, self._budget = context.warnings, budget
         return context
 

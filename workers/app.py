@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _BEAT_SECONDS = 0.25
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Worker(Protocol):
@@ -45,7 +45,7 @@ def serve(name: str, settings: Settings, build: Build) -> None:
     """Run one worker until SIGTERM or SIGINT. A failure is logged, and ends the process with status 1."""
     start_logging(name, settings)
     for warning in stray_variables():
-        log.warning(warning)
+        logger.warning(warning)
     os.umask(0o077)
     # Long work goes to threads; a short interval keeps them from holding up the event loop.
     sys.setswitchinterval(0.0005)
@@ -54,12 +54,12 @@ def serve(name: str, settings: Settings, build: Build) -> None:
         with serving_endpoints(settings.http):
             run_loop(lambda: _serve(name, settings, build))
     except KeeplineError as error:
-        log.error("%s", error)
+        logger.error("%s", error)
         sys.exit(1)
     except Exception:
-        log.exception("the worker failed")
+        logger.exception("the worker failed")
         sys.exit(1)
-    log.info("stopped")
+    logger.info("stopped")
 
 
 async def _serve(name: str, settings: Settings, build: Build) -> None:
@@ -83,7 +83,7 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
         started.append(await build(streams, settings, broker))
         tasks.start_soon(collect_by_the_clock)
         health.set_ready("life")
-        log.info("started")
+        logger.info("started")
         await started[0].run()
 
     async def work_until_stopped() -> None:
@@ -110,7 +110,7 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
                 for worker in started:
                     await worker.drain()
             if drain.cancelled_caught:
-                log.warning("not drained after %g s; the work in hand is left for a retry", settings.drain_seconds)
+                logger.warning("not drained after %g s; the work in hand is left for a retry", settings.drain_seconds)
             working.cancel()
             await stopped.wait()
 

@@ -21,7 +21,7 @@ from keepline.workers.settings import Settings
 
 _MAX_WAITING = 4096
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Broker(NatsBroker):
@@ -61,7 +61,7 @@ class Broker(NatsBroker):
                     with suppress(NoAnswer, nats.errors.Error):
                         await connection.publish(request.reply, await respond(request))
             except Exception:
-                log.exception("a request on %s failed", subject)
+                logger.exception("a request on %s failed", subject)
 
         await subscriber.start()
 
@@ -76,7 +76,7 @@ class Broker(NatsBroker):
     def _log_once(self, cause: str) -> None:
         if cause not in self._logged_lately:
             self._logged_lately[cause] = True
-            log.warning("NATS: %s", cause)
+            logger.warning("NATS: %s", cause)
 
 
 async def _as_sent(message: Any) -> Any:

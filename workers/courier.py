@@ -23,7 +23,7 @@ _AT_ONCE = 64
 _LARGE_AT_ONCE = 2
 _LARGE_BYTES = 1024 * 1024
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Courier:
@@ -65,7 +65,7 @@ class Courier:
             try:
                 finished = await self._settle_all(sender, outcomes)
             except KeeplineError as error:
-                log.warning("cannot write a receipt for %s yet: %s", sender, error)
+                logger.warning("cannot write a receipt for %s yet: %s", sender, error)
                 finished = False
             if not finished:
                 self._serving[sender] = True
@@ -92,7 +92,7 @@ class Courier:
                     metrics.ERRORS.labels(refusal.code).inc()
                 except Exception as error:
                     # Left without a receipt, this share would stop every courier, and so every team.
-                    log.error("a share of %s failed with %s", sender, type(error).__name__)
+                    logger.error("a share of %s failed with %s", sender, type(error).__name__)
                     outcomes[position] = KeeplineError("internal", f"the courier failed with {type(error).__name__}")
             # A receipt would bring back a session that was forgotten meanwhile.
             if (now := self._store.ledger(sender)) is None or now.number != ledger.number:
@@ -112,6 +112,6 @@ class Courier:
             except KeeplineError as error:
                 if error.code != "unavailable":
                     raise
-                log.warning("cannot deliver to %s yet: %s", order.receiver, error.message)
+                logger.warning("cannot deliver to %s yet: %s", order.receiver, error.message)
                 return False
         return True

@@ -13,7 +13,7 @@ from keepline.workers.settings import Settings
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 600.0
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Retention:
@@ -28,7 +28,7 @@ class Retention:
                 await self._sweep()
                 health.set_ready("retention")
             except KeeplineError as error:
-                log.error("cannot forget old sessions: %s", error)
+                logger.error("cannot forget old sessions: %s", error)
                 metrics.ERRORS.labels(error.code).inc()
                 health.set_unready(f"cannot forget old sessions: {error.message}", "retention")
             await anyio.sleep(min(max(self._settings.seconds / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE))
@@ -40,5 +40,5 @@ class Retention:
         folder = Path(self._settings.export) if self._settings.export else None
         for quiet in await self._expiry.due():
             if await expire(self._streams, quiet, folder, self._settings.erase):
-                log.info("forgot %s, which had been quiet for more than %s", quiet.scope, self._settings.older_than)
+                logger.info("forgot %s, which had been quiet for more than %s", quiet.scope, self._settings.older_than)
                 metrics.EVENTS.labels("retention").inc()

@@ -23,7 +23,7 @@ from keepline.workers.store_feed import open_when_there
 if TYPE_CHECKING:
     from keepline.workers.broker import Broker
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 async def _classifier(streams: Streams, settings: Settings, broker: "Broker") -> Worker:
@@ -39,7 +39,7 @@ async def _externalizer(streams: Streams, settings: Settings, broker: "Broker") 
     def note(error: KeeplineError) -> None:
         if not said:
             said.append(error)
-            log.warning("waiting: %s", error.message)
+            logger.warning("waiting: %s", error.message)
 
     said: list[KeeplineError] = []
     return Externalizer(streams, await retry(opened, math.inf, lambda error: error.code == "conflict", note))

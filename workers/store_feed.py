@@ -21,7 +21,7 @@ from keepline.workers.settings import Settings
 _POLL_SECONDS = 0.025
 _ITEMS_AT_ONCE = 256
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class StoreFeed:
@@ -65,7 +65,7 @@ async def open_when_there(settings: Settings) -> StoreFiles:
     def may_pass(error: KeeplineError) -> bool:
         nonlocal said
         if not said and (said := anyio.current_time() - began > 5):
-            log.warning("waiting for the externalizer: %s", error.message)
+            logger.warning("waiting for the externalizer: %s", error.message)
         # A store looks damaged for the moment in which it is being created.
         return error.code == "not_found" or (error.code == "corrupt" and not said)
 

@@ -13,7 +13,7 @@ from keepline.client.integrations import teammates
 from keepline.client.integrations.connections import Server, connections
 from keepline.client.integrations.teammates import SHARE_TOOL, Teammate
 from keepline.client.recall import ToolResult
-from keepline.client.turn import Call, Conversation, Json, log
+from keepline.client.turn import Call, Conversation, Json, logger
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_BUDGET
 from keepline.schemas.recall_tools import DEFINITIONS
@@ -129,7 +129,9 @@ class Link:
                 if not may_pass or error.code not in _UNREACHABLE:
                     raise
                 server.resting_until, server.failure = time.monotonic() + REST_SECONDS, error.message
-        log.warning("keepline cannot be reached, so the host's own history is sent, with no budget: %s", server.failure)
+        logger.warning(
+            "keepline cannot be reached, so the host's own history is sent, with no budget: %s", server.failure
+        )
         return instead
 
     async def _replied(self, call: Call, usage: Any, reply: Sequence[Json]) -> None:
@@ -138,7 +140,7 @@ class Link:
             await conversation.replied(call, usage, reply)
         except KeeplineError as error:
             # The reply has been paid for, and the host keeps it.
-            log.warning("keepline did not get the model's reply; it is published with the next call: %s", error)
+            logger.warning("keepline did not get the model's reply; it is published with the next call: %s", error)
 
 
 def wait(outcome: Future[Value]) -> Value:

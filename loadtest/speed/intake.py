@@ -35,7 +35,7 @@ class Sessions:
         each, extra = divmod(bench.sizes.ingest_events, _IN_FLIGHT)
         self.bodies: list[list[bytes]] = []
         for lane in range(min(_IN_FLIGHT, bench.sizes.ingest_events)):
-            script, count = bench.workload.script(f"ingest-{lane}"), each + (lane < extra)
+            script, count = bench.workload.script(f"ingest-{lane}"), each + 1 if lane < extra else each
             self.bodies.append(list(map(encode, islice(chain(script.opening, script.events(count)), count))))
         self.lanes = range(len(self.bodies))
         self.handles = [bench.client.session(bench.run, str(lane)) for lane in self.lanes]

@@ -73,7 +73,11 @@ def _most_telling(found: list[str], counts: Counter[str], limit: int) -> list[st
     """Paths and what recurs come before the rest, and bare numbers last."""
 
     def worth(item: str) -> int:
-        return min(counts[item], 3) + 3 * ("/" in item) + 2 * (item.lower() != item.upper())
+        points = min(counts[item], 3)
+        if "/" in item:
+            points += 3
+        has_a_letter = item.lower() != item.upper()
+        return points + 2 if has_a_letter else points
 
     kept = set(sorted(found, key=worth, reverse=True)[:limit])
     return [item for item in found if item in kept]

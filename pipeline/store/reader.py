@@ -187,7 +187,9 @@ class Store:
         scopes: dict[bytes, Scope] = {}
         with self.files.read() as txn:
             cursor = txn.cursor(db=self._tables.items)
-            for key, value in cursor if cursor.set_range(NUMBER.pack(number + 1)) else ():
+            if not cursor.set_range(NUMBER.pack(number + 1)):
+                return []
+            for key, value in cursor:
                 owner = value[:SCOPE_KEY_BYTES]
                 if owner not in scopes:
                     ledger = read_ledger(txn, self._tables, owner)

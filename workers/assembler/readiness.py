@@ -26,7 +26,7 @@ from keepline.workers.runtime.health import Fault
 _LAG_SECONDS = 2.0
 _FULL_CHECK_SECONDS = 5.0
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Readiness:
@@ -71,7 +71,7 @@ class Readiness:
             if not self.divergence.error:
                 self._set_ready(await self._keeps_up())
         except NoAnswer as silence:
-            log.debug("cannot compare the store with the log: %s", silence)
+            logger.debug("cannot compare the store with the log: %s", silence)
 
     async def another_is_ready(self) -> bool:
         try:
@@ -93,7 +93,7 @@ class Readiness:
 
     def _set_ready(self, ready: bool) -> None:
         if ready != self.ready:
-            log.info("the store is %s", "up to date" if ready else "behind the log")
+            logger.info("the store is %s", "up to date" if ready else "behind the log")
         self.ready = ready
         if ready or self.divergence.error:
             health.set_ready("store")

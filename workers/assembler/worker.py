@@ -37,7 +37,7 @@ _TIDY_SECONDS = 0.25
 _REVIEW_SECONDS = 1.0
 _REPLACED = "the store was deleted or replaced, and is being opened again"
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Assembler:
@@ -152,13 +152,13 @@ class Assembler:
             if error.code in ("corrupt", "diverged") and self._store.files.was_replaced():
                 error = KeeplineError("behind", _REPLACED)
             elif error.code == "corrupt":
-                log.error("%s of %s: %s", verb, scope, error)
+                logger.error("%s of %s: %s", verb, scope, error)
             reply = _error_reply(error)
             if error.code == "corrupt" and may_relay:
                 reply = await relay.ask_other_replicas(self._streams.requester, self._peers, message) or reply
         except Exception as error:
             # The traceback without the exception's text, which may quote a payload.
-            log.error(
+            logger.error(
                 "%s failed with %s\n%s", message.subject, type(error), "".join(traceback.format_tb(error.__traceback__))
             )
             reply = _error_reply(KeeplineError("internal", f"the assembler failed with {type(error).__name__}"))

@@ -28,7 +28,7 @@ _NAME = re.compile(r"classifier(?:-([0-9]+))?")
 _MAX_ACK_PENDING = 16_384
 _LOOKS_FOR_A_TAG = 3
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 def _name(generation: int) -> str:
@@ -117,7 +117,7 @@ class SharedConsumer:
     async def _replace(self, reason: str) -> None:
         self._looks_at_a_standstill = 0
         if await current_name(self._streams) == self.name:
-            log.warning("the consumer %s %s; replacing it", self.name, reason)
+            logger.warning("the consumer %s %s; replacing it", self.name, reason)
             await self._create(self._generation + 1)
         await self.join()
 

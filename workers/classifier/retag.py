@@ -19,7 +19,7 @@ _EVENTS_A_REQUEST = 256
 _ANSWER_SECONDS = 20
 _RETAGS_IN_VAIN = 5
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Retag(msgspec.Struct):
@@ -49,12 +49,12 @@ async def ask_for_missing_tags(streams: Streams, store: Store, has_read_all_tags
                 made = int(await streams.requester.ask(retag_subject(streams), body, None, _ANSWER_SECONDS))
                 attempts = 1
                 # If only some were made, it is not known which.
-                retagged[seqs[0]] = earlier[seqs[0]] + (made == len(seqs))
+                retagged[seqs[0]] = earlier[seqs[0]] + 1 if made == len(seqs) else earlier[seqs[0]]
                 if made:
-                    log.warning("%d events had no tag; a classifier has tagged them again", made)
+                    logger.warning("%d events had no tag; a classifier has tagged them again", made)
         except NoAnswer as silence:
             attempts += silence.timed_out
-            log.debug("events wait for a classifier: %s", silence)
+            logger.debug("events wait for a classifier: %s", silence)
         if stuck := [seq for seq, times in retagged.items() if times >= _RETAGS_IN_VAIN]:
             cause = f"no tag fits the store's event at sequence {stuck[0]}, so its session is held up"
             fault.report(KeeplineError("behind", f"{cause}. Run `keepline verify`"))

@@ -16,7 +16,7 @@ from keepline.workers.jetstream.streams import Streams
 
 TAG_HEADERS = {TAG_HEADER: str(TAG_VERSION)}
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 def read_event(headers: Mapping[str, str], body: bytes, rules: Rules) -> Reading:
@@ -26,7 +26,7 @@ def read_event(headers: Mapping[str, str], body: bytes, rules: Rules) -> Reading
         # These say nothing of the event, and a rejection is for good. It is delivered again.
         raise
     except BaseException as error:  # A library in Rust panics with a BaseException.
-        log.error("the classifier failed on an event with %s", type(error).__name__)
+        logger.error("the classifier failed on an event with %s", type(error).__name__)
         return Reading(rejected=f"the classifier failed on this event with {type(error).__name__}")
 
 

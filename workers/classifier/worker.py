@@ -38,7 +38,7 @@ _PULL_MESSAGES = 256
 _MAX_IN_HAND = 512
 _ATTEMPTS_BEFORE_ISOLATION = 5
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Classifier:
@@ -76,7 +76,7 @@ class Classifier:
                 except NoAnswer as silence:
                     if said != str(silence):
                         said = str(silence)
-                        log.info("pulling events again: %s", said)
+                        logger.info("pulling events again: %s", said)
                     await anyio.sleep(0.2)
 
     async def drain(self) -> None:
@@ -144,7 +144,7 @@ class Classifier:
         except Exception as error:
             # Another exception's text may quote the payload.
             cause = error if isinstance(error, KeeplineError) else type(error).__name__
-            log.warning("an event is left for redelivery: %s", cause)
+            logger.warning("an event is left for redelivery: %s", cause)
         finally:
             self._in_hand.discard(message.reply)
             self._freed.notify()

@@ -21,7 +21,7 @@ _LOOK_SECONDS = 0.1
 # A copy that has not grown for this long is taken to have lost its writer.
 _ABANDONED_SECONDS = 5.0
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Eraser:
@@ -54,14 +54,14 @@ class Eraser:
         try:
             return [ledger for ledger in self._store.ledgers() if not ledger.may_be_served]
         except KeeplineError as error:
-            log.error("cannot look for sessions that hold an erased value: %s", error)
+            logger.error("cannot look for sessions that hold an erased value: %s", error)
             return []
 
     async def _erase(self, scope: Scope) -> None:
         try:
             await erase(SessionInLog(self._streams, scope))
-            log.info("took an erased value out of %s", scope)
+            logger.info("took an erased value out of %s", scope)
         except KeeplineError as error:
-            log.error("cannot take an erased value out of %s: %s", scope, error)
+            logger.error("cannot take an erased value out of %s: %s", scope, error)
             metrics.ERRORS.labels(error.code).inc()
             await anyio.sleep(_ABANDONED_SECONDS)

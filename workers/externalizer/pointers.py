@@ -21,7 +21,7 @@ _MARK_EVERY_SECONDS = 0.2
 # No prompt waits for a pointer, so pointers let the turn go first, and leave together.
 _GATHER_SECONDS = 0.025
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 async def emit(streams: Streams, items: Iterable[tuple[Scope, Item]]) -> int:
@@ -67,7 +67,7 @@ class PointerEmitter:
                 except KeeplineError as failure:
                     if failure.code == "corrupt":
                         raise
-                    log.warning("cannot emit pointers yet: %s", failure)
+                    logger.warning("cannot emit pointers yet: %s", failure)
                     await anyio.sleep(0.5)
                     await self._streams.ensure()
 

@@ -22,7 +22,7 @@ from keepline.workers.runtime import health
 
 _TELL_SECONDS = 5
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 async def prepare_store(streams: Streams, files: StoreFiles) -> None:
@@ -43,7 +43,7 @@ async def _upgrade(streams: Streams, files: StoreFiles) -> None:
     for ledgers in upgrade.in_groups(files):
         health.set_unready(progress := f"{health.UPGRADING}: {done:,} of {total:,} events", "upgrade")
         if time.monotonic() - told_at > _TELL_SECONDS:
-            log.warning("%s", progress)
+            logger.warning("%s", progress)
             told_at = time.monotonic()
         if scopes := await anyio.to_thread.run_sync(upgrade.outdated, files, ledgers):
             times = {scope: await _times(streams, scope) for scope in scopes}

@@ -33,7 +33,7 @@ _RETRY_SECONDS = 5.0
 _MOST_BYTES_BEHIND, _FEW_COMMITS = 256 * 1024 * 1024, 16
 _SPARE_BYTES = 16 * 1024 * 1024
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Scrubber:
@@ -70,7 +70,7 @@ class Scrubber:
                 await self.scrub()
                 await anyio.sleep(_REST_FACTOR * (time.monotonic() - began))
             except KeeplineError as error:
-                log.error("the store's file still holds text that was removed: %s", error)
+                logger.error("the store's file still holds text that was removed: %s", error)
                 metrics.ERRORS.labels(error.code).inc()
                 await anyio.sleep(_RETRY_SECONDS + _REST_FACTOR * (time.monotonic() - began))
 

@@ -52,7 +52,7 @@ _FAR_BEHIND, _FILL_SECONDS = 256, 0.05
 _PROBES_IN_FLIGHT = 16
 _WAKE_UP_BYTES = 32 * 1024
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class _Work(NamedTuple):
@@ -159,7 +159,7 @@ class Externalizer:
         """A tag names its event's hash, so tags cannot mix two histories, and may all be read again."""
         reason = await divergence(self._streams, self._streams.tags, self.tags.position)
         if reason:
-            log.warning("tags were lost: %s. Reading them from the start; missing ones are made again", reason)
+            logger.warning("tags were lost: %s. Reading them from the start; missing ones are made again", reason)
             async with self._committing:
                 while self.tags.buffer:
                     self.tags.take()
@@ -246,7 +246,7 @@ class Externalizer:
         for scope, item in batch.admitted:
             if item.rejected:
                 metrics.REJECTED.inc()
-                log.warning("rejected ref %d of %s", item.position, scope)
+                logger.warning("rejected ref %d of %s", item.position, scope)
 
     async def _write(self, work: _Work) -> Batch:
         """A full store is tried again until there is room. The log keeps what comes meanwhile."""

@@ -21,7 +21,7 @@ from keepline.workers.jetstream.streams import NO_STREAM, JetStreamRefusal, Stre
 # The servers that have denied a position. Without this, each look at a real loss would force another election.
 _deniers: LRUCache[tuple[str, Position], set[str]] = LRUCache(maxsize=64)
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 async def divergence(streams: Streams, stream: str, position: Position) -> str:
@@ -41,7 +41,7 @@ async def divergence(streams: Streams, stream: str, position: Position) -> str:
         deniers.add(leader)
         if len(deniers) > 1:
             return reason
-        log.warning("%s says that %s; asking another server. If it disagrees, %s is damaged", leader, reason, leader)
+        logger.warning("%s says that %s; asking another server. If it disagrees, %s is damaged", leader, reason, leader)
         await streams.api(f"STREAM.LEADER.STEPDOWN.{stream}")
     raise NoAnswer(f"one server alone cannot vouch for {stream}")
 

@@ -32,7 +32,7 @@ _BUFFER_BYTES = 2 * MAX_EVENT_BYTES
 _PATIENCE_SECONDS = 60
 _IF_AGAIN = "If it does so again, it is damaged: stop it, delete its data folder and start it again"
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class OrderedReader:
@@ -97,7 +97,7 @@ class OrderedReader:
             except NoAnswer as silence:
                 if self._said != (said := str(silence)):
                     self._said = said
-                    log.info("reading %s again from sequence %d: %s", self.stream, self.position.seq + 1, said)
+                    logger.info("reading %s again from sequence %d: %s", self.stream, self.position.seq + 1, said)
                 if is_no_stream(silence):
                     await self._streams.ensure()
             await anyio.sleep(pause)
@@ -144,7 +144,7 @@ class OrderedReader:
         if leader and (leader == server or leader != await self._streams.leader(self.stream)):
             raise NoAnswer("one server alone cannot vouch for a gap")
         if passed and self._seq < passed.seq < before:
-            log.warning("%s skipped message %d of %s. %s", server, passed.seq, self.stream, _IF_AGAIN)
+            logger.warning("%s skipped message %d of %s. %s", server, passed.seq, self.stream, _IF_AGAIN)
             raise NoAnswer("the consumer skipped messages")
 
     async def _check_idle(self, info: dict[str, Any]) -> None:

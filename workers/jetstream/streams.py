@@ -38,7 +38,7 @@ _MAX_BYTES_REQUIRED, _NO_ROOM = 10113, (10002, 10023, 10047)
 _FRACTIONS = {"EVENTS": 0.6, "TAGS": 0.25, POINTERS: 0.1, MARKS: 0.01}
 _POINTERS_MAX_AGE_SECONDS = 7 * 24 * 3600
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class JetStreamRefusal(NoAnswer):
@@ -126,7 +126,7 @@ class Streams:
         """Create the streams that are missing, waiting for JetStream if need be. An existing one only ever grows."""
         waiting = "waiting for JetStream (is it enabled on the server?): %s"
         for config in self._configs():
-            await retry(partial(self._ensure, config), math.inf, on_failure=partial(log.warning, waiting))
+            await retry(partial(self._ensure, config), math.inf, on_failure=partial(logger.warning, waiting))
 
     async def publish(
         self, subject: str, body: bytes, headers: dict[str, str] | None = None, seconds: float = 60
@@ -202,7 +202,7 @@ class Streams:
             try:
                 await self.update(config.name or "", max_bytes=config.max_bytes)
             except JetStreamRefusal as failure:
-                log.error("cannot raise max_bytes of the stream %s: %s", config.name, failure)
+                logger.error("cannot raise max_bytes of the stream %s: %s", config.name, failure)
 
     async def _create(self, config: StreamConfig) -> None:
         try:

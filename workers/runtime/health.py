@@ -44,7 +44,7 @@ def why_unhealthy() -> str:
 
 _REPEAT_SECONDS = 30
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 class Fault:
@@ -57,7 +57,7 @@ class Fault:
 
     def report(self, error: KeeplineError) -> None:
         if self.error is None or self.error.code != error.code or time.monotonic() - self._said > _REPEAT_SECONDS:
-            log.error("%s", error)
+            logger.error("%s", error)
             metrics.ERRORS.labels(error.code).inc()
             self._said = time.monotonic()
         self.error = error
@@ -65,6 +65,6 @@ class Fault:
 
     def clear(self) -> None:
         if self.error:
-            log.info("%s: working again", self._part)
+            logger.info("%s: working again", self._part)
             self.error = None
             set_ready(self._part)

@@ -10,7 +10,7 @@ from keepline.schemas.errors import KeeplineError
 
 Value = TypeVar("Value")
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 def run_loop(main: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
@@ -24,10 +24,10 @@ def run_loop(main: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
             raise
         for text in dict.fromkeys(str(error) for error in failures if isinstance(error, KeeplineError)):
             if text != str(first):
-                log.error("%s", text)
+                logger.error("%s", text)
         for error in failures:
             if not isinstance(error, KeeplineError):
-                log.error("another task failed too", exc_info=error)
+                logger.error("another task failed too", exc_info=error)
         raise first from None
 
 

@@ -34,7 +34,8 @@ def observe_request(verb: str, seconds: float) -> None:
 
 def observe_prompt(tokens: int, evicted: bool) -> None:
     PROMPT_TOKENS.observe(tokens)
-    EVICTIONS.inc(evicted)
+    if evicted:
+        EVICTIONS.inc()
 
 
 @cache

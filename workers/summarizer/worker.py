@@ -32,7 +32,7 @@ _PUBLISH_SECONDS = 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0
 _CATCH_UP_SECONDS = 2.0
 
-log = logging.getLogger("keepline")
+logger = logging.getLogger("keepline")
 
 
 @dataclass
@@ -93,7 +93,7 @@ class Summarizer:
             except Exception as error:
                 # One session must not stop the others. Another exception's text may quote a payload.
                 cause = error if isinstance(error, KeeplineError) else type(error).__name__
-                log.warning("%s gets no summary until its next event: %s", scope, cause)
+                logger.warning("%s gets no summary until its next event: %s", scope, cause)
                 self._progress.discard(scope)
                 again = False
             if again or self._due[scope]:
@@ -160,9 +160,9 @@ class Summarizer:
             self._pause = min(max(self._pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)
             pause = max(self._pause, failure.retry_after)
             self._resume_at = max(self._resume_at, time.monotonic() + pause)
-            log.warning("%s; pausing for %g s", failure, pause)
+            logger.warning("%s; pausing for %g s", failure, pause)
         except BadAnswer as failure:
-            log.warning("no summary for %s, attempt %d of %d: %s", scope, progress.attempts, ATTEMPTS, failure)
+            logger.warning("no summary for %s, attempt %d of %d: %s", scope, progress.attempts, ATTEMPTS, failure)
             await anyio.sleep(_FIRST_PAUSE * progress.attempts)
         metrics.ERRORS.labels("summarizer").inc()
         return ""
