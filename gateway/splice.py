@@ -78,6 +78,7 @@ class Splice:
     def _partly_written(self, refs: Sequence[int], written: list[Json]) -> list[PlacedMessage]:
         """A step of which some results are shortened keeps the host's copy of its turn, and of its other results."""
         if not refs:
+            # keepline wrote all of it, so there is nothing to look for in the host's history.
             return [*map(PlacedMessage, written)]
         held = ((ref, self._results_in(self._history[at])) for ref in refs for at in self._spans.get(ref, ()))
         answering = {frozenset(results): ref for ref, results in held if results}
