@@ -52,8 +52,8 @@ def explain(
         output.say("\n".join(line for row in found.items for line in _lines(row, width)))
     else:
         _print_table(found.items)
-    evictions = f"{output.count(found.evictions, 'eviction')} at a budget of {request.budget:,}"
-    output.say(f"\nhistory {found.history_tokens:,} tokens; prompt {found.tokens:,}; {evictions}")
+    last = f"last eviction at ref {found.evicted_at}" if found.evicted_at else "no eviction"
+    output.say(f"\nhistory {found.history_tokens:,} tokens; prompt {found.tokens:,}; budget {request.budget:,}; {last}")
     if found.index_tokens:
         output.say(f"the work log and the open files take {found.index_tokens:,} of the prompt's tokens")
 
@@ -92,7 +92,7 @@ def _lines(row: Placement, width: int) -> Iterator[str]:
 
 
 def _why(row: Placement) -> str:
-    return f"{row.why} (eviction {row.eviction}, at ref {row.left_at})" if row.eviction else row.why
+    return f"{row.why} (eviction at ref {row.left_at})" if row.left_at else row.why
 
 
 def _labels(row: Placement) -> str:

@@ -20,7 +20,8 @@ class Gathered:
         # For each column of the chart, its moments with the smallest and the largest prompt, and its last.
         self._columns: dict[int, tuple[Moment, Moment, Moment]] = {}
         self._evictions: dict[int, Moment] = {}
-        self.evicted = 0
+        # How many evictions there were, and the position of the latest.
+        self.evicted = self._evicted_at = 0
         self._width = head // _COLUMNS + 1
 
     def add_items(self, items: Iterable[Placement]) -> None:
@@ -31,9 +32,10 @@ class Gathered:
     def add_moments(self, moments: Iterable[Moment]) -> None:
         for moment in moments:
             self._place(moment)
-            if moment.evictions > self.evicted:
+            if moment.evicted_at > self._evicted_at:
                 self._evictions[moment.position // self._width] = moment
-            self.reached, self.evicted = moment.position, moment.evictions
+                self.evicted, self._evicted_at = self.evicted + 1, moment.evicted_at
+            self.reached = moment.position
 
     def grow_to(self, head: int) -> None:
         """For a session that goes on. Once it has twice the columns, they are made wider."""

@@ -37,7 +37,6 @@ async def _eviction(transport: Transport, query: SessionQuery, request: Assemble
     taken = found.items
     return {
         "found": found,
-        "left_at": taken[0].left_at if taken else None,
         "freed": sum(max(item.tokens - item.shown_tokens, 0) for item in taken),
     } | _paged(taken, query.page, _ITEMS_A_PAGE)
 

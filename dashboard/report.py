@@ -20,7 +20,7 @@ def page(agent: str, session: str, request: AssembleRequest, weight: Weight, gat
         weight=weight,
         gathered=gathered,
         history=moments[-1].history_tokens if moments else 0,
-        evictions=moments[-1].evictions if moments else 0,
+        evictions=gathered.evicted,
         startup=sum(weight.sections[name] for name in _BEFORE_THE_FIRST_WORD),
         treemap=treemap(weight),
         chart=chart(moments, gathered.evictions, gathered.head, request.budget),

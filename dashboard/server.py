@@ -33,7 +33,7 @@ from keepline.schemas.requests import AssembleReply
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.settings import Settings
 
-# The first look at an old step of a very long session folds all that came before it.
+# The first look at a very long session waits until its record has been made.
 _RETRY_SECONDS = 300.0
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "

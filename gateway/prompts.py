@@ -19,8 +19,8 @@ from keepline.gateway.sessions import Blocks, SharedSession
 from keepline.gateway.splice import PlacedMessage, Splice
 from keepline.gateway.tools import HostTools
 from keepline.gateway.wishes import Wishes
-from keepline.pipeline.assemble.state import etags
 from keepline.pipeline.formats.neutral import Json
+from keepline.pipeline.session import etags
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.limits import MAX_BUDGET
 from keepline.schemas.requests import AssembleRequest

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from keepline.pipeline.assemble.opening.lists import toolbox_at
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.formats.fields import arguments_object
 from keepline.pipeline.formats.messages import read_message
 from keepline.pipeline.formats.neutral import Call, Json

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.classify.event import classify
 from keepline.pipeline.classify.rules import Rules, load_rules
 from keepline.pipeline.service import Service

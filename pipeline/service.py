@@ -4,9 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from keepline.pipeline.assemble.render.prompt import Prompt
-from keepline.pipeline.assemble.state.policy import Policy
-from keepline.pipeline.assemble.view_cache import CachedView, CheckpointStore, Views, usable_budget
+from keepline.pipeline.assemble.policy import Policy
+from keepline.pipeline.assemble.views import CachedView, Views, usable_budget
 from keepline.pipeline.formats.profiles import find_profile
 from keepline.pipeline.queries.expand import Expander
 from keepline.pipeline.queries.explain import explain
@@ -18,6 +17,7 @@ from keepline.pipeline.queries.steps import list_links, list_steps, prompt_posit
 from keepline.pipeline.queries.team_rules import RuleLists, followed
 from keepline.pipeline.queries.timeline import Timelines
 from keepline.pipeline.queries.weigh import weigh
+from keepline.pipeline.record.snapshots import MemoryShelf, Shelf
 from keepline.pipeline.session.allowance import UNLIMITED, Allowance, LongWork, Meter, MeteredLog
 from keepline.pipeline.session.ledger import Ledger, existing_ref
 from keepline.pipeline.session.log import SessionLog
@@ -46,14 +46,14 @@ class Service:
         sessions: Sessions,
         policy: Policy,
         cache_bytes: int,
-        checkpoints: CheckpointStore | None = None,
+        shelf: Shelf | None = None,
         on_prompt: Callable[[int, bool], None] = lambda tokens, evicted: None,
     ) -> None:
         """`on_prompt` is told each served prompt's tokens, and whether an eviction has changed it."""
         self._on_prompt = on_prompt
         self._sessions = sessions
         self._meter = Meter()
-        self.views = Views(self._log, policy, cache_bytes * 7 // 8, self._meter, checkpoints)
+        self.views = Views(sessions.log, policy, cache_bytes * 7 // 8, self._meter, shelf or MemoryShelf(cache_bytes))
         self._expander = Expander(cache_bytes // 8)
         self._loader = Loader()
         self._timelines = Timelines(self.views)
@@ -71,15 +71,12 @@ class Service:
             return request.max_tokens <= _QUICK_PAGE_TOKENS
         return type(request) is requests.AssembleRequest and self.views.is_warm(ledger, request)
 
-    def fold_ahead(self, scope: Scope, allowance: Allowance) -> None:
-        if self.views.wants_to_fold_ahead(scope) and (ledger := self._sessions.ledger(scope)):
+    def work_ahead(self, scope: Scope, allowance: Allowance) -> None:
+        if self.views.wants_to_work_ahead(scope) and (ledger := self._sessions.ledger(scope)):
             # The request that follows meets the same error, and reports it.
             with suppress(KeeplineError, LongWork):
                 self._meter.start(allowance)
-                self.views.fold_ahead(ledger)
-
-    def checkpoint_all(self) -> None:
-        self.views.checkpoint_all()
+                self.views.work_ahead(ledger)
 
     def answer(
         self, scope: Scope, ledger: Ledger | None, request: requests.Request, allowance: Allowance = UNLIMITED
@@ -93,9 +90,10 @@ class Service:
             raise KeeplineError("not_found", f"the session {session} of the agent {agent} has no events")
         match request:
             case ExplainRequest():
-                return jsontext.dumps(explain(self.view_for(ledger, request)[0].follower, request))
+                return jsontext.dumps(explain(self.views, ledger, self.view_for(ledger, request), request))
             case inspection.WeighRequest():
-                return jsontext.dumps_well_formed(weigh(self.view_for(ledger, request)[0].follower))
+                found = self.view_for(ledger, request)
+                return jsontext.dumps_well_formed(weigh(found.view, found.prompt()))
             case inspection.TimelineRequest():
                 return jsontext.dumps(self._timelines.page(ledger, request, self._head_for(ledger, request)))
             case requests.AssembleRequest():
@@ -110,7 +108,7 @@ class Service:
                 return jsontext.dumps_well_formed(self._loader.answer(ledger, self._log(ledger), head, request))
         raise AssertionError(type(request))
 
-    def view_for(self, ledger: Ledger, request: requests.AssembleRequest) -> tuple[CachedView, Prompt]:
+    def view_for(self, ledger: Ledger, request: requests.AssembleRequest) -> CachedView:
         return self.views.find(ledger, request, self._head_for(ledger, request))
 
     def _reach(self, ledger: Ledger, request: requests.RecallRequest, all_branches: bool) -> Reach:
@@ -123,21 +121,14 @@ class Service:
         return MeteredLog(self._sessions.log(ledger), self._meter)
 
     def _assemble(self, ledger: Ledger, request: requests.AssembleRequest) -> bytes:
-        cached, prompt = self.view_for(ledger, request)
-        if request.blocks:
-            prompt = cached.follower.prompt_in_blocks()
-        since = None
-        if request.since:
-            served = cached.served
-            since = served if served and served.etag == request.since else cached.follower.recent_prompt(request.since)
-        evictions = cached.follower.view.evictions
-        self._on_prompt(prompt.tokens, evictions != cached.evictions_served)
-        cached.served, cached.evictions_served = prompt, evictions
-        view = cached.follower.view
-        history = round((view.history_cost + view.startup.cost) * view.scale) if view.evictions else prompt.tokens
-        warnings = self._warnings(ledger, request, view.head)
+        cached = self.view_for(ledger, request)
+        view, prompt = cached.view, cached.prompt_in_blocks() if request.blocks else cached.prompt()
+        since, cut = cached.recent_prompt(request.since) if request.since else None, view.page().plan.cut
+        self._on_prompt(prompt.tokens, cut > cached.cut_served)
+        cached.served, cached.cut_served = prompt, cut
+        history, warnings = view.history_tokens if cut else prompt.tokens, self._warnings(ledger, request, view.head)
         counts = {"history_tokens": history, "scale": view.scale} if request.blocks else {"history_tokens": history}
-        return prompt.reply(view.head, cached.follower.frame.fingerprint, warnings, since, **counts)
+        return prompt.reply(view.head, view.frame.fingerprint, warnings, since, **counts)
 
     def _warnings(self, ledger: Ledger, request: requests.AssembleRequest, head: int) -> list[str]:
         _, unknown_model = find_profile(request.model, request.format)

@@ -82,7 +82,8 @@ class Moment(msgspec.Struct, frozen=True, array_like=True):
     position: int
     history_tokens: int
     prompt_tokens: int
-    evictions: int
+    # The position of the event that brought on the latest eviction; 0 while the whole history fits.
+    evicted_at: int
 
 
 class Timeline(msgspec.Struct, frozen=True):
@@ -112,8 +113,7 @@ class Placement(msgspec.Struct, frozen=True):
     reasons: list[str]
     why: str
     preview: str
-    # The number of the eviction that shortened or took it, and the ref of the event that brought that on.
-    eviction: int | None = None
+    # The ref of the event that brought on the eviction that shortened or took it.
     left_at: str | None = None
 
 
@@ -122,6 +122,7 @@ class Explanation(msgspec.Struct, frozen=True):
     history_tokens: int
     # The work log and the open files.
     index_tokens: int
-    evictions: int
+    # The ref of the event that brought on the latest eviction; None while the whole history fits.
+    evicted_at: str | None
     items: list[Placement]
     next: str | None = None

@@ -297,7 +297,7 @@ class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     time_ms: int = 0
     step: int | None = None
     # On some items, the calls that were waiting just after it. See `session/rewind.py`.
-    snapshot: builtins.bytes = b""
+    join_state: builtins.bytes = b""
     # The position of the earlier message in whose place this one is shown.
     replaces: int = 0
     # On an assistant's message, the position at which its turn began; 0 on any other event. It is None until the item

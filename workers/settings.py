@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from keepline.bus.access import Access, servers_of
 from keepline.bus.connection import DEFAULT_URL
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.classify.rules import Rules, load_rules
 from keepline.pipeline.prices import Price
 from keepline.pipeline.store.files import DEFAULT_MAX_BYTES

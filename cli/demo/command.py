@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -65,7 +66,7 @@ async def _tell(transport: Transport, events: list[TranscriptEvent], budget: int
     with output.progress_bar() as bar:
         turns = await play(transport, _SCOPE, bar.track(events, description="playing"), budget)
     found = await whole_explanation(transport, _SCOPE, requests.AssembleRequest(budget=budget))
-    _show_sizes(turns, budget, found.evictions)
+    _show_sizes(turns, budget)
     _show_levels(found.items)
     gone = [row for row in found.items if row.level != "full" and row.kind == "result"]
     if gone:
@@ -73,7 +74,7 @@ async def _tell(transport: Transport, events: list[TranscriptEvent], budget: int
         await _show_expansion(transport, (failed or gone)[0], events)
 
 
-def _show_sizes(turns: list[TurnTokens], budget: int, evictions: int) -> None:
+def _show_sizes(turns: list[TurnTokens], budget: int) -> None:
     largest = max(max(turn) for turn in turns)
     picked = sorted({round(row * (len(turns) - 1) / _ROWS) for row in range(_ROWS + 1)})
     rows = []
@@ -82,8 +83,9 @@ def _show_sizes(turns: list[TurnTokens], budget: int, evictions: int) -> None:
         rows.append((at + 1, *turns[at], "#" * prompt + "." * (history - prompt)))
     output.say(f"\nHistory against prompt, in tokens, at a budget of {budget:,}")
     output.print_table(["step", "history", "prompt", ""], rows)
+    evictions = sum(later.prompt_tokens < earlier.prompt_tokens for earlier, later in pairwise(turns))
     most = max(turn.prompt_tokens for turn in turns)
-    output.say(f"{len(turns):,} prompts, the largest {most:,} tokens; {evictions:,} evictions.")
+    output.say(f"{len(turns):,} prompts, the largest {most:,} tokens; {evictions:,} evictions made one smaller.")
     output.say("A prompt's tokens include keepline's tools and each message's framing.")
 
 

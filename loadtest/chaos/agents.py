@@ -11,7 +11,7 @@ from keepline.client import Client
 BUDGET = 8000
 
 _ASK_EVERY = 25
-# Folding is the dearest work for an event, so further agents ask only for their session's state.
+# A prompt is the dearest work for an event, so further agents ask only for their session's state.
 _PROMPTING_AGENTS = 32
 _WORDS = ("build", "cache", "route", "parse", "index", "token", "retry", "shard", "queue", "trace")
 

@@ -1,1 +1,1 @@
-"""The fold from a session's items to a view, and from a view to a prompt."""
+"""From the record and the newest items to a prompt."""

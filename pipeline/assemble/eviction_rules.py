@@ -1,11 +1,11 @@
-"""Every rule and number of the eviction. `fold/evict.py` applies them, in the order in which they stand here.
+"""Every rule and number of the eviction. `layout/lay_out.py` applies them, in the order in which they stand here.
 
 While the history fits the budget, the prompt is the history. When it no longer does, one eviction lays the prompt out
 afresh, well below the budget, in five sections. New steps are then appended until the budget is passed again.
 
 1. The opening: system text, tools, skills and memory. It always stays.
 2. The dialogue: each old request with its outcome, and whatever else lasts, such as a loaded skill.
-3. The work log: files changed, acts, checks, failures, look-ups and exact strings.
+3. The work log: files changed, acts, checks, failures, look-ups and names.
 4. Open files: the last known text of files, and results that cannot be had again.
 5. The newest steps, whole.
 
@@ -14,11 +14,17 @@ of the room, which is the budget less the opening, unless it says otherwise. `Po
 """
 
 import math
-from typing import Literal
+from typing import NamedTuple
 
-import msgspec
-
+from keepline.pipeline.assemble.policy import Policy
+from keepline.pipeline.record.lasting import Keep
+from keepline.pipeline.record.notes import Finding
+from keepline.pipeline.record.stretches import Run
 from keepline.pipeline.record.work import ListName
+
+# A layout is also made after every so many budgets of history, whether or not the prompt is full. With fewer, the
+# provider's cache is lost more often. With more, the first prompt at a new budget takes longer.
+BUDGETS_BETWEEN_ANCHORS = 3
 
 # ---- The step that is being answered
 
@@ -32,17 +38,8 @@ MAX_MEDIA_BYTES = 20_000_000
 
 # ---- What lasts, and how it gives way
 
-# Why an entry does not age. `passing` is a request whose task has ended, or one that no person wrote. `constraint` is a
-# person's rule with the later words that bear on it. `state` is an item that the provider needs in every request.
-Keep = Literal[
-    "", "opening", "passing", "system", "skill", "snapshot", "plan", "human", "constraint", "instructions", "pinned",
-    "state",
-]  # fmt: skip
-
 # These pile up without anybody's asking, so their shares hold even while all lasting items fit.
 STRICT_SHARES: dict[Keep, float] = {"passing": 0.06, "system": 0.25, "snapshot": 0.25}
-# A passing request also leaves at this age, in assistant turns.
-PASSING_TURNS = 40
 # Once all lasting items pass `Policy.lasting_share`, each of these keeps its share. Skills and a person's words have
 # theirs in the policy.
 SHARES_WHEN_CROWDED: dict[Keep, float] = {"system": 0.1, "snapshot": 0.1, "plan": 0.15}
@@ -53,9 +50,8 @@ MOST_LASTING = 0.8
 MOST_UNREAD, UNREAD_CUT_TO = 0.5, 0.2
 GIVE_WAY_ORDER: tuple[tuple[Keep, ...], ...] = (("passing",), ("system", "skill"), ("snapshot", "plan"), ("human",))
 LAST_TO_GIVE_WAY: tuple[Keep, ...] = ("constraint", "instructions", "pinned")
-# Requests give way until this much of their share is used. Each loss changes the prompt near its start, where that
-# costs the provider's cache most, so it should not happen at every eviction.
-REQUESTS_SLACK = 0.8
+# Requests give way in batches of at most one in this many of those that stay.
+REQUESTS_A_BATCH = 3
 
 # ---- The dialogue
 
@@ -76,8 +72,6 @@ CHOICE_TOKENS = 40
 LAST_ANSWER_SHARE = 0.04
 # A request that no person wrote, such as a subagent's report, keeps this many tokens.
 HOST_REQUEST_TOKENS = 140
-# Greetings and the like are not the task's first request.
-SUBSTANTIAL_CHARS = 20
 
 # ---- The work log
 
@@ -87,24 +81,22 @@ LOG_OF_MOVABLE = 0.3
 # With fewer tokens than this it cannot hold its heading and a line, and is left out.
 SMALLEST_LOG = 150
 # Each list's share of the log, in the order in which they get room. A list that needs more may use what the others
-# left, and exact strings get the rest.
+# left, and names get the rest.
 LIST_SHARES: dict[ListName, float] = {
     "checks": 0.08, "files": 0.22, "acts": 0.25, "tasks": 0.06, "failures": 0.05, "shares": 0.05, "subagents": 0.04,
     "lookups": 0.06, "others": 0.03,
 }  # fmt: skip
 SUMMARIES_SHARE = 0.4
-# Exact strings keep this share of the log however long the lists are. They ask for this share of the whole budget, and
+# Names keep this share of the log however long the lists are. They ask for this share of the whole budget, and
 # of a small budget for this many tokens.
-STRINGS_LEAST_SHARE = 0.5
-STRINGS_SHARE_OF_BUDGET = 0.06
-STRINGS_TOKENS = 1400
+NAMES_LEAST_SHARE = 0.5
+NAMES_SHARE_OF_BUDGET = 0.06
+NAMES_TOKENS = 1400
 
 # ---- Open files and the newest steps
 
 # Whatever is protected, an eviction leaves this share of the budget free if it can, or the next would follow at once.
 LEAST_FREE = 0.1
-# The record keeps this many characters of file text for each token of the budget: about twice what a prompt can show.
-FILE_CHARS_A_TOKEN = 6
 # A result is quoted up to this share, and as an excerpt beyond it.
 LARGEST_FINDING = 0.2
 
@@ -125,37 +117,46 @@ DOCUMENT_ENDINGS = (".md", ".mdx", ".rst", ".txt")
 LIBRARY_FOLDERS = ("/node_modules/", "/site-packages/", "/pkg/mod/", "/vendor/", "/.cargo/", "/usr/")
 
 
-class RunFacts(msgspec.Struct, gc=False):
-    """What is known of a run of a file's lines. Ages are in assistant turns, from 1."""
+class Shares(NamedTuple):
+    """How a layout divides what lasting items leave of the room, in tokens."""
 
-    age: int
-    file_age: int
-    # How many lines the read or the edit that last showed it had. A narrow look means a closer interest.
-    seen_with: int
-    # How many of its identifiers and paths the agent has used in its recent turns, and how many were in their results.
-    names_used: int
-    names_seen: int
-    is_top: bool
-    is_written: bool
-    is_file_named: bool
-    is_document: bool
-    is_library: bool
-    # How much text is known around it without a gap, its own included.
-    stretch_chars: int
+    movable: int
+    # The most that the work log may take, and that the newest steps may.
+    log: int
+    protected: int
+    # What the whole prompt should cost, and how much of that is left for the work log, open files and whole steps.
+    target: int
+    to_fill: int
 
 
-def run_worth(run: RunFacts) -> float:
-    recency = run.age**-0.3 * run.file_age**-0.08 * run.seen_with**-0.18
-    relevance = (1 + run.names_used) ** 0.6 * (1 + run.names_seen) ** 0.2
-    worth: float = recency * relevance
-    worth *= 1.35 if run.age <= RECENT_TURNS else 1
-    worth *= 2.4 if run.is_top else 1
-    worth *= 1.45 if run.is_written else 1
-    worth *= 1.3 if run.is_file_named else 1
-    worth *= 1.6 if run.is_document else 1
-    worth *= 0.25 if run.is_library else 1
-    worth *= min(max(run.stretch_chars, 1) / SCRAP_CHARS, 1)
-    return worth
+def shares_of(policy: Policy, limit: int, room: int, lasting: int) -> Shares:
+    movable = max(room - lasting, 0)
+    log = int(min(policy.index_share * limit, policy.index_max_tokens, LOG_OF_MOVABLE * movable))
+    log = log if log >= SMALLEST_LOG else 0
+    protected = int(min(policy.protected_share * room, movable - log - LEAST_FREE * limit))
+    # The low-water mark, raised where lasting items would leave too little below it.
+    floor = limit - movable
+    target = max(min(max(int(policy.low_water * limit), floor + movable // 2), limit - policy.min_evict_tokens), floor)
+    return Shares(movable, log, protected, target, target - floor)
+
+
+def run_worth(run: Run, age: int, names_used: int, names_seen: int, is_top: bool) -> float:
+    """Ages are in assistant turns, from 1. The names are the run's that the agent has lately used, and seen in results.
+
+    Its file's worth and its stretch's are factors of this.
+    """
+    worth: float = age**-0.3 * run.seen_with**-0.18 * (1 + names_used) ** 0.6 * (1 + names_seen) ** 0.2
+    return worth * (1.35 if age <= RECENT_TURNS else 1) * (2.4 if is_top else 1) * (1.45 if run.is_written else 1)
+
+
+def file_worth(path: str, age: int, is_edited: bool, names_used: set[str]) -> float:
+    is_library = not is_edited and any(folder in f"/{path}" for folder in LIBRARY_FOLDERS)
+    worth: float = age**-0.08 * (1.3 if path.rpartition("/")[2] in names_used else 1)
+    return worth * (1.6 if path.endswith(DOCUMENT_ENDINGS) else 1) * (0.25 if is_library else 1)
+
+
+def stretch_worth(chars: int) -> float:
+    return min(max(chars, 1) / SCRAP_CHARS, 1)
 
 
 def step_worth(age: int) -> float:
@@ -163,9 +164,10 @@ def step_worth(age: int) -> float:
     return STEP_WORTH / age
 
 
-def finding_worth(age: int, *, is_report: bool, is_protected: bool) -> float:
+def finding_worth(finding: Finding, age: int) -> float:
     """Results of `Policy.protected_tools` get room before anything else."""
-    return float(age**-0.4 * (REPORT_WORTH if is_report else FINDING_WORTH) * (1e6 if is_protected else 1))
+    worth = age**-0.4 * (REPORT_WORTH if finding.is_report else FINDING_WORTH)
+    return float(worth * 1e6 if finding.is_protected else worth)
 
 
 def tie_group(worth: float) -> int:

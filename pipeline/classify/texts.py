@@ -16,7 +16,7 @@ _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _LASTS = {"step": 0, "snapshot": 1, "task": 2, "session": 3}
 
 
-class _Block(NamedTuple):
+class _HostText(NamedTuple):
     rule: TextRule
     # What the rule's `starts` captured: the name or place of what the block holds.
     subject: str = ""
@@ -58,9 +58,9 @@ def label_words(words: str, rules: Rules) -> Labels:
     return Labels("human", "task", reasons=("person",), topic="request")
 
 
-def _split(text: str, rules: Rules) -> tuple[list[_Block], str]:
+def _split(text: str, rules: Rules) -> tuple[list[_HostText], str]:
     """The host's blocks, and what is left over: a person's words."""
-    blocks: list[_Block] = []
+    blocks: list[_HostText] = []
     words: list[str] = []
     position = 0
     for _ in range(_MAX_BLOCKS):
@@ -87,15 +87,15 @@ def _split(text: str, rules: Rules) -> tuple[list[_Block], str]:
     return blocks, " ".join([*words, text[position:]]).strip()
 
 
-def _untagged(text: str, position: int, rules: Rules) -> tuple[_Block, int] | None:
+def _untagged(text: str, position: int, rules: Rules) -> tuple[_HostText, int] | None:
     start = text[position : position + _START_CHARS]
     for rule in rules.texts:
         if not rule.tags and rule.starts and (match := rule.starts.match(start)):
-            return _Block(rule, _captured(match)), len(text) if rule.extent == "rest" else position + match.end()
+            return _HostText(rule, _captured(match)), len(text) if rule.extent == "rest" else position + match.end()
     return None
 
 
-def _tagged(text: str, opening: re.Match[str], rules: Rules) -> tuple[_Block | None, str, int]:
+def _tagged(text: str, opening: re.Match[str], rules: Rules) -> tuple[_HostText | None, str, int]:
     """The block that a tag opens, its content and its end."""
     start = text[opening.end() : opening.end() + _START_CHARS].lstrip()
     closing = f"</{opening[1]}>"
@@ -105,7 +105,7 @@ def _tagged(text: str, opening: re.Match[str], rules: Rules) -> tuple[_Block | N
             # Quoted output may hold the closing tag itself, and what follows that is still not a person's.
             end = (text.rfind if rule.extent == "rest" else text.find)(closing, opening.end())
             if end >= 0:
-                return _Block(rule, _captured(match)), text[opening.end() : end], end + len(closing)
+                return _HostText(rule, _captured(match)), text[opening.end() : end], end + len(closing)
     return None, "", opening.end()
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from keepline.pipeline.assemble.opening import lists
-from keepline.pipeline.assemble.opening.loaded_line import LoadedLine
 from keepline.pipeline.assemble.opening.sections import skill_text
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.formats.neutral import Tool
+from keepline.pipeline.record.loaded_line import LoadedLine
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.session.log import Lineage, SessionLog
 from keepline.pipeline.text.brief import one_line

@@ -1,8 +1,8 @@
 """The lists in a `state` reply: a session's events without their content, and what a child session inherits."""
 
-from keepline.pipeline.assemble.state import etags
 from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.unknown import message_of
+from keepline.pipeline.session import etags
 from keepline.pipeline.session.log import Lineage, SessionLog, part_ref, result_indexes
 from keepline.pipeline.session.standing_rules import RuleBook, lasts_whole
 from keepline.schemas import headers

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Literal
 
-from keepline.pipeline.assemble.live_view import Follower
-from keepline.pipeline.assemble.opening import layout, lists, notices, sections
-from keepline.pipeline.assemble.opening.lists import EXPAND, LOAD, SEARCH
-from keepline.pipeline.assemble.state.blocks import Entry
+from keepline.pipeline.assemble.blocks import Entry, cost_of
+from keepline.pipeline.assemble.layout.sources import keeps_in, marked
+from keepline.pipeline.assemble.opening import division, lists, notices, sections
+from keepline.pipeline.assemble.opening.lists import LOAD
+from keepline.pipeline.assemble.render.prompt import Prompt
+from keepline.pipeline.assemble.view import View
 from keepline.pipeline.formats.bodies import read_facts, read_skills
 from keepline.pipeline.formats.fields import json_text
-from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Json, Tool
 from keepline.pipeline.formats.tools import safe_name
 from keepline.pipeline.session.log import Lineage
@@ -26,8 +27,8 @@ _HEADING = re.compile(r"^(?:#{1,2} +\S.*|<[A-Za-z][\w-]*>[ \t]*)$", re.MULTILINE
 _MOST_SYSTEM_PARTS = 500
 
 
-def weigh(follower: Follower) -> Weight:
-    return _Breakdown(follower).weight()
+def weigh(view: View, prompt: Prompt) -> Weight:
+    return _Breakdown(view, prompt).weight()
 
 
 def by_server(tools: Iterable[Weighed]) -> list[ServerWeight]:
@@ -51,17 +52,19 @@ def by_server(tools: Iterable[Weighed]) -> list[ServerWeight]:
 
 
 class _Breakdown:
-    def __init__(self, follower: Follower) -> None:
-        self._follower, self._view, self._frame = follower, follower.view, follower.frame
-        self._state, self._prompt = follower.view.startup, follower.prompt()
-        self._toolbox = lists.toolbox_at(self._frame.log, self._state.tools)
-        self._skill_notices = [block for block in self._view.blocks if block.notice == "skills"]
+    def __init__(self, view: View, prompt: Prompt) -> None:
+        self._view, self._frame, self._prompt, self._opening = view, view.frame, prompt, view.page().opening
+        keeps = keeps_in(view.structure, view.frame)
+        self._blocks = [marked(block, keeps) for block in view.page().blocks]
+        self._entries = [(block, entry) for block in self._blocks for entry in block.entries]
+        self._toolbox = lists.toolbox_at(self._frame.log, self._opening.tools)
+        self._skill_notices = [block for block in self._blocks if block.notice == "skills"]
 
     def weight(self) -> Weight:
-        log, state = self._frame.log, self._state
+        log, opening = self._frame.log, self._opening
         tools = self._tools()
-        skills_in_view = "\n".join([state.sections.skills, *(block.lead for block in self._skill_notices), ""])
-        loaded, facts_in_view = self._loaded_skills(), notices.memory_in_view(self._view)
+        skills_in_view = "\n".join([opening.sections.skills, *(block.lead for block in self._skill_notices), ""])
+        loaded, facts_in_view = self._loaded_skills(), notices.memory_in_view(opening, self._blocks)
         return Weight(
             head=str(self._view.head),
             tokens=self._prompt.tokens,
@@ -70,10 +73,10 @@ class _Breakdown:
             tools=_heaviest_first(tools),
             servers=by_server(tools),
             skills=_heaviest_first(
-                self._skill(skill, skills_in_view, loaded) for skill in lists.skills_at(log, state.skills).values()
+                self._skill(skill, skills_in_view, loaded) for skill in lists.skills_at(log, opening.skills).values()
             ),
-            facts=_heaviest_first(self._fact(fact, facts_in_view) for fact in lists.facts_at(log, state.memory)),
-            parts=[self._part(entry) for block, entry in self._view.entries() if entry.cost and not block.opening],
+            facts=_heaviest_first(self._fact(fact, facts_in_view) for fact in lists.facts_at(log, opening.memory)),
+            parts=[self._part(entry) for block, entry in self._entries if entry.cost and not block.is_opening],
             duplicates=self._duplicates(),
             warnings=self._prompt.warnings,
         )
@@ -85,12 +88,13 @@ class _Breakdown:
         return self._real(self._frame.count(text))
 
     def _sections(self, tools: list[Weighed]) -> dict[str, int]:
-        view, frame, shown = self._view, self._frame, self._state.sections
-        own = [EXPAND, SEARCH] * frame.recall + [LOAD] * self._state.offers_load
-        system = sum(block.cost for block in view.blocks if block.opening)
+        frame, shown = self._frame, self._opening.sections
+        own = division.own_tools(self._opening, frame)
+        system = sum(block.cost for block in self._blocks if block.is_opening)
         skills = sum(block.cost for block in self._skill_notices)
-        skills += sum(entry.cost for block, entry in view.entries() if entry.keep == "skill" and not block.opening)
-        memory = sum(block.cost for block in view.blocks if block.notice == "memory")
+        skills += sum(entry.cost for block, entry in self._entries if entry.keep == "skill" and not block.is_opening)
+        memory = sum(block.cost for block in self._blocks if block.notice == "memory")
+        work_log = cost_of(block for block in self._blocks if block.notice == "work log")
         found = {
             "system text": self._real(system),
             "tools": sum(tool.tokens for tool in tools),
@@ -98,17 +102,17 @@ class _Breakdown:
             "keepline's tools": self._real(sum(map(frame.pricer.tool, own))),
             "skills": self._text(shown.skills) + self._real(skills),
             "memory": self._text(shown.memory) + self._real(memory),
-            "index": self._real(self._follower.renderer.work_log_tokens),
-            "conversation": self._real(view.cost - system - skills - memory),
+            "index": self._real(work_log),
+            "conversation": self._real(cost_of(self._blocks) - work_log - system - skills - memory),
         }
         return found | {"framing": self._prompt.tokens - sum(found.values())}
 
     def _system(self) -> Iterable[Weighed]:
         frame = self._frame
-        for block, entry in self._view.entries():
-            if not block.opening or entry.level != "full":
+        for block, entry in self._entries:
+            if not block.is_opening or entry.level != "full":
                 continue
-            text = part_text(frame.message(frame.log.item(entry.position)).parts[entry.index])
+            text = frame.branch.text(*entry.place)
             starts = sorted({0, *_part_starts(text)})
             for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
                 if part := text[start:end].strip():
@@ -116,7 +120,7 @@ class _Breakdown:
                     yield Weighed(one_line(part.partition("\n")[0], _NAME_CHARS), "sent", tokens, tokens)
 
     def _part(self, entry: Entry) -> PartWeight:
-        name, tokens = one_line(entry.labels.summary or entry.preview, _NAME_CHARS), self._real(entry.cost)
+        name, tokens = one_line(entry.labels.summary or entry.part.preview, _NAME_CHARS), self._real(entry.cost)
         if entry.keep:
             return PartWeight(entry.ref, name, "skill" if entry.keep == "skill" else "lasting", tokens)
         if entry.level != "full":
@@ -124,12 +128,12 @@ class _Breakdown:
         return PartWeight(entry.ref, name, "result" if entry.kind == "result" else "turn", tokens)
 
     def _tools(self) -> list[Weighed]:
-        frame, state = self._frame, self._state
+        frame, opening = self._frame, self._opening
         request = jsontext.loads_trusted(self._prompt.start + b"]}")
         declared = (each for each in request.get("tools", ()) if not each.get("defer_loading"))
         sent = {_declared_name(tool) for each in declared for tool in _members(each)}
-        sent.update(name for load in state.loads for name in load.names)
-        prices, calls, rows = layout.tool_prices(frame, state.tools), self._calls(), []
+        sent.update(name for load in opening.loads for name in load.names)
+        prices, calls, rows = division.tool_prices(frame, opening.tools), self._calls(), []
         for name, tool in self._toolbox.tools.items():
             full, standing = self._real(prices[name]), self._presence(tool, name in sent, prices[name])
             tokens = 0 if standing in ("deferred", "left out") else full
@@ -141,7 +145,7 @@ class _Breakdown:
         if lists.is_pinned(tool):
             return "pinned" if is_sent or (tool.hosted and price) else "left out"
         if is_sent:
-            upfront = self._state.upfront
+            upfront = self._opening.upfront
             return "sent" if upfront is None or tool.name in upfront or not self._frame.recall else "loaded"
         return "deferred" if self._frame.recall else "left out"
 
@@ -158,10 +162,10 @@ class _Breakdown:
         frame = self._frame
         held = [
             entry
-            for _, entry in self._view.entries()
+            for _, entry in self._entries
             if entry.kind == "result" and entry.level == "full" and entry.labels.tool.endswith(LOAD.name)
         ]
-        return "\n".join(part_text(frame.message(frame.log.item(each.position)).parts[each.index]) for each in held)
+        return "\n".join(frame.branch.text(*each.place) for each in held)
 
     def _skill(self, skill: Skill, in_view: str, loaded: str) -> Weighed:
         name, whole = sections.skill_name(skill), sections.skill_text(skill)
@@ -169,7 +173,7 @@ class _Breakdown:
         forms = [f"\n{form(skill)}\n" for form in (sections.skill_line, sections.short_skill_line)]
         line = next((form for form in forms if form in in_view), "")
         is_named = not line and re.search(rf"(?:\n|, ){re.escape(name)}(?:, |\n)", in_view)
-        listed = self._text(line[1:]) if line else bare * bool(is_named)
+        listed = self._text(line[1:]) if line else bare if is_named else 0
         if skill.pinned and whole in in_view:
             return Weighed(name, "pinned", full, full, max(full - bare, 0))
         if whole in loaded:
@@ -179,16 +183,16 @@ class _Breakdown:
 
     def _fact(self, fact: Fact, in_view: str) -> Weighed:
         name, full = _fact_name(fact), self._text(sections.fact_line(fact) + "\n")
-        if notices.shows(self._state.sections.memory + "\n", fact):
+        if notices.shows(self._opening.sections.memory + "\n", fact):
             return Weighed(name, "pinned" if fact.always else "sent", full, full, full)
         if notices.shows(in_view, fact):
             return Weighed(name, "pinned" if fact.always else "recalled", full, full)
         return Weighed(name, "deferred", 0, full)
 
     def _duplicates(self) -> list[Duplicate]:
-        log, state, toolbox = self._frame.log, self._state, self._toolbox
-        skills = read_skills(log.payload(log.item(state.skills))) if state.skills else []
-        facts = read_facts(log.payload(log.item(state.memory))) if state.memory else []
+        log, opening, toolbox = self._frame.log, self._opening, self._toolbox
+        skills = read_skills(log.payload(log.item(opening.skills))) if opening.skills else []
+        facts = read_facts(log.payload(log.item(opening.memory))) if opening.memory else []
         tools = toolbox.tools.items()
         defined = [((_plain(t.description), json_text(t.parameters)), name) for name, t in tools if t.description]
         texts = [(_plain(s.body or s.description), s.name) for s in skills if s.body or s.description]

@@ -4,98 +4,36 @@ A read adds lines and replaces those that it overlaps. An edit is applied where 
 every other case the lines that it may have touched are forgotten: to know less is safe, and to show old text is not.
 """
 
-from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
-from itertools import islice, pairwise
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, islice, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 
-from keepline.pipeline.classify.strings import exact_strings
 from keepline.pipeline.record.edits import Replacement
 from keepline.pipeline.record.reads import Shown
+from keepline.pipeline.record.stretches import Sighting, Stretch
 
+# Of all files together. That is about what a prompt of 200,000 tokens can show. Each run counts for a little more.
+MAX_KNOWN_CHARS, _RUN_CHARS = 500_000, 100
 # A shorter line, such as a lone brace, is in many places of a file and so identifies none of them.
 _TELLING_LINE_CHARS = 12
-# A longer line is minified code or data, and hosts often cut it.
-_LONGEST_LINE_CHARS = 1900
-_SHORTEST_RUN, _LONGEST_RUN = 10, 28
 
 
-class Sighting(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """When a line was last read or written: the position of the event that shows it, and the assistant turn."""
+@dataclass
+class _NewLines:
+    """The lines that a read has just shown."""
 
-    position: int
-    turn: int
-    is_written: bool = False
-
-
-class Run(msgspec.Struct, array_like=True, gc=False):
-    """A piece of a stretch. Text is kept or dropped a run at a time."""
-
-    start: int
-    end: int
-    chars: int
-    # Its identifiers and paths, separated by spaces.
-    names: str
-    # The events that its lines come from, in order, and the latest turn that saw any of them.
-    positions: tuple[int, ...]
-    turn: int
-    is_written: bool
-    # How many lines of the stretch came with its first.
-    seen_with: int
-    # 0 until it first contends for room.
-    tokens: int = 0
-
-
-class Stretch(msgspec.Struct, array_like=True):
-    # The number of its first line; 0 where that is unknown.
-    first: int
     lines: list[str]
-    sightings: list[Sighting]
-    is_number_exact: bool = True
-    # Its runs, until `splice` changes it. Most stretches are the same at the next eviction.
-    cut: list[Run] = []
+    first: int
+    is_number_exact: bool
 
-    def part(self, start: int, end: int) -> "Stretch":
-        first = self.first and self.first + start
-        return Stretch(first, self.lines[start:end], self.sightings[start:end], self.is_number_exact)
-
-    def without(self, gone: set[int]) -> list["Stretch"]:
-        edges = [-1, *sorted(at for at in gone if 0 <= at < len(self.lines)), len(self.lines)]
-        if self.lines and len(edges) == 2:
-            return [self]
-        return [self.part(start + 1, end) for start, end in pairwise(edges) if end > start + 1]
-
-    def splice(self, start: int, end: int, lines: list[str], sightings: list[Sighting]) -> None:
-        self.lines[start:end], self.sightings[start:end], self.cut = lines, sightings, []
-
-    def text_of(self, run: Run) -> str:
-        return "\n".join(self.lines[run.start : run.end])
-
-    def runs(self) -> list[Run]:
-        self.cut = self.cut or list(_runs(self.lines, self.sightings))
-        return self.cut
-
-
-def _runs(lines: list[str], sightings: list[Sighting]) -> Iterator[Run]:
-    """They end at blank lines where they can, as functions do."""
-    start, sizes = 0, Counter([one.position for one in sightings])
-    for end, line in enumerate(lines, 1):
-        length = end - start
-        if end == len(lines) or length == _LONGEST_RUN or (length >= _SHORTEST_RUN and not line.strip()):
-            text, seen = "\n".join(lines[start:end]), set(sightings[start:end])
-            positions, turn = tuple(sorted({one.position for one in seen})), max(one.turn for one in seen)
-            is_written, seen_with = any(one.is_written for one in seen), sizes[sightings[start].position]
-            yield Run(start, end, len(text), _names(text), positions, turn, is_written, seen_with)
-            start = end
-
-
-@lru_cache(maxsize=2048)
-def _names(text: str) -> str:
-    """An edit leaves most runs of its stretch as they were."""
-    return " ".join(exact_strings(text))
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return _unique_places(self.lines)
 
 
 class _Match(NamedTuple):
@@ -117,44 +55,38 @@ class KnownFile(msgspec.Struct, array_like=True):
     doubted: int = 0
 
     def read(self, shown: Shown, sighting: Sighting) -> None:
-        new = Stretch(shown.first, list(shown.lines), [sighting] * len(shown.lines), shown.is_number_exact)
-        places = _unique_places(new.lines) if self.stretches else {}
-        kept: list[Stretch] = []
-        for old in self.stretches:
-            kept += self._outside(old, new, places, sighting.position)
-        too_long = {at for at, line in enumerate(new.lines) if len(line) > _LONGEST_LINE_CHARS}
-        self.stretches = _joined([*kept, *new.without(too_long)])
+        lines = shown.lines
+        new = _NewLines(lines, shown.first, shown.is_number_exact)
+        kept = [part for old in self.stretches for part in self._outside(old, new, sighting.position)]
+        self.stretches = _joined([*kept, *Stretch.of(lines, new.first, new.is_number_exact, sighting)])
 
-    def _outside(self, old: Stretch, new: Stretch, places: dict[str, int], position: int) -> list[Stretch]:
-        """What is left of a stretch beside a newer one. Shared lines say where it lies better than numbers do."""
-        own = {} if places.keys().isdisjoint(old.lines) else _unique_places(old.lines)
-        shared = [(at, places[line]) for line, at in own.items() if line in places]
-        is_numbered = bool(old.first and new.first)
-        is_exact = is_numbered and old.is_number_exact and new.is_number_exact
-        shift = old.first - new.first
-        if is_exact and old.sightings[0].position == position:
-            shared = []
-        elif is_exact and self.doubted < old.sightings[0].position:
-            overlap = range(max(-shift, 0), min(len(old.lines), len(new.lines) - shift))
-            if all(old.lines[at] == new.lines[at + shift] for at in overlap):
-                # A line that both hold in different places may just stand in the file twice.
-                return old.without(set(overlap))
-            self.doubted = position
-        covered = set(range(-shift, len(new.lines) - shift)) if is_numbered else set()
-        if not shared:
-            return old.without(covered)
-        (start, start_there), (end, end_there) = shared[0], shared[-1]
-        covered |= set(range(start - start_there, end + len(new.lines) - end_there)) | {at for at, _ in shared}
-        old.is_number_exact = False
-        if new.first and not old.first:
-            old.first = max(new.first + start_there - start, 1)
-        elif old.first and not new.first:
-            new.first = max(old.first + start - start_there, 1)
+    def _outside(self, old: Stretch, new: _NewLines, position: int) -> list[Stretch]:
+        """What is left of a stretch beside newer lines. Shared lines say where it lies better than numbers do."""
+        is_numbered, shift, length = bool(old.first and new.first), old.first - new.first, len(new.lines)
+        covered = [(-shift, length - shift)] if is_numbered else []
+        if is_numbered and old.is_number_exact and new.is_number_exact:
+            if old.runs[0].positions[0] == position:
+                return old.without(covered)
+            if self.doubted < old.runs[0].positions[0]:
+                start, end = max(-shift, 0), min(old.length, length - shift)
+                if start >= end or old.lines(start, end) == new.lines[start + shift : end + shift]:
+                    # A line that both hold in different places may just stand in the file twice.
+                    return old.without(covered)
+                self.doubted = position
+        lines = old.lines()
+        own = {} if new.places.keys().isdisjoint(lines) else _unique_places(lines)
+        if shared := [(at, new.places[line]) for line, at in own.items() if line in new.places]:
+            (start, start_there), (end, end_there) = shared[0], shared[-1]
+            covered += [(start - start_there, end + length - end_there), *((at, at + 1) for at, _ in shared)]
+            old.is_number_exact = False
+            if new.first and not old.first:
+                old.first = max(new.first + start_there - start, 1)
+            elif old.first and not new.first:
+                new.first = max(old.first + start - start_there, 1)
         return old.without(covered)
 
     def replace(self, edit: Replacement, sighting: Sighting) -> None:
-        found = (match for stretch in self.stretches for match in _matches(stretch, edit))
-        matches = list(found if edit.everywhere else islice(found, 2))
+        matches = list(islice((match for stretch in self.stretches for match in _matches(stretch, edit)), 2))
         # A hunk goes to the first place that fits, which may be in a part of the file that was never read.
         is_placed = len(matches) == 1 and (not edit.is_hunk or any(map(_is_telling, edit.old.split("\n"))))
         if is_placed and not edit.everywhere:
@@ -164,8 +96,8 @@ class KnownFile(msgspec.Struct, array_like=True):
             self._apply(matches[0], edit.new, sighting)
             return
         if edit.everywhere and "\n" not in edit.old + edit.new:
-            for stretch, at, *_ in {(id(match.stretch), match.start): match for match in matches}.values():
-                stretch.splice(at, at + 1, [stretch.lines[at].replace(edit.old, edit.new)], [sighting])
+            for stretch in self.stretches:
+                stretch.replace_in_lines(edit.old, edit.new, sighting)
             return
         self._forget(edit, self.stretches, by_single_lines=True)
         if edit.old.count("\n") != edit.new.count("\n") or not edit.old:
@@ -178,17 +110,17 @@ class KnownFile(msgspec.Struct, array_like=True):
     def _apply(self, match: _Match, new: str, sighting: Sighting) -> None:
         stretch, start, end, before, after = match
         *lines, unfinished = (before + new + after).split("\n")
-        if unfinished and end < len(stretch.lines):
+        if unfinished and end < stretch.length:
             # The edit took a line break away, so the next line moves up.
-            lines.append(unfinished + stretch.lines[end])
+            lines.append(unfinished + stretch.lines(end, end + 1)[0])
             end += 1
         for other in self.stretches:
             if other is not stretch and other.first and len(lines) != end - start:
                 if stretch.first and other.first > stretch.first:
                     other.first = max(other.first + len(lines) - (end - start), 1)
                 other.is_number_exact = other.is_number_exact and stretch.is_number_exact
-        stretch.splice(start, end, lines, [sighting] * len(lines))
-        self.stretches = [one for one in self.stretches if one.lines]
+        stretch.splice(start, end, lines, sighting)
+        self.stretches = [one for one in self.stretches if one.runs]
 
     def forget(self, old: str) -> None:
         """Drop the text that the file was found not to have."""
@@ -203,8 +135,10 @@ class KnownFile(msgspec.Struct, array_like=True):
         wanted = [line.strip() for line in old.split("\n")] if edit.old else []
         removed = set(filter(_is_telling, wanted)) - {line.strip() for line in edit.new.split("\n")}
         parts: dict[int, list[Stretch]] = {}
-        for stretch in among if wanted else ():
-            lines = [line.strip() for line in stretch.lines]
+        if not wanted:
+            return
+        for stretch in among:
+            lines = list(map(str.strip, stretch.lines()))
             gone = {at for at, line in enumerate(lines) if line in removed} if by_single_lines else set()
             # Every place where it fits, also hanging over either end of the stretch.
             starts = [at for at, line in enumerate(lines) if _fits(line, wanted, 0)]
@@ -212,8 +146,29 @@ class KnownFile(msgspec.Struct, array_like=True):
                 overlap = range(max(start, 0), min(start + len(wanted), len(lines)))
                 if all(_fits(lines[at], wanted, at - start) for at in overlap):
                     gone.update(overlap)
-            parts[id(stretch)] = stretch.without(gone)
+            parts[id(stretch)] = stretch.without([(at, at + 1) for at in gone])
         self.stretches = [part for stretch in self.stretches for part in parts.get(id(stretch), [stretch])]
+
+
+def within_limit(files: list[KnownFile]) -> list[KnownFile]:
+    """Without the text that was seen longest ago, if there is too much."""
+    runs = [run for file in files for stretch in file.stretches for run in stretch.runs]
+    excess = sum([len(run.text) + _RUN_CHARS for run in runs]) - MAX_KNOWN_CHARS
+    if excess <= 0:
+        return files
+    oldest = set[int]()
+    for run in sorted(runs, key=attrgetter("turn")):
+        if excess > 0:
+            oldest.add(id(run))
+            excess -= len(run.text) + _RUN_CHARS
+    for file in files:
+        file.stretches = [part for stretch in file.stretches for part in _without_runs(stretch, oldest)]
+    return [file for file in files if file.stretches]
+
+
+def _without_runs(stretch: Stretch, gone: set[int]) -> list[Stretch]:
+    edges = pairwise(accumulate((run.length for run in stretch.runs), initial=0))
+    return stretch.without(lines for run, lines in zip(stretch.runs, edges, strict=True) if id(run) in gone)
 
 
 def _are_apart(one: Stretch, other: Stretch) -> bool:
@@ -232,7 +187,7 @@ def _fits(line: str, wanted: list[str], at: int) -> bool:
 def _matches(stretch: Stretch, edit: Replacement) -> Iterator[_Match]:
     if not edit.old:
         return
-    text = "\n".join(stretch.lines) + "\n"
+    text = stretch.text
     at, start, counted_to = text.find(edit.old), 0, 0
     while at >= 0:
         line_start, end = text.rfind("\n", 0, at) + 1, at + len(edit.old)
@@ -242,7 +197,7 @@ def _matches(stretch: Stretch, edit: Replacement) -> Iterator[_Match]:
             yield _Match(
                 stretch, start, start + text.count("\n", at, line_end), text[line_start:at], text[end:line_end]
             )
-        at = text.find(edit.old, line_end) if edit.everywhere else text.find(edit.old, at + 1)
+        at = text.find(edit.old, at + 1)
 
 
 def _is_telling(line: str) -> bool:
@@ -263,8 +218,8 @@ def _joined(stretches: list[Stretch]) -> list[Stretch]:
     for stretch in sorted(stretches, key=lambda one: (not one.first, one.first)):
         last = joined[-1] if joined else None
         is_exact = last is not None and last.is_number_exact and stretch.is_number_exact
-        if last and is_exact and last.first + len(last.lines) == stretch.first:
-            last.splice(len(last.lines), len(last.lines), stretch.lines, stretch.sightings)
+        if last and is_exact and last.first + last.length == stretch.first:
+            last.runs += stretch.runs
         else:
             joined.append(stretch)
     return joined

@@ -9,9 +9,10 @@ from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.record.actions import Action, runs_of, status_of
 from keepline.pipeline.record.edits import edits_by
 from keepline.pipeline.record.folders import Folders, under
+from keepline.pipeline.record.known_file import within_limit
+from keepline.pipeline.record.names import Names
 from keepline.pipeline.record.open_files import OpenFiles
 from keepline.pipeline.record.outcomes import Ending, outcomes_of
-from keepline.pipeline.record.strings import Mention, StringScores, cleaned
 from keepline.pipeline.record.work import Deed, Work
 from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.log import part_ref
@@ -23,6 +24,8 @@ MAX_DEEDS = 4096
 # Calls of earlier steps that a late result or a poll may still settle, and the reports that are kept for each.
 MAX_UNSETTLED, _MAX_REPORTS = 64, 32
 _MAX_SHELLS = 16
+# The file text is brought within its limit after this many bytes of events.
+_TRIM_EVERY_BYTES = 32_000
 # The log's own line for a call says as much as a shorter result does.
 _SMALLEST_FINDING = 24
 _ONLY_OF_THE_MOMENT = frozenset({"process-output", "task-status", "increment", "run-code", "process-input", "patch"})
@@ -72,13 +75,14 @@ class Notes(msgspec.Struct, array_like=True):
     work: Work = msgspec.field(default_factory=Work)
     open_files: OpenFiles = msgspec.field(default_factory=OpenFiles)
     findings: list[Finding] = []
-    strings: StringScores = msgspec.field(default_factory=StringScores)
+    names: Names = msgspec.field(default_factory=Names)
     # A word or two for what each call did, with the call's position. An old request's outcome names a few.
     deeds: list[tuple[int, str]] = []
+    bytes_since_trim: int = 0
 
     def note(self, item: Item, branch: Branch) -> None:
         """Take in the branch's next item."""
-        reading, parts = item.reading, branch.parts(item)
+        reading, parts, self.head = item.reading, branch.parts(item), item.position
         if reading.kind == "share":
             self._note_share(item)
         elif reading.kind == "rewind" and reading.directive:
@@ -101,10 +105,13 @@ class Notes(msgspec.Struct, array_like=True):
                 self._note_notices(item, index, part.evidence, branch)
             if part.strings and reading.role != "system":
                 text = branch.text(item.position, index, item) if part.kind == "result" else ""
-                mention = Mention(cleaned(part.strings, text), item.position, self.turns, part.kind, part.labels)
-                self.strings.note([mention], self.turns)
+                self.names.note(part, text, item.position, self.turns)
         if is_from_person:
             self._close_step(item, branch)
+        if reading.role != "system":
+            self.bytes_since_trim += item.bytes
+        if self.bytes_since_trim > _TRIM_EVERY_BYTES:
+            self.open_files.files, self.bytes_since_trim = within_limit(self.open_files.files), 0
 
     def _note_share(self, share: Item) -> None:
         if (directive := share.reading.directive) and not directive.ref:

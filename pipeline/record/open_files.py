@@ -1,6 +1,6 @@
 """The last known text of every file that the agent has read or written, kept true as its calls go by."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import msgspec
 
@@ -9,9 +9,10 @@ from keepline.pipeline.classify.targets import ANY
 from keepline.pipeline.record.actions import Action
 from keepline.pipeline.record.edits import FileEdit
 from keepline.pipeline.record.folders import lies_under, may_be_same_file, under
-from keepline.pipeline.record.known_file import KnownFile, Sighting, Stretch
+from keepline.pipeline.record.known_file import KnownFile
 from keepline.pipeline.record.outcomes import Ending
 from keepline.pipeline.record.reads import Shown, shown_by
+from keepline.pipeline.record.stretches import Sighting
 from keepline.schemas.records import Labels
 
 
@@ -44,11 +45,9 @@ class OpenFiles(msgspec.Struct, array_like=True):
                 file.read(shown, Sighting(action.result, action.turn))
         if any(reason.startswith(reasons.STUB) for reason in labels.reasons):
             # The host says "unchanged" in place of the text, so the agent relies on the copy that it has.
-            for stretch in (
-                one for path in labels.reads for one in self._file(under(action.folder, path), action.turn).stretches
-            ):
-                seen_now = [Sighting(one.position, action.turn, one.is_written) for one in stretch.sightings]
-                stretch.splice(0, len(seen_now), stretch.lines, seen_now)
+            for path in labels.reads:
+                for stretch in self._file(under(action.folder, path), action.turn).stretches:
+                    stretch.see_again(action.turn)
         self.files = [file for file in self.files if file.stretches]
 
     def note_stray_result(self, labels: Labels, folder: str, now: int) -> None:
@@ -106,13 +105,3 @@ class OpenFiles(msgspec.Struct, array_like=True):
             if not is_inside:
                 kept.append(file)
         self.files = kept
-
-    def drop(self, runs: Iterable[tuple[Stretch, int, int]]) -> None:
-        gone: dict[int, set[int]] = {}
-        for stretch, start, end in runs:
-            gone.setdefault(id(stretch), set()).update(range(start, end))
-        for file in self.files:
-            file.stretches = [
-                part for one in file.stretches for part in (one.without(gone[id(one)]) if id(one) in gone else [one])
-            ]
-        self.files = [file for file in self.files if file.stretches]

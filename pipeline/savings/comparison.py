@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.prices import Prices
 from keepline.pipeline.savings.replay import RecordedConversation, ReplayedCall

@@ -1,11 +1,11 @@
-"""keepline as a policy of the quality measure: the real classifier, fold and writers, without the network."""
+"""keepline as a policy of the quality measure: the real classifier, layout and writers, without the network."""
 
 from collections.abc import Iterable
 from functools import partial
 
 from msgspec.structs import replace
 
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.event import classify
 from keepline.pipeline.classify.rules import Rules

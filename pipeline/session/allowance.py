@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,9 +15,9 @@ class LongWork(Exception):
 
 
 class Allowance(NamedTuple):
-    # The events that a view may be behind, and the time for which it may then be folded before others get a turn.
+    # The events that the record may be behind, and the time for which it may then catch up before others get a turn.
     events_behind: float = math.inf
-    fold_seconds: float = math.inf
+    seconds: float = math.inf
     items: float = math.inf
     largest_payload: float = math.inf
     payload_bytes: float = math.inf
@@ -33,6 +34,15 @@ class Meter(threading.local):
 
     def start(self, allowance: Allowance) -> None:
         self.allowance, self._items, self._bytes = allowance, allowance.items, allowance.payload_bytes
+        self._deadline = time.monotonic() + allowance.seconds
+
+    def check_behind(self, events: int) -> None:
+        if events > self.allowance.events_behind:
+            raise LongWork
+
+    def check_time(self) -> None:
+        if time.monotonic() >= self._deadline:
+            raise LongWork
 
     def count_item(self) -> None:
         self._items -= 1

@@ -8,9 +8,9 @@ from keepline.pipeline.formats.bodies import delivered_message, read_delivered
 from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Message
 from keepline.pipeline.formats.unknown import message_of
-from keepline.pipeline.session.log import Lineage, SessionLog
+from keepline.pipeline.session.log import Lineage, SessionLog, result_indexes
 from keepline.schemas.records import Item, Labels, Part
-from keepline.schemas.refs import parse_ref
+from keepline.schemas.refs import Ref, parse_ref
 
 # A step's messages are wanted by several readers, one soon after the other, and then not for long.
 _MESSAGES_KEPT, _LARGEST_KEPT_BYTES = 4, 64 * 1024
@@ -35,8 +35,22 @@ class Branch:
                 if not item.rejected and not lineage.hides(item.position):
                     yield item if self.use_labels else _unlabelled(item)
 
+    def item(self, position: int) -> Item:
+        item = self.log.item(position)
+        return item if self.use_labels else _unlabelled(item)
+
+    def indexes_at(self, ref: Ref) -> list[int]:
+        """The parts that a `pin` or an `unpin` with this ref means. Thinking belongs to its turn, and is not one."""
+        item = self.log.item(ref.first)
+        if item.rejected or self.lineage.hides(ref.first):
+            return []
+        named = range(len(item.reading.parts)) if ref.result is None else result_indexes(item)[ref.result - 1 :][:1]
+        return [index for index, part in self.parts(item) if index in named and part.kind != "thinking"]
+
     def parts(self, item: Item) -> list[tuple[int, Part]]:
         """Each with its index, less the results that were retracted."""
+        if not self.lineage.last_edit:
+            return list(enumerate(item.reading.parts))
         parts, results = [], 0
         for index, part in enumerate(item.reading.parts):
             results += part.kind == "result"

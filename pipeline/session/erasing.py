@@ -25,24 +25,24 @@ from keepline.schemas.records import Item
 _FREE_HEADERS, _OWN_IDS = (headers.ID, headers.KEY), ("sync:", "erase:")
 
 
-class Account(Protocol):
+class ErasureState(Protocol):
     erased: list[Erased]
     # An event has one of those values. The session is not served until it has been written anew.
     holds_erased: bool
 
 
-def entered(account: Account, item: Item, log: SessionLog) -> Item:
+def entered(state: ErasureState, item: Item, log: SessionLog) -> Item:
     if item.position == 1:
-        account.erased, account.holds_erased = [], False
-    if account.erased and not account.holds_erased:
+        state.erased, state.holds_erased = [], False
+    if state.erased and not state.holds_erased:
         payload = log.payload(item)
-        account.holds_erased = _cleaned(item.headers, payload, account.erased) != (item.headers, payload)
+        state.holds_erased = _cleaned(item.headers, payload, state.erased) != (item.headers, payload)
     # Not by the tag: `cleaned` must come to the same list, and has no tags.
     is_erasure = item.headers.get(headers.KIND) == "erase"
-    if is_erasure and (new := _erased_by(log.payload(item))) and new not in account.erased:
-        if len(account.erased) >= MAX_ERASED_VALUES:
+    if is_erasure and (new := _erased_by(log.payload(item))) and new not in state.erased:
+        if len(state.erased) >= MAX_ERASED_VALUES:
             return replace(item, refused=f"erase: a session may have {MAX_ERASED_VALUES} erased values")
-        account.erased = [*account.erased, new]
+        state.erased = [*state.erased, new]
     return item
 
 

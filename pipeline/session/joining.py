@@ -16,7 +16,7 @@ from keepline.pipeline.formats.fields import json_text
 from keepline.pipeline.formats.tools import provider_names, read_tools
 from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.log import Lineage, SessionLog
-from keepline.pipeline.session.rewind import nearest_snapshot
+from keepline.pipeline.session.rewind import nearest_saved
 from keepline.pipeline.session.steps import turn_after
 from keepline.pipeline.session.tally import Tally
 from keepline.schemas.headers import KEEP_UNKNOWN
@@ -42,7 +42,7 @@ class Pending(msgspec.Struct, frozen=True, array_like=True):
     turn: int
 
 
-class Account(Protocol):
+class JoinState(Protocol):
     pending: list[Pending]
     # The position of the tool list in force.
     tools: int
@@ -51,17 +51,17 @@ class Account(Protocol):
     tally: Tally
 
 
-_decode_snapshot = msgspec.msgpack.Decoder(tuple[list[Pending], int, int]).decode
+_decode_state = msgspec.msgpack.Decoder(tuple[list[Pending], int, int]).decode
 
 
-def joined(account: Account, item: Item, log: SessionLog) -> Item:
+def joined(state: JoinState, item: Item, log: SessionLog) -> Item:
     """`item` with its turn, and with each result's call and the labels that it takes from that."""
-    item = replace(item, turn=_turn_of(account, item, log))
-    answered = _track(account, item)
+    item = replace(item, turn=_turn_of(state, item, log))
+    answered = _track(state, item)
     parts = list(item.reading.parts)
     for index, part in enumerate(parts):
         if part.kind == "call":
-            at, labels = 0, with_annotations(part.own, part.name, _tool_annotations(account, log).get(part.name))
+            at, labels = 0, with_annotations(part.own, part.name, _tool_annotations(state, log).get(part.name))
         elif part.kind == "result":
             at, call = _waiting_call(answered[index], log) if index in answered else _call_in_step(part, item, log)
             labels = result_labels(part.own, call)
@@ -71,34 +71,34 @@ def joined(account: Account, item: Item, log: SessionLog) -> Item:
     return replace(item, reading=replace(item.reading, parts=tuple(parts)))
 
 
-def snapshot_of(account: Account) -> bytes:
-    return msgspec.msgpack.encode((account.pending, account.tools, account.turn))
+def saved_state(state: JoinState) -> bytes:
+    return msgspec.msgpack.encode((state.pending, state.tools, state.turn))
 
 
-def resume_from(account: Account, position: int, log: SessionLog) -> None:
+def resume_from(state: JoinState, position: int, log: SessionLog) -> None:
     """For a rewind: go back to the calls that were waiting at `position`."""
     edits, after = log.edits(), 0
-    account.pending, account.tools, account.turn = [], 0, 0
-    if start := nearest_snapshot(log, edits, position):
+    state.pending, state.tools, state.turn = [], 0, 0
+    if start := nearest_saved(log, edits, position):
         after = start.position
-        account.pending, account.tools, account.turn = _decode_snapshot(start.snapshot)
+        state.pending, state.tools, state.turn = _decode_state(start.join_state)
     lineage = Lineage(edits, position)
     # Drops and replacements are met in their turn, as they were when they came.
     for first, last in lineage.spans:
         for item in log.items(max(first, after + 1), last):
             if not item.rejected and not lineage.is_retracted(item.position):
-                _track(account, item)
+                _track(state, item)
 
 
-def _turn_of(account: Account, item: Item, log: SessionLog) -> int:
+def _turn_of(state: JoinState, item: Item, log: SessionLog) -> int:
     if item.reading.role != "assistant" or item.replaces:
         return 0
-    if not account.turn:
+    if not state.turn:
         return item.position
     # A rewind ends the step that is being counted, but it may lead back into the middle of a turn.
-    so_far = account.tally.turn or turn_after(None, log.item(account.turn))
+    so_far = state.tally.turn or turn_after(None, log.item(state.turn))
     after = turn_after(so_far, item)
-    return account.turn if after and after.position != item.position else item.position
+    return state.turn if after and after.position != item.position else item.position
 
 
 def _waiting_call(call: Pending, log: SessionLog) -> tuple[int, Labels]:
@@ -137,52 +137,52 @@ def _may_hide_call(item: Item, call_id: str, log: SessionLog) -> bool:
     return False
 
 
-def _track(account: Account, item: Item) -> dict[int, Pending]:
+def _track(state: JoinState, item: Item) -> dict[int, Pending]:
     """Update the calls that wait, and return the call that each of the item's results answers."""
     reading = item.reading
     if reading.kind == "tools":
-        account.tools = item.position
+        state.tools = item.position
     if reading.kind == "drop" and reading.directive:
         gone = parse_ref(reading.directive.ref, item.position - 1)
-        account.pending = [call for call in account.pending if not gone.first <= call.position <= gone.last]
+        state.pending = [call for call in state.pending if not gone.first <= call.position <= gone.last]
     if reading.kind != "message":
         return {}
     if item.replaces:
-        _hand_calls_over(account, item)
+        _hand_calls_over(state, item)
         return {}
-    account.turn = item.turn or 0
-    if account.turn == item.position:
-        del account.pending[:-MAX_OLD_PENDING_CALLS]
+    state.turn = item.turn or 0
+    if state.turn == item.position:
+        del state.pending[:-MAX_OLD_PENDING_CALLS]
     answered = {}
     for index, part in enumerate(reading.parts):
         if part.kind == "call":
-            account.pending.append(Pending(item.position, index, part.call_id, account.turn))
+            state.pending.append(Pending(item.position, index, part.call_id, state.turn))
         elif part.kind == "result":
             # Ids are reused in real logs: the answer is to the newest turn's first call with this id.
-            matches = [call for call in account.pending if call.call_id == part.call_id]
+            matches = [call for call in state.pending if call.call_id == part.call_id]
             if matches:
                 answered[index] = max(matches, key=lambda call: call.turn)
-                account.pending.remove(answered[index])
-    del account.pending[: -MAX_MESSAGE_PARTS - MAX_OLD_PENDING_CALLS]
+                state.pending.remove(answered[index])
+    del state.pending[: -MAX_MESSAGE_PARTS - MAX_OLD_PENDING_CALLS]
     return answered
 
 
-def _hand_calls_over(account: Account, replacement: Item) -> None:
+def _hand_calls_over(state: JoinState, replacement: Item) -> None:
     """A call goes on waiting only if the message that replaces its own has it too."""
     kept = {part.call_id: index for index, part in enumerate(replacement.reading.parts) if part.kind == "call"}
     waiting = []
-    for call in account.pending:
+    for call in state.pending:
         if call.call_id in kept and call.turn <= replacement.replaces:
             waiting.append(Pending(replacement.position, kept[call.call_id], call.call_id, call.turn))
         elif call.position != replacement.replaces:
             waiting.append(call)
-    account.pending = waiting
+    state.pending = waiting
 
 
-def _tool_annotations(account: Account, log: SessionLog) -> Mapping[str, Mapping[str, Any]]:
-    if not account.tools:
+def _tool_annotations(state: JoinState, log: SessionLog) -> Mapping[str, Mapping[str, Any]]:
+    if not state.tools:
         return {}
-    item = log.item(account.tools)
+    item = log.item(state.tools)
     known = _annotations.get(item.sha256)
     if known is None:
         tools = read_tools(log.payload(item))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from keepline.pipeline.session import erasing, joining, side_events, steps
 from keepline.pipeline.session.log import Edit, SessionLog, result_indexes
 from keepline.pipeline.session.old_tags import as_read_now
-from keepline.pipeline.session.rewind import SNAPSHOT_EVERY
+from keepline.pipeline.session.rewind import SAVED_EVERY
 from keepline.pipeline.session.tally import Tally, count
 from keepline.schemas.bodies import Erased
 from keepline.schemas.errors import KeeplineError, bad_request
@@ -35,19 +35,19 @@ class Ledger(msgspec.Struct, array_like=True):
     # Changes whenever stored items are relabelled.
     revision: int = 0
     last_edit: int = 0
-    # See `joining.Account`.
+    # See `joining.JoinState`.
     tools: int = 0
     turn: int = 0
     pending: list[joining.Pending] = []
     rejected: list[int] = []
-    # See `side_events.Account`.
+    # See `side_events.SideState`.
     own_head: int = 0
     shares: list[int] = []
     tally: Tally = msgspec.field(default_factory=Tally)
     follows: int = 0
     # The newest Keepline-Path of its events, whether or not that event has its item yet.
     path: str = ""
-    # See `erasing.Account`.
+    # See `erasing.ErasureState`.
     erased: list[Erased] = []
     holds_erased: bool = False
     # While the session is being written anew: how many events it will have. It is not served with fewer.
@@ -91,8 +91,8 @@ def admit(ledger: Ledger, item: Item, log: SessionLog) -> tuple[Item, Edit | Non
         ledger.rejected = [*ledger.rejected[1 - MAX_REJECTIONS_LISTED :], item.position]
     else:
         item = joining.joined(ledger, item, log)
-    if item.position % SNAPSHOT_EVERY == 0 or (edit and edit.kind == "rewind"):
-        item = replace(item, snapshot=joining.snapshot_of(ledger))
+    if item.position % SAVED_EVERY == 0 or (edit and edit.kind == "rewind"):
+        item = replace(item, join_state=joining.saved_state(ledger))
     ledger.head = item.position
     ledger.bytes += item.bytes
     ledger.tokens += item.tokens

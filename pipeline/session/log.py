@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from operator import itemgetter
 from typing import Literal, Protocol
 
@@ -85,6 +86,35 @@ class Lineage:
                 return
             yield max(start, first), min(end, last)
 
+    def count(self, first: int, last: int) -> int:
+        return sum(end - start + 1 for start, end in self.spans_within(first, last))
+
+    def forwards(self, first: int, last: int) -> Iterator[int]:
+        """The positions in a range that count."""
+        for start, end in self.spans_within(first, last):
+            yield from filterfalse(self.hides, range(start, end + 1))
+
+    def backwards(self, last: int) -> Iterator[int]:
+        """The positions that count, from `last` down."""
+        for start, end in reversed(self.spans[: bisect_right(self.spans, last, key=itemgetter(0))]):
+            yield from filterfalse(self.hides, range(min(end, last), start - 1, -1))
+
+    def up_to(self, position: int) -> tuple[int, list[Edit]]:
+        """Equal for two branches of a session on which the same events count up to a position.
+
+        It is the branch's last position that is no later, with the later edits that reach back to that.
+        """
+        spans = bisect_right(self.spans, position, key=itemgetter(0))
+        last = min(self.spans[spans - 1][1], position) if spans else 0
+        later = [edit for edit in self._changes if edit.position > last]
+        # Retracting a replacement empties the place in which that was shown.
+        sources = [edit.position for edit in self._changes if edit.kind == "replace" and edit.first <= last]
+        return last, [
+            edit
+            for edit in later
+            if edit.first <= last or (edit.kind == "retract" and any(edit.first <= at <= edit.last for at in sources))
+        ]
+
     def includes(self, position: int) -> bool:
         return _within(self.spans, position) and not self.hides(position)
 
@@ -97,7 +127,11 @@ class Lineage:
 
     def shown(self, log: SessionLog) -> SessionLog:
         """`log` with each replacement in the place of the message that it replaces."""
-        return _Shown(log, self.replacements) if self.replacements and not isinstance(log, _Shown) else log
+        return (
+            _WithReplacements(log, self.replacements)
+            if self.replacements and not isinstance(log, _WithReplacements)
+            else log
+        )
 
     def items(self, log: SessionLog, after: int = 0) -> Iterator[Item]:
         log = self.shown(log)
@@ -106,7 +140,7 @@ class Lineage:
                 yield from (item for item in log.items(max(first, after + 1), last) if not self.hides(item.position))
 
 
-class _Shown:
+class _WithReplacements:
     def __init__(self, log: SessionLog, replacements: dict[int, int]) -> None:
         self._log, self._replacements = log, replacements
 
@@ -128,21 +162,6 @@ class _Shown:
         new = self._log.item(source)
         turn = (item.turn or item.position) if new.reading.role == "assistant" else 0
         return replace(new, position=item.position, step=item.step, turn=turn, replaces=0)
-
-
-def eras(edits: Sequence[Edit], head: int) -> Iterator[tuple[int, int]]:
-    """Newest first: each edit's position, then 0, with the position up to which later edits changed nothing."""
-    untouched = head
-    places = {edit.position: edit.first for edit in edits if edit.kind == "replace"}
-    for edit in reversed([edit for edit in edits if edit.position <= head]):
-        yield edit.position, untouched
-        untouched = min(untouched, edit.last if edit.kind == "rewind" else edit.first - 1)
-        if edit.kind == "retract":
-            # Retracting a replacement empties the place in which it was shown.
-            untouched = min(
-                [untouched, *(at - 1 for source, at in places.items() if edit.first <= source <= edit.last)]
-            )
-    yield 0, untouched
 
 
 def _last_replacements(edits: Sequence[Edit]) -> dict[int, int]:

@@ -14,7 +14,7 @@ from keepline.schemas.records import Item
 SIDE_KINDS = frozenset({"share", "receipt", "summary", "score", "follow", "erase"})
 
 
-class Account(Protocol):
+class SideState(Protocol):
     # The newest event that is not a side event.
     own_head: int
     # Outgoing shares that have no receipt yet.
@@ -23,32 +23,32 @@ class Account(Protocol):
     follows: int
 
 
-def with_head_resolved(account: Account, item: Item) -> Item:
+def with_head_resolved(state: SideState, item: Item) -> Item:
     """In an event's body, "head" passes over side events."""
     directive = item.reading.directive
-    if directive is None or directive.ref != "head" or not 0 < account.own_head < item.position - 1:
+    if directive is None or directive.ref != "head" or not 0 < state.own_head < item.position - 1:
         return item
-    return replace(item, reading=replace(item.reading, directive=replace(directive, ref=str(account.own_head))))
+    return replace(item, reading=replace(item.reading, directive=replace(directive, ref=str(state.own_head))))
 
 
-def entered(account: Account, item: Item) -> Item:
+def entered(state: SideState, item: Item) -> Item:
     """Take note of an item. A receipt of failure comes back refused, which is how a session reports trouble."""
     if item.position == 1:
-        account.own_head, account.shares, account.follows = 0, [], 0
+        state.own_head, state.shares, state.follows = 0, [], 0
     kind: str = item.reading.kind
     directive = item.reading.directive
     if kind not in SIDE_KINDS and not item.headers.get(ID, "").startswith(RULE_ID):
-        account.own_head = item.position
+        state.own_head = item.position
     elif kind == "follow" and not item.rejected:
-        account.follows = item.position
+        state.follows = item.position
     elif directive is None or not directive.ref:
         pass
     elif kind == "receipt":
-        account.shares = [position for position in account.shares if str(position) != directive.ref]
+        state.shares = [position for position in state.shares if str(position) != directive.ref]
         if directive.text:
             return replace(item, refused=f"the share at ref {directive.ref} was not delivered: {directive.text}")
     elif kind == "share" and not item.rejected:
-        if len(account.shares) >= MAX_UNSETTLED_SHARES:
+        if len(state.shares) >= MAX_UNSETTLED_SHARES:
             return replace(item, refused=f"share: {MAX_UNSETTLED_SHARES} earlier shares still wait for a courier")
-        account.shares = [*account.shares, item.position]
+        state.shares = [*state.shares, item.position]
     return item

@@ -36,7 +36,7 @@ _WORD = re.compile(r"([\u30a0-\u30ff\u3400-\u9fff]+)|([\uac00-\ud7af]{2})[\uac00
 Place = tuple[int, int]
 
 
-class Rule(msgspec.Struct, array_like=True):
+class StandingRule(msgspec.Struct, array_like=True):
     place: Place
     # It limits itself, as in "for now", and so ends with its task.
     limited: bool
@@ -46,7 +46,7 @@ class Rule(msgspec.Struct, array_like=True):
 class RuleBook(msgspec.Struct, array_like=True):
     """Feed it a session's human texts in order. It is bounded, and serialises as it is."""
 
-    rules: list[Rule] = []
+    rules: list[StandingRule] = []
     sentences: dict[Place, str] = {}
     # The position of the last text that was heard, and how many sentences that event has had.
     heard: int = 0
@@ -71,12 +71,12 @@ class RuleBook(msgspec.Struct, array_like=True):
                 if is_named or lifts or (takes_back and rule.place[0] >= before):
                     self._add_later(rule, place)
             if is_all_rule or (may_state_rules and _states_a_rule(sentence)):
-                self.rules.append(Rule(place, not is_all_rule and _matches("limits", sentence)))
+                self.rules.append(StandingRule(place, not is_all_rule and _matches("limits", sentence)))
         pushed_out = [rule.place[0] for rule in self.rules[:-MAX_RULES]]
         self._keep(self.rules[-MAX_RULES:])
         return pushed_out
 
-    def _add_later(self, rule: Rule, place: Place) -> None:
+    def _add_later(self, rule: StandingRule, place: Place) -> None:
         """Past the limit, the sentence least likely to change the rule goes: the oldest of those that say least."""
         sentences = self.sentences
         rule.later = [*(one for one in rule.later if sentences[one] != sentences[place]), place]
@@ -89,7 +89,7 @@ class RuleBook(msgspec.Struct, array_like=True):
                 )
             )
 
-    def _keep(self, rules: list[Rule]) -> None:
+    def _keep(self, rules: list[StandingRule]) -> None:
         places = sorted({place for rule in rules for place in (rule.place, *rule.later)})
         self.rules, self.sentences = rules, {place: self.sentences[place] for place in places}
 

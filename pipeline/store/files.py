@@ -263,7 +263,8 @@ def refuse_snapshot(path: Path) -> None:
         raise bad_request(f"{path} is a snapshot, which is never changed. Give it to `keepline restore`")
 
 
-def checkpoint_folder(store: Path) -> Path:
+def shelf_folder(store: Path) -> Path:
+    """Earlier versions kept a session's text here too, so the name stays, and `forget` reaches both."""
     return store / "views"
 
 
@@ -272,7 +273,7 @@ def move_store(source: Path, target: Path) -> None:
     with _folder_held(target, fcntl.LOCK_EX):
         (target / _COPIES).unlink(missing_ok=True)
         _move_file(source, target)
-    for folder in (source, checkpoint_folder(target)):
+    for folder in (source, shelf_folder(target)):
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -20,7 +20,7 @@ _COMPRESSOR_BYTES = 2 << 20
 _ABANDONED_SECONDS = 60
 
 
-class _Upload:
+class _Packing:
     def __init__(self) -> None:
         self.count = self.size = 0
         self.hash = hashlib.sha256()
@@ -40,12 +40,12 @@ class Packer:
     """The open uploads of one writer, by their keys in the table of pieces."""
 
     def __init__(self) -> None:
-        self._uploads = TTLCache[bytes, _Upload](
+        self._uploads = TTLCache[bytes, _Packing](
             _MOST_BYTES, _ABANDONED_SECONDS, getsizeof=lambda upload: upload.size + _COMPRESSOR_BYTES
         )
 
     def begin(self, key: bytes) -> None:
-        self._uploads[key] = _Upload()
+        self._uploads[key] = _Packing()
 
     def add(self, key: bytes, number: int, piece: bytes) -> None:
         upload = self._uploads.pop(key, None)

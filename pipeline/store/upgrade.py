@@ -4,11 +4,12 @@ Earlier versions stored less with each item, and read some messages differently.
 its own items. The store keeps its old version until the last is done, so the work can be cut short anywhere.
 """
 
+import shutil
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.store.files import StoreFiles
+from keepline.pipeline.store.files import StoreFiles, shelf_folder
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.tables import NUMBER, STORE_VERSION, VERSION_KEY
 from keepline.pipeline.store.writer import commit, writing
@@ -45,6 +46,7 @@ def upgrade_sessions(files: StoreFiles, times: Mapping[Scope, Mapping[int, int]]
 
 
 def finish_upgrade(files: StoreFiles) -> None:
+    shutil.rmtree(shelf_folder(files.path), ignore_errors=True)
     with writing(files) as txn:
         txn.put(VERSION_KEY, NUMBER.pack(STORE_VERSION), db=files.tables.meta)
     files.version = STORE_VERSION

@@ -3,14 +3,18 @@
 import msgspec
 from msgspec.structs import replace
 
-from keepline.pipeline.assemble.live_view import Follower
+from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.opening import lists
-from keepline.pipeline.assemble.state.frame import Frame
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.policy import Policy
+from keepline.pipeline.assemble.render.renderer import Renderer
+from keepline.pipeline.assemble.view import View
 from keepline.pipeline.formats.neutral import Tool
 from keepline.pipeline.formats.profiles import find_profile
 from keepline.pipeline.in_memory import LocalSession
 from keepline.pipeline.queries.weigh import by_server, weigh
+from keepline.pipeline.record.snapshots import MemoryShelf, Recorder
+from keepline.pipeline.session.allowance import Meter
+from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.transcripts.saved import SavedRequest
 from keepline.schemas.errors import bad_request
 from keepline.schemas.inspection import Weight
@@ -38,17 +42,19 @@ def as_it_stands(session: LocalSession, format: Format, model: str | None) -> We
     """Everything in the file counts, except tools that the provider itself keeps out of the prompt."""
     profile, unknown_model = find_profile(model, format)
     unlimited = replace(profile, max_tools=0, max_images=_NO_LIMIT)
-    follower = Follower(Frame(session.memory, Policy(), unlimited, format, _NO_LIMIT, recall=False))
-    follower.advance(session.record.head)
-    weight = weigh(follower)
-    tools = lists.toolbox_at(session.memory, follower.view.startup.tools).tools
+    branch, meter = Branch(session.memory, session.record.head), Meter()
+    frame = Frame(branch, Policy(), unlimited, format, _NO_LIMIT, recall=False)
+    view = View(frame, Recorder(session.record, branch, (), MemoryShelf(0), meter), 0)
+    view.advance(session.record.head)
+    weight = weigh(view, Renderer(frame, meter).render(view))
+    tools = lists.toolbox_at(session.memory, view.page().opening.tools).tools
     rows, marked = [], 0
     for row in weight.tools:
         tool = tools[row.name]
         if lists.is_lazy(tool) and tool.form == format != "openai-chat":
             # Responses still shows a deferred tool's name and description.
-            shown = follower.frame.count(f"{tool.name} {tool.description}") if format == "openai-responses" else 0
-            row = replace(row, standing="deferred", tokens=min(int(shown * follower.view.scale), row.tokens), saving=0)
+            shown = frame.count(f"{tool.name} {tool.description}") if format == "openai-responses" else 0
+            row = replace(row, standing="deferred", tokens=min(int(shown * view.scale), row.tokens), saving=0)
         elif _is_marked_lazy(tool):
             marked += 1
         rows.append(row)

@@ -76,8 +76,8 @@ def test_explain_weigh_and_report_use_the_recorded_request_unless_told_otherwise
     given = ("--budget", 6000, "--format", "anthropic", "--model", "claude-sonnet-4-5")
     for command in (("explain", "--json"), ("weigh", "--json"), ("report", "-o", "-")):
         assert run(*command, "planner", "dear").out == run(*command, "planner", "dear", *given).out != ""
-    assert run("explain", "planner", "dear", "--json").json["evictions"] > 1
-    assert run("explain", "planner", "dear", "--budget", 100_000, "--json").json["evictions"] == 0
+    assert run("explain", "planner", "dear", "--json").json["evicted_at"]
+    assert run("explain", "planner", "dear", "--budget", 100_000, "--json").json["evicted_at"] is None
     assert "--budget" in run("explain", "idler", "no steps").error.message
 
 

@@ -11,6 +11,7 @@ from keepline.pipeline.queries import timeline
 from keepline.schemas.inspection import Explanation, Moment, Timeline, Weight
 from keepline.schemas.requests import AssembleRequest
 from support.messages import busy_steps, directive, session_of, step, system, user
+from support.prompts import evictions
 from support.startup_kit import listed, mcp_tool
 
 ODD = '"><script>a</script><img src=x>&amp;\u202e'
@@ -65,14 +66,18 @@ def test_transcript_text_stays_text_and_nothing_is_fetched():
 
 def test_every_eviction_is_marked():
     session = session_of(user("Do the work, please."), busy_steps(60))
-    evictions = session.ask("explain", budget=4000)["evictions"]
-    assert sum(tag == "circle" for tag, _ in Parsed(report(session, 4000)).elements) == evictions > 3
+    assert (
+        sum(tag == "circle" for tag, _ in Parsed(report(session, 4000)).elements) == evictions(session, budget=4000) > 3
+    )
 
 
 def test_the_first_eviction_is_marked_where_the_prompt_had_it():
     session = session_of(user("Do the work, please."), busy_steps(60, tokens=40))
-    first = next(each.position for each in moments(session, budget=4200) if each.evictions)
-    assert [bool(session.ask("explain", budget=4200, at=at)["evictions"]) for at in (first - 1, first)] == [False, True]
+    first = next(each.position for each in moments(session, budget=4200) if each.evicted_at)
+    assert [bool(session.ask("explain", budget=4200, at=at)["evicted_at"]) for at in (first - 1, first)] == [
+        False,
+        True,
+    ]
 
 
 def test_a_session_of_one_event_has_a_report():
@@ -85,7 +90,7 @@ def test_the_timeline_is_the_same_in_pages_and_ends_at_the_prompt(monkeypatch):
     monkeypatch.setattr(timeline, "_PAGE_EVENTS", 7)
     assert moments(session, budget=4000) == whole
     found = session.ask("explain", budget=4000)
-    assert (whole[-1].history_tokens, whole[-1].evictions) == (found["history_tokens"], found["evictions"])
+    assert (whole[-1].history_tokens, str(whole[-1].evicted_at)) == (found["history_tokens"], found["evicted_at"])
     assert found["tokens"] <= whole[-1].prompt_tokens <= 4000
     assert not [each for each in whole if 40 < each.position <= 60]
 

@@ -78,6 +78,7 @@ def library_session():
         ),
         call("grep", noise("use", 70), pattern="fine("),
         call("grep", "loans/desk.py:40: owed = fine(loan.due, today)", pattern="= fine("),
+        call("grep", "loans/book.py:12: price: float", pattern="price"),
     )
 
 

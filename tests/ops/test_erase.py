@@ -33,7 +33,7 @@ def erase(stack, name, value, *flags):
 
 
 def leak(session, key):
-    """A session with the key in each kind of place, and with a checkpoint."""
+    """A session with the key in each kind of place, and with a snapshot of its record."""
     call = {
         "id": "c",
         "type": "function",
@@ -44,7 +44,7 @@ def leak(session, key):
     session.publish({"role": "tool", "tool_call_id": "c", "content": "padding\n" * 200_000 + f"KEY={key}\n"})
     session.set_memory([f"The key is {key}."])
     session.publish(f"not JSON {key}".encode())
-    converse(session, 70)
+    converse(session, 130)
     session.pin("2")
     assert key in str(session.assemble(4000).request)
 

@@ -30,14 +30,14 @@ def forget(stack, agent, name, *flags, input=None):
     return keepline("forget", agent, name, "--url", stack.url, *flags, input=input)
 
 
-def test_a_session_leaves_the_streams_the_stores_and_the_checkpoints(shared, agents, name, tmp_path):
+def test_a_session_leaves_the_streams_the_stores_and_the_shelf(shared, agents, name, tmp_path):
     gone, kept = agents.session("coder", name), agents.session("coder", f"{name}-kept")
     for session in (kept, gone):
         session.publish(said("the same bytes in both"), id="first")
-    converse(gone, 70, "confidential")
+    converse(gone, 130, "confidential")
     gone.assemble(4000)
-    checkpoints = shared.store / "views" / scope_key(Scope("coder", name)).hex()
-    eventually(checkpoints.exists)
+    shelf = shared.store / "views" / scope_key(Scope("coder", name)).hex()
+    eventually(shelf.exists)
     offline = tmp_path / "replica"
     operate(shared, "replay", store=offline)
     shutil.copytree(shared.store / "views", offline / "views")
@@ -54,7 +54,7 @@ def test_a_session_leaves_the_streams_the_stores_and_the_checkpoints(shared, age
     assert contents(gone) == ["a new life"]
     operate(shared, "replay", store=offline)
     for path in (shared.store, offline):
-        assert not (path / "views" / checkpoints.name).exists()
+        assert not (path / "views" / shelf.name).exists()
         assert operate(shared, "verify", store=path).json["problems"] == []
         with opened(path) as store:
             assert [json.loads(event.body)["content"] for event in store.events(Scope("coder", name))] == ["a new life"]

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from keepline.ops.stack import Stack
-from keepline.pipeline.store.checkpoints import Checkpoints
+from keepline.pipeline.store.shelf import DiskShelf
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.expiry import Expiry, expire
@@ -169,18 +169,18 @@ def test_an_unclear_age_in_the_settings_is_refused():
             load_settings(environment={"KEEPLINE_RETENTION_OLDER_THAN": text})
 
 
-def test_no_checkpoint_is_written_of_a_session_that_was_removed_meanwhile(shared, agents, name):
-    kept, gone, anew = scopes = [Scope(name, one) for one in ("kept", "gone", "anew")]
+def test_no_snapshot_of_the_record_is_written_of_a_session_that_was_removed_meanwhile(shared, agents, name):
+    _, gone, anew = scopes = [Scope(name, one) for one in ("kept", "gone", "anew")]
     for scope in scopes:
         agents.session(*scope).publish(said("Hello."))
         agents.session(*scope).state()
     with opened(shared.store) as store:
-        checkpoints = Checkpoints(store)
-        for scope in scopes:
-            checkpoints.save(scope, store.ledger(scope).number, "view", b"saved")
+        shelf, ledgers = DiskShelf(store), [store.ledger(scope) for scope in scopes]
+        for ledger in ledgers:
+            shelf.save(ledger, "notes", "", b"saved")
         for scope in (gone, anew):
             keepline("forget", *scope, "--yes", "--url", shared.url)
         agents.session(*anew).publish(said("Again."))
         agents.session(*anew).state()
-        checkpoints.flush()
-        assert [checkpoints.load(scope, "view") for scope in (kept, gone, anew)] == [b"saved", None, None]
+        shelf.flush()
+        assert [shelf.load(ledger, "notes", "") for ledger in ledgers] == [b"saved", None, None]

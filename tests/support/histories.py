@@ -3,7 +3,7 @@
 import base64
 import random
 
-from keepline.pipeline.assemble.opening.loaded_line import LoadedLine
+from keepline.pipeline.record.loaded_line import LoadedLine
 from support import messages
 from support.format_kit import picture
 from support.messages import FORMATS

@@ -50,8 +50,8 @@ class Noted:
             (
                 file.path,
                 stretch.first if stretch.is_number_exact else 0,
-                stretch.lines,
-                min(seen.position for seen in stretch.sightings) < max(file.doubted, files.doubted),
+                stretch.lines(),
+                min(run.positions[0] for run in stretch.runs) < max(file.doubted, files.doubted),
             )
             for file in files.files
             for stretch in file.stretches

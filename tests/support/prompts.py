@@ -92,3 +92,17 @@ def level_of(session, ref, budget, **fields):
 def log_of(reply):
     """The work log with the open files, or nothing."""
     return next((text for text in map(text_in, entries(reply["request"])) if "a log of earlier work" in text), "")
+
+
+def last_eviction(session, **request):
+    """The ref at which it was, or None."""
+    return session.ask("explain", **request, cursor="999999")["evicted_at"]
+
+
+def evictions(session, **request):
+    """How many there have been."""
+    cuts, page = set(), {"next": "1"}
+    while page["next"]:
+        page = session.ask("timeline", **request, cursor=page["next"])
+        cuts |= {moment[-1] for moment in page["moments"]}
+    return len(cuts - {0})

@@ -75,9 +75,5 @@ def own_tools(request):
     return [name for name in callable_tools(request) if not name.startswith("keepline_")]
 
 
-def evictions(session, **request):
-    return session.ask("explain", **request, cursor="999999")["evictions"]
-
-
 def extends(later, earlier):
     return later[: len(earlier)] == earlier

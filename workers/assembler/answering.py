@@ -1,9 +1,10 @@
 """Where a request is worked on, so that no session holds up another.
 
 A request is tried in up to three places, and moves on when it passes that place's allowance. A turn, or a page of a
-small item, is answered on the event loop. Work of less than about a second goes to a thread. The rest, such as
-folding a long history or reading a huge payload, goes to a side process with a service of its own. There sessions take
-turns, a slice of a fold at a time. The views that it makes come back as checkpoints, so the next turn is quick again.
+small item, is answered on the event loop. Work that a budget bounds, such as starting a view, goes to a thread. The
+rest, such as making the record of a long history or showing a huge payload, goes to a side process with a service of
+its own. There sessions take turns, a slice of the record at a time. The snapshots that it makes are on disk, so the
+next turn is quick again.
 """
 
 from contextlib import suppress
@@ -15,13 +16,13 @@ from weakref import WeakValueDictionary
 import anyio
 import anyio.to_thread
 
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.service import Service
 from keepline.pipeline.session.allowance import Allowance, LongWork
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.store.checkpoints import Checkpoints
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.shelf import DiskShelf
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import ExpandRequest, Request
 from keepline.schemas.subjects import Scope
@@ -30,25 +31,24 @@ from keepline.workers.runtime import metrics
 from keepline.workers.runtime.side_processes import SideProcesses
 from keepline.workers.settings import Settings
 
-_IN_THREAD = Allowance(events_behind=512, items=5000, largest_payload=4 << 20, payload_bytes=32 << 20)
-# A turn may read as much as a thread: a view that is stopped half-way through a step is lost.
+_IN_THREAD = Allowance(events_behind=1024, items=5000, largest_payload=4 << 20, payload_bytes=32 << 20)
 _TURN_ON_LOOP = _IN_THREAD._replace(events_behind=64)
 _PAGE_ON_LOOP = Allowance(items=64, payload_bytes=256 << 10)
-_SLICE = Allowance(fold_seconds=0.25)
+_SLICE = Allowance(seconds=0.25)
 _THREADS = 2
-# Sessions that take turns in the side process. Their half-folded views must all fit in its cache.
+# Sessions that take turns in the side process.
 _LONG_AT_ONCE = 16
 _SIDE_CACHE_BYTES = 128 << 20
-_CHECKPOINT_SECONDS = 1.0
+_FLUSH_SECONDS = 1.0
 
 
 class Answerer:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._side_setup = _SideSetup(store.files.path, settings.store.max_bytes, settings.policy)
-        self._checkpoints = Checkpoints(store)
+        self._shelf = DiskShelf(store)
         cache_bytes = settings.assembler.cache_mb << 20
-        self.service = Service(store, settings.policy, cache_bytes, self._checkpoints, metrics.observe_prompt)
+        self.service = Service(store, settings.policy, cache_bytes, self._shelf, metrics.observe_prompt)
         self._forgotten = 0
         # Sessions whose views a thread is working on, and those that have work in the side process.
         self._in_thread: dict[Scope, anyio.Event] = {}
@@ -69,20 +69,19 @@ class Answerer:
             return await self._answer_in_thread(scope, ledger, request)
         return await self._answer_aside(scope, request)
 
-    def fold_ahead(self, scope: Scope) -> None:
+    def work_ahead(self, scope: Scope) -> None:
         if scope not in self._in_thread:
-            self.service.fold_ahead(scope, _TURN_ON_LOOP)
+            self.service.work_ahead(scope, _TURN_ON_LOOP)
 
     async def tidy(self) -> None:
-        """Write the checkpoints that are due, and drop what is held of forgotten sessions."""
+        """Write the snapshots that are due, and drop what is held of forgotten sessions."""
         self._drop_forgotten()
-        if self._checkpoints.due(_CHECKPOINT_SECONDS):
-            await anyio.to_thread.run_sync(self._checkpoints.flush)
+        if self._shelf.due(_FLUSH_SECONDS):
+            await anyio.to_thread.run_sync(self._shelf.flush)
 
     async def save_all(self) -> None:
         self._drop_forgotten()
-        self.service.checkpoint_all()
-        self._checkpoints.flush()
+        self._shelf.flush()
 
     async def _answer_in_thread(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         self._in_thread[scope] = anyio.Event()
@@ -95,8 +94,8 @@ class Answerer:
     async def _answer_aside(self, scope: Scope, request: Request) -> bytes:
         # One request of a session at a time, so that a caller's retries do not multiply its share.
         async with self._aside.setdefault(scope, anyio.Lock()), self._long:
-            # The side process starts from our checkpoints, and an older one of ours must not replace its own.
-            await anyio.to_thread.run_sync(self._checkpoints.flush)
+            # The side process starts from our snapshots.
+            await anyio.to_thread.run_sync(self._shelf.flush)
             ledger = self._servable(scope)
             while (done := await self.side.call(_work_a_slice, self._side_setup, scope, ledger, request)) is None:
                 pass
@@ -136,9 +135,9 @@ class _SideService:
         self.files = StoreFiles(setup.path, write=False, max_bytes=setup.max_bytes)
         store = Store(self.files)
         self.prompts: list[tuple[int, bool]] = []
-        self.checkpoints = Checkpoints(store)
+        self.shelf = DiskShelf(store)
         self.service = Service(
-            store, setup.policy, _SIDE_CACHE_BYTES, self.checkpoints, lambda *prompt: self.prompts.append(prompt)
+            store, setup.policy, _SIDE_CACHE_BYTES, self.shelf, lambda *prompt: self.prompts.append(prompt)
         )
 
 
@@ -157,5 +156,4 @@ def _work_a_slice(
     except LongWork:
         return None
     finally:
-        side.service.views.checkpoint(scope)
-        side.checkpoints.flush()
+        side.shelf.flush()

@@ -5,7 +5,7 @@ import time
 import anyio
 from nats.aio.msg import Msg
 
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.in_memory import LocalSession
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.tables import decode_tag

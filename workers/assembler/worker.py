@@ -122,7 +122,7 @@ class Assembler:
                 # Requests that wait go before work that nobody has asked for yet.
                 await anyio.sleep(0)
             if scope not in self._asking:
-                self._answerer.fold_ahead(scope)
+                self._answerer.work_ahead(scope)
 
     async def _on_relayed(self, message: Msg) -> None:
         message.subject = (message.headers or {})[relay.SUBJECT_HEADER]

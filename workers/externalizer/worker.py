@@ -20,11 +20,11 @@ import msgspec
 import nats.errors
 
 from keepline.bus.retry import retry
-from keepline.pipeline.store.checkpoints import remove_checkpoints
-from keepline.pipeline.store.files import StoreFiles, checkpoint_folder
+from keepline.pipeline.store.files import StoreFiles, shelf_folder
 from keepline.pipeline.store.overtaking import BULK_BYTES, bulk, overtakers
 from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.shelf import clear_shelves
 from keepline.pipeline.store.writer import Batch, commit, read_tag
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.headers import TROUBLE_HEADER
@@ -279,13 +279,13 @@ class Externalizer:
             batch.add_tags(work.tags)
             batch.progress.emitted = max(batch.progress.emitted, emitted)
 
-        views = checkpoint_folder(self._files.path)
+        views = shelf_folder(self._files.path)
         with commit(self._files, self._packer) as batch:
             change(batch)
             # Before the commit, so that no crash can leave them behind.
-            remove_checkpoints(views, batch.forgotten)
+            clear_shelves(views, batch.forgotten)
         # And after it, since an assembler may have saved one in between.
-        remove_checkpoints(views, batch.forgotten)
+        clear_shelves(views, batch.forgotten)
         self.scrubber.note(change, sum(len(record.body) for records in work for record in records), batch)
         self._progress, self._tags_start_over = batch.progress, False
         if self._probe_due is probe:

@@ -1,10 +1,14 @@
 """What is added to the end of the conversation, so that the prefix need not change: recalled facts, changed lists."""
 
-from keepline.pipeline.assemble.opening import layout, lists, sections
-from keepline.pipeline.assemble.state import quotes
-from keepline.pipeline.assemble.state.blocks import Notice
-from keepline.pipeline.assemble.state.frame import Frame
-from keepline.pipeline.assemble.state.view import View
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from keepline.pipeline.assemble import quotes
+from keepline.pipeline.assemble.blocks import LIST_NOTICE, RECALLED_FACTS, Block, Notice
+from keepline.pipeline.assemble.opening import lists, sections
+from keepline.pipeline.assemble.opening.division import Situation, allowance_of
+from keepline.pipeline.assemble.opening.state import Opening
 from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.text.ranking import Ranking
 from keepline.schemas import jsontext
@@ -23,87 +27,89 @@ _ROOM_FRACTION = 0.08
 _LEAST_RECALL_TOKENS = 200
 
 
-def memory_in_view(view: View) -> str:
+# The opening after a list has changed, and the notice that tells of the change, if any is needed.
+Told = tuple[Opening, Block | None]
+
+
+def memory_in_view(opening: Opening, blocks: Sequence[Block]) -> str:
     """Each fact that the prompt shows is in here as a line of its own."""
-    return "\n".join([view.startup.sections.memory, *(b.lead for b in view.blocks if b.notice == "memory"), ""])
+    return "\n".join([opening.sections.memory, *(block.lead for block in blocks if block.notice == "memory"), ""])
 
 
 def shows(in_view: str, fact: Fact) -> bool:
     return f"\n{sections.fact_line(fact)}\n" in in_view
 
 
-def recall_facts(view: View, frame: Frame, position: int) -> None:
-    """Add the facts that bear on what a person last wrote, unless they are in view."""
-    state = view.startup
-    facts = lists.facts_at(frame.log, state.memory)
+def recalled_facts(situation: Situation, opening: Opening, blocks: Sequence[Block], free: int) -> Block | None:
+    """The facts that bear on what a person last wrote and are not in view, in a block that costs at most `free`."""
+    frame = situation.frame
+    facts = lists.facts_at(frame.log, opening.memory)
     ranking = lists.cached(
-        ("facts", lists.content_key(frame.log, state.memory)),
+        ("facts", lists.content_key(frame.log, opening.memory)),
         lambda: Ranking([(f"{fact.id} {fact.text}",) for fact in facts], (1.0,)),
         lambda made: made.size,
     )
-    request = frame.log.item(state.request)
-    parts = zip(frame.message(request).parts, request.reading.parts, strict=True)
+    request = frame.item(situation.structure.request)
+    parts = zip(frame.branch.message(request.position, request).parts, request.reading.parts, strict=True)
     query = "\n".join(part_text(part) for part, known in parts if known.kind == "text" and known.own.origin == "human")
     hits = ranking.best(query, _MOST_RECALLED, max(int(len(facts) * _COMMON_FRACTION), _FEW_FACTS))
-    in_view = memory_in_view(view)
+    in_view = memory_in_view(opening, blocks)
     relevant = [facts[number] for number, score in hits if score >= _RELEVANT * hits[0][1]]
     missing = [sections.fact_line(fact) for fact in relevant if not shows(in_view, fact)]
-    most = max(layout.allowance_of(frame, frame.policy.startup.memory_share), _LEAST_RECALL_TOKENS)
-    if lines := sections.fitting(missing, _allowance(view, frame, most), frame.count):
-        arguments = jsontext.dumps({"query": "memory"}).decode()
-        quotes.add_quote(
-            view, frame, position, arguments, "\n".join([_RECALLED, *lines]), SEARCH_TOOL
-        ).notice = "memory"
+    most = max(allowance_of(frame, frame.policy.startup.memory_share), _LEAST_RECALL_TOKENS)
+    arguments = jsontext.dumps({"query": "memory"}).decode()
+    free -= quotes.overhead(frame, SEARCH_TOOL, arguments, frame.count(_RECALLED))
+    if not (lines := sections.fitting(missing, _allowance(situation, opening, min(most, free)), frame.count)):
+        return None
+    text, position = "\n".join([_RECALLED, *lines]), situation.structure.head
+    cost, key = quotes.overhead(frame, SEARCH_TOOL, arguments, frame.count(text)), (position, RECALLED_FACTS)
+    return Block(key, "quote", position, (), cost, tool=SEARCH_TOOL, arguments=arguments, lead=text, notice="memory")
 
 
-def tell_of_memory(view: View, frame: Frame, earlier: int) -> bool:
-    """Add a notice of what changed since the list at `earlier`. False if the always-on facts are too long for one."""
-    state = view.startup
-    old, new = lists.facts_at(frame.log, earlier), lists.facts_at(frame.log, state.memory)
-    texts, known, in_view = {fact.text for fact in new}, set(old), memory_in_view(view)
+def tell_of_memory(situation: Situation, opening: Opening, blocks: Sequence[Block]) -> Told | None:
+    """For a new list of facts. None if the always-on ones are too long for a notice."""
+    frame, position = situation.frame, situation.structure.equipment.memory
+    old, new = lists.facts_at(frame.log, opening.memory), lists.facts_at(frame.log, position)
+    texts, known, in_view = {fact.text for fact in new}, set(old), memory_in_view(opening, blocks)
     withdrawn = [f"No longer holds: {fact.text}" for fact in old if fact.text not in texts and shows(in_view, fact)]
     added = [fact for fact in new if fact not in known]
     always = [sections.fact_line(fact) for fact in added if fact.always]
-    left = _allowance(view, frame, frame.budget)
+    left = _allowance(situation, opening, frame.budget)
     if sections.fitting(always, left, frame.count) != always:
-        return False
+        return None
     told = sections.fitting(withdrawn, left // 2, frame.count)
     if untold := len(withdrawn) - len(told):
-        told.append(f"{untold} more facts no longer hold. Ref {state.memory} has those that do.")
+        told.append(f"{untold} more facts no longer hold. Ref {position} has those that do.")
     required = told + always
     others = [sections.fact_line(fact) for fact in added if not fact.always]
-    left = min(left - frame.count("\n".join(required)), layout.allowance_of(frame, frame.policy.startup.memory_share))
+    left = min(left - frame.count("\n".join(required)), allowance_of(frame, frame.policy.startup.memory_share))
     if sections.fitting(others, left, frame.count) != others:
         others = []
     # A notice leaves the prompt as it ages, so its facts must be open to recall.
-    state.recalls = state.recalls or bool(added)
-    _add(view, frame, state.memory, "memory", required + others)
-    return True
+    return replace(opening, recalls=opening.recalls or bool(added)), _notice(situation, "memory", required + others)
 
 
-def tell_of_skills(view: View, frame: Frame, earlier: int) -> bool:
-    """The same for skills. False if the notice is too long, or needs the load tool where the prompt has none."""
-    state = view.startup
-    old, new = lists.skills_at(frame.log, earlier), lists.skills_at(frame.log, state.skills)
+def tell_of_skills(situation: Situation, opening: Opening, blocks: Sequence[Block]) -> Told | None:
+    """The same for skills. None if the notice is too long, or needs the load tool where the prompt has none."""
+    frame = situation.frame
+    old, new = (lists.skills_at(frame.log, at) for at in (opening.skills, situation.structure.equipment.skills))
     changed = [skill for name, skill in new.items() if old.get(name) != skill]
     gone = [sections.skill_name(skill) for name, skill in old.items() if name not in new]
-    left = _allowance(view, frame, frame.budget)
+    left = _allowance(situation, opening, frame.budget)
     withdrawn = sections.some_of("No longer available: ", gone, left // 2, frame.count)
     left -= withdrawn.tokens
-    allowance = layout.allowance_of(frame, frame.policy.startup.catalogue_share)
+    allowance = allowance_of(frame, frame.policy.startup.catalogue_share)
     section = sections.skills_section(changed, frame.recall, allowance, left, frame.count, "New or changed:")
     needs_load = not section.whole or any(skill.body and not skill.pinned for skill in changed)
-    if section.gave_way or (needs_load and frame.recall and not state.offers_load):
-        return False
-    _add(view, frame, state.skills, "skills", [each.text for each in (withdrawn, section) if each.text])
-    return True
+    if section.gave_way or (needs_load and frame.recall and not opening.offers_load):
+        return None
+    return opening, _notice(situation, "skills", [each.text for each in (withdrawn, section) if each.text])
 
 
-def _allowance(view: View, frame: Frame, most: int) -> int:
-    return min(most, int(_ROOM_FRACTION * layout.room(view, frame)))
+def _allowance(situation: Situation, opening: Opening, most: int) -> int:
+    return min(most, int(_ROOM_FRACTION * (situation.after_system - opening.cost)))
 
 
-def _add(view: View, frame: Frame, position: int, about: Notice, lines: list[str]) -> None:
-    if lines:
-        text = "\n".join([_CHANGED[about], *lines])
-        quotes.add_quote(view, frame, position, quotes.expand_arguments(str(position)), text).notice = about
+def _notice(situation: Situation, about: Notice, lines: list[str]) -> Block | None:
+    position, text = situation.structure.head, "\n".join([_CHANGED[about], *lines])
+    return quotes.quote(situation.frame, (position, LIST_NOTICE), str(position), text, notice=about) if lines else None

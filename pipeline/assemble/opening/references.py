@@ -4,29 +4,28 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from keepline.pipeline.assemble.opening import layout, lists
-from keepline.pipeline.assemble.opening.loaded_line import LoadedLine
-from keepline.pipeline.assemble.state.blocks import Block
-from keepline.pipeline.assemble.state.frame import Frame
-from keepline.pipeline.assemble.state.view import View
+from keepline.pipeline.assemble.blocks import Block
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.opening import division, lists
+from keepline.pipeline.assemble.opening.state import Opening
 from keepline.pipeline.formats.links import referenced_tools
 from keepline.pipeline.formats.neutral import Message, NeutralPart, Result, Text, Thinking
+from keepline.pipeline.record.loaded_line import LoadedLine
 
 
-def with_loads(view: View, frame: Frame, block: Block, messages: list[Message]) -> list[Message]:
+def with_loads(opening: Opening, frame: Frame, block: Block, messages: list[Message]) -> list[Message]:
     """A block's messages, with `Result.loads` set for providers that load tools in the conversation.
 
     A provider refuses a reference to a tool that the request lacks, and charges for one to a tool that is deferred. So
     a published reference is kept only while its tool is declared or loaded. Otherwise it is sent as text.
     """
-    state = view.startup
-    loads = {load.shown_id: load.names for load in state.loads if load.block == block.number}
+    loads = {load.shown_id: load.names for load in opening.loads if load.block == block.key}
     if not loads and not names_tools(messages):
         return messages
-    tools = lists.toolbox_at(frame.log, state.tools).tools
-    declared = set(tools if state.listed is None else state.listed)
-    usable = declared.union(*(load.names for load in state.loads if load.block <= block.number))
-    in_request = set(tools) if layout.defers_natively(frame, len(tools)) else declared
+    tools = lists.toolbox_at(frame.log, opening.tools).tools
+    declared = set(tools if opening.listed is None else opening.listed)
+    usable = declared.union(*(load.names for load in opening.loads if load.block <= block.key))
+    in_request = set(tools) if division.defers_natively(frame, len(tools)) else declared
 
     def loading(part: NeutralPart) -> NeutralPart:
         published = referenced_tools(part)

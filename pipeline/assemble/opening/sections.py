@@ -72,7 +72,7 @@ def memory_section(facts: Sequence[Fact], can_search: bool, allowance: int, most
     if whole := _within("\n".join(["# Memory", *map(fact_line, facts)]), min(allowance, most), count):
         return whole
     always = [fact_line(fact) for fact in facts if fact.always]
-    more = [f"More is remembered than is shown here; {SEARCH_TOOL} finds it."] * can_search
+    more = [f"More is remembered than is shown here; {SEARCH_TOOL} finds it."] if can_search else []
     kept = fitting(always, most - count("\n".join(["# Memory", *more])) - 2, count)
     is_whole = len(kept) == len(facts)
     lines = kept if is_whole else kept + more
@@ -113,7 +113,7 @@ def fitting(lines: Iterable[str], allowance: int, count: Count) -> list[str]:
 def _skill_catalogue(skills: Sequence[Skill], can_load: bool, allowance: int, count: Count) -> Section:
     how = f"When a skill fits the task, load it first with {LOAD_TOOL}.\n" if can_load else ""
     has_bodies = any(skill.body for skill in skills)
-    if whole := _within(how * has_bodies + "\n".join(map(skill_line, skills)), allowance, count):
+    if whole := _within((how if has_bodies else "") + "\n".join(map(skill_line, skills)), allowance, count):
         return whole
     if short := _within(how + "\n".join(map(short_skill_line, skills)), allowance, count):
         return short._replace(whole=False)

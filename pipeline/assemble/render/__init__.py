@@ -1,1 +1,1 @@
-"""From a view to the bytes of a prompt."""
+"""From blocks to the bytes of a prompt."""

@@ -10,7 +10,7 @@ import pytest
 from keepline.schemas.errors import KeeplineError
 from support.format_kit import picture
 from support.messages import FORMATS, assistant, busy_steps, directive, extend, prose, results, session_of, step, user
-from support.prompts import assemble, cached_sequence, entries, level_of, pages, text_in
+from support.prompts import assemble, cached_sequence, entries, evictions, level_of, pages, text_in
 
 each_format = pytest.mark.parametrize("format", FORMATS)
 REQUEST = user("Find out why the nightly build is red.")
@@ -59,7 +59,7 @@ def test_evictions_in_a_row_keep_calls_paired_and_asking_twice_gives_the_same(fo
     session = session_of(REQUEST)
     for reply in grow(session, busy_steps(8, 900, format), 1500, format=format):
         assert assemble(session, 1500, format) == reply
-    assert session.ask("explain", budget=1500, format=format)["evictions"] >= 3
+    assert evictions(session, budget=1500, format=format) >= 3
 
 
 def test_signed_thinking_passes_through_an_eviction_unaltered():

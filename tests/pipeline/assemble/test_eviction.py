@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from keepline.pipeline.assemble.render.work_log import log_text
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble import quotes
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.text.tokens import count
 from keepline.schemas.requests import AssembleRequest
 from support.messages import assistant, busy_steps, directive, extend, prose, results, session_of, step, user
@@ -56,7 +56,7 @@ def test_protected_recent_steps_stay_whole_though_file_text_ranks_higher(policy)
         session = session_of(ASK, *reads, policy=policy)
         for number in range(20):
             extend(session, step(f"g{number}", "Grep", {"pattern": f"p{number}"}, prose(f"g{number}", 350)))
-            if session.ask("explain", budget=BUDGET, ref="1")["evictions"]:
+            if session.ask("explain", budget=BUDGET, ref="1")["evicted_at"]:
                 break
         return [level_of(session, str(session.record.head - 2 * back), BUDGET) for back in range(5)]
 
@@ -145,12 +145,11 @@ def test_the_log_is_counted_exactly_whatever_its_strings_end_in(seed, model):
 
     steps = (step(f"s{n}", "Glob", {"pattern": str(n)}, strings() + prose("x", 100)) for n in range(600))
     session = session_of(ASK, *steps)
-    held, _ = session.service.view_for(session.record, AssembleRequest(budget=BUDGET, model=model))
-    frame = held.follower.frame
-    for allowance in (20, 100, 300, 1000):
-        text, size = log_text(held.follower.view, frame, allowance)
-        assert size == frame.count(text) <= allowance
-    assert "Other names" in text
+    for budget in (2000, 3000, BUDGET):
+        view = session.service.view_for(session.record, AssembleRequest(budget=budget, model=model)).view
+        (log,) = (block for block in view.page().plan.blocks if block.notice == "work log")
+        assert log.cost == quotes.overhead(view.frame, log.tool, log.arguments, view.frame.count(log.lead))
+        assert "Other names" in log.lead
 
 
 @pytest.mark.parametrize("kind", ["reminder", "late result"])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from keepline.pipeline.assemble.render.excerpt import excerpt
+from keepline.pipeline.assemble.excerpt import excerpt
 from keepline.pipeline.text import tokens
 from support.messages import prose
 

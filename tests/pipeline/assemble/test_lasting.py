@@ -8,7 +8,7 @@ import pytest
 from keepline.schemas.errors import KeeplineError
 from support.format_kit import picture
 from support.messages import FORMATS, assistant, busy_steps, extend, prose, session_of, step, system, user, with_headers
-from support.prompts import assemble, level_of, text_in
+from support.prompts import assemble, evictions, level_of, text_in
 
 # In the order in which they give way.
 LASTING = {
@@ -35,7 +35,7 @@ def test_lasting_items_stay_word_for_word_through_any_number_of_evictions(format
     reply = assemble(session, 22_000, format)
     assert all(is_shown(events, reply) for events in (opening, FIRST, *LASTING.values(), LATEST))
     assert reply["warnings"] == []
-    assert session.ask("explain", budget=22_000, format=format)["evictions"] > 5
+    assert evictions(session, budget=22_000, format=format) > 5
 
 
 @pytest.mark.parametrize(("goes", "stays"), list(itertools.combinations(LASTING, 2)))

@@ -21,7 +21,7 @@ from support.messages import (
     user,
     with_headers,
 )
-from support.prompts import assemble, cached_sequence, cached_start, entries, level_of, raw_bytes, text_in
+from support.prompts import assemble, cached_sequence, cached_start, entries, evictions, level_of, raw_bytes, text_in
 
 each_format = pytest.mark.parametrize("format", FORMATS)
 REQUEST = user("Find out why the nightly build is red.")
@@ -89,7 +89,7 @@ def test_breakpoints_keep_the_fixed_start_across_evictions_and_the_rest_between_
         misses += cached_sequence(request)[: len(sent)] != sent
         sent = cached_start(request)
     assert len(starts) == 1
-    assert 1 < misses <= session.ask("explain", budget=8000, format="anthropic", model=model)["evictions"]
+    assert 1 < misses <= evictions(session, budget=8000, format="anthropic", model=model)
     assert "cache_control" in entries(request)[0]["content"][-1]
 
 
@@ -130,7 +130,7 @@ def test_an_estimate_that_falls_after_an_eviction_leaves_the_prompt_alone():
     """8,200 is 5% above a budget step, so the stepped and the exact view evict at different events."""
     session = session_of(REQUEST)
     extend(report(session, first := assemble(session, 8200), int(1.5 * first["tokens"])), user("Go on with it."))
-    while not session.ask("explain", budget=8200)["evictions"]:
+    while not evictions(session, budget=8200):
         extend(session, busy_steps(1, 100, name=f"more{session.record.head}_"))
     before = assemble(session, 8200)
     after = assemble(report(session, before, before["tokens"] * 2 // 3), 8200)

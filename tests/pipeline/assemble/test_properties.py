@@ -1,4 +1,4 @@
-"""The fold's promises, for any history and budget. KEEPLINE_SEEDS=500 tries more histories than the default."""
+"""The prompt's promises, for any history and budget. KEEPLINE_SEEDS=500 tries more histories than the default."""
 
 import json
 import os
@@ -8,19 +8,19 @@ from functools import cache
 import pytest
 
 from keepline.client.events import is_assistant_turn
-from keepline.pipeline.assemble import view_cache
-from keepline.pipeline.assemble.fold import step as fold
-from keepline.pipeline.assemble.state.policy import Policy
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.in_memory import LocalSession
+from keepline.pipeline.record import snapshots
 from keepline.pipeline.service import Service
 from keepline.pipeline.session.allowance import UNLIMITED
 from keepline.schemas import jsontext
 from support import histories, messages
 from support.checker import count_tokens
 from support.family_rules import FAMILIES
-from support.messages import FORMATS, busy_steps, directive, extend, user
-from support.prompts import cached_sequence, cached_start, entries, faults, raw_bytes, text_in, unmarked
+from support.messages import FORMATS
+from support.prompts import cached_sequence, cached_start, entries, faults, last_eviction, raw_bytes, text_in, unmarked
 from support.provider_stand_in import signed_prefix, thinking_blocks
+from support.shelf import Shelf
 
 SEEDS = range(int(os.environ.get("KEEPLINE_SEEDS", 18)))
 MODELS = {
@@ -57,7 +57,7 @@ class Run:
                     headers["Keepline-Usage"] = json.dumps({"input_tokens": int(used)})
             self.session.add(body, headers)
             self.replies.append(self.session.ask("assemble", **self.request))
-            self.evictions.append(self.session.ask("explain", **self.request, cursor="999999")["evictions"])
+            self.evictions.append(last_eviction(self.session, **self.request))
 
     def _answered(self):
         """A Responses turn is several events that answer one prompt."""
@@ -66,28 +66,15 @@ class Run:
             at -= 1
         return self.replies[at]
 
-    def again(self, checkpoints=None, cache_bytes=1 << 28):
+    def again(self):
         """The same events in a new session, which is yielded after each."""
         session = LocalSession()
-        session.service = Service(session, Policy(), cache_bytes, checkpoints)
         for (body, headers), (item, _) in zip(self.events, self.session.memory.stored, strict=True):
             session.add(body, headers, item.reading)
             yield session
 
 
 run_of = cache(Run)
-
-
-class SavedViews:
-    def __init__(self):
-        self.views, self.loaded = {}, 0
-
-    def load(self, scope, name):
-        self.loaded += name in self.views
-        return self.views.get(name)
-
-    def save(self, scope, number, name, view):
-        self.views[name] = view
 
 
 @each_seed
@@ -115,7 +102,7 @@ def test_the_histories_are_hostile_enough_to_reach_every_level():
         for item in run.session.ask("explain", **run.request, at=at)["items"]
     }
     assert levels == {"full", "excerpt", "pointer", "folded"}
-    assert sum(run.evictions[-1] > 1 for run in runs) > len(runs) / 2
+    assert sum(len(set(run.evictions)) > 2 for run in runs) > len(runs) / 2
 
 
 @each_seed
@@ -132,15 +119,15 @@ def test_a_prompt_does_not_depend_on_when_requests_were_made(seed):
     run, chosen = run_of(seed), random.Random(seed)
     for session, expected in zip(run.again(), run.replies, strict=True):
         if chosen.random() < 0.3:
-            session.service.fold_ahead(session.record.scope, UNLIMITED)
+            session.service.work_ahead(session.record.scope, UNLIMITED)
         if chosen.random() < 0.15 or expected is run.replies[-1]:
             assert session.ask("assemble", **run.request) == expected
 
 
 @each_seed
-def test_a_prompt_does_not_depend_on_caches_or_checkpoints(seed, monkeypatch):
-    monkeypatch.setattr(view_cache, "_CHECKPOINT_EVENTS", 3)
-    run, saved = run_of(seed), SavedViews()
+def test_a_prompt_does_not_depend_on_caches_or_snapshots(seed, monkeypatch):
+    monkeypatch.setattr(snapshots, "EVERY", dict(zip(snapshots.EVERY, (3, 5), strict=True)))
+    run, saved = run_of(seed), Shelf()
     for session, expected in zip(run.again(), run.replies, strict=True):
         if session.record.head % 2:
             session.service = Service(session, Policy(), 0, saved)
@@ -180,10 +167,15 @@ def test_closed_steps_keep_their_bytes_between_evictions(seed):
     """What a model was sent is the start of what it is sent next, once its own turn has closed that."""
     run, compared = run_of(seed), 0
     items = [item for item, _ in run.session.memory.stored]
+    # The first reasoning in a field of its own shows a habit of the provider's, which earlier turns then follow.
+    habit = next(
+        (at for at, (body, _) in enumerate(run.events) if "'tool_calls'" in str(body) and "reasoning_content" in body),
+        0,
+    )
     sent = None
     for at in range(1, len(items)):
         reading = items[at].reading
-        is_edit = reading.kind in MAY_CHANGE_THE_PREFIX or "keepline_load_tools" in _tools_in(items[at])
+        is_edit = reading.kind in MAY_CHANGE_THE_PREFIX or "keepline_load_tools" in _tools_in(items[at]) or at == habit
         if is_edit or items[at].replaces or items[at - 1].replaces or run.evictions[at] != run.evictions[at - 1]:
             sent = None
         elif _opens_a_step(items[at - 1], items[at]):
@@ -235,32 +227,13 @@ def test_while_everything_fits_the_prompt_is_the_history_unchanged(seed, format)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_long_session_stays_usable_and_its_state_bounded(seed):
-    saved, request = SavedViews(), {"budget": 4000, "format": FORMATS[seed]}
-    session = LocalSession()
-    session.service = Service(session, Policy(), 1 << 28, saved)
-    sizes = []
+def test_a_long_session_stays_usable(seed):
+    session, request = LocalSession(), {"budget": 4000, "format": FORMATS[seed]}
     for position, (body, headers) in enumerate(histories.hostile(seed, turns=700, edits=False), 1):
         session.add(body, headers)
         if position % 130 == 0:
             assert faults(session.ask("assemble", **request), 4000, FORMATS[seed]) == []
-            sizes.append(max(map(len, saved.views.values())))
-    session.ask("assemble", **request | {"budget": 10_000_000})
-    assert max(sizes) < 160_000 < max(map(len, saved.views.values())) / 2
-    messages.extend(session, messages.user("Now please list the open orders."))
-    assert "Now please list the open orders." in text_in(session.ask("assemble", **request))
-
-
-@pytest.mark.parametrize("kind", ["rewind", "retract"])
-def test_editing_recent_events_does_not_fold_the_whole_history_again(kind, monkeypatch):
-    session, read = LocalSession(), []
-    session.service = Service(session, Policy(), 1 << 28, SavedViews())
-    extend(session, user("Find out why the nightly export fails."), busy_steps(200, 50)).ask("assemble", budget=4000)
-    step = fold.step
-    monkeypatch.setattr(fold, "step", lambda *given: read.append(given[2].position) or step(*given))
-    for number in range(3):
-        extend(session, busy_steps(2, 50, name=f"try{number}")).ask("assemble", budget=4000)
-        reply = extend(session, directive(kind, ref=str(session.record.head - 2))).ask("assemble", budget=4000)
-    assert min(read) > 400
+    reply = messages.extend(session, messages.user("Now please list the open orders.")).ask("assemble", **request)
+    assert "Now please list the open orders." in text_in(reply)
     session.service = Service(session, Policy(), 1 << 28)
-    assert session.ask("assemble", budget=4000) == reply
+    assert session.ask("assemble", **request) == reply

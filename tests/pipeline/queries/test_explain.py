@@ -2,23 +2,53 @@
 
 import pytest
 
+from keepline.pipeline.queries import departures
 from keepline.schemas.errors import KeeplineError
 from support.messages import assistant, busy_steps, extend, prose, session_of, step, user
 
 BUDGET = 4000
 
 
+def batched_steps(events):
+    return [events[at : at + 2] for at in range(0, len(events), 2)]
+
+
 def test_each_item_names_the_eviction_at_which_it_left():
     session, left = session_of(user("Fix the build, please.")), {}
-    for events in zip(busy_steps(40)):
+    for events in batched_steps(busy_steps(40)):
         found = extend(session, events).ask("explain", budget=BUDGET)
         for row in found["items"]:
             if row["level"] == "folded":
-                left.setdefault(row["ref"], (found["evictions"], str(session.record.head)))
-    assert {row["ref"]: (row["eviction"], row["left_at"]) for row in found["items"] if row["eviction"]} == left
+                left.setdefault(row["ref"], str(session.record.head))
+    assert {row["ref"]: row["left_at"] for row in found["items"] if row["left_at"]} == left
     taken = session.ask("explain", budget=BUDGET, last_eviction=True)["items"]
-    assert [row["ref"] for row in taken] == [ref for ref, (number, _) in left.items() if number == found["evictions"]]
-    assert found["evictions"] > 3 and taken
+    assert [row["ref"] for row in taken] == [ref for ref, at in left.items() if at == found["evicted_at"]]
+    assert len(set(left.values())) > 3 and taken
+
+
+def test_a_request_that_left_much_later_is_found_by_its_ref(monkeypatch):
+    monkeypatch.setattr(departures, "_EVENTS_FOLLOWED", 60)
+    session, left_at = session_of(user("Fix the build, please."), assistant("Done.")), None
+    for number in range(60):
+        for events in (user(f"Request {number}. {prose(f'r{number}', 40)}"), busy_steps(1, 600, name=f"s{number}")):
+            reply = extend(session, events).ask("assemble", budget=BUDGET)
+            left_at = left_at or (None if "Request 0." in str(reply) else reply["head"])
+        extend(session, assistant(f"Answer {number}."))
+    assert int(left_at) > 70
+    assert "ask about this ref alone" in session.ask("explain", budget=BUDGET, ref="3-4")["items"][0]["why"]
+    (row,) = session.ask("explain", budget=BUDGET, ref="3")["items"]
+    assert (row["left_at"], row["why"]) == (left_at, "lasting items outgrew their share")
+
+
+def test_it_tells_when_text_left_the_open_files():
+    session = session_of(user("Fix the build, please."), step("a", "read_file", {"path": "a.py"}, prose("a", 200)))
+    shown_at = []
+    for events in batched_steps(busy_steps(40)):
+        if "a line 0" in str(extend(session, events).ask("assemble", budget=BUDGET)):
+            shown_at.append(session.record.head)
+    (row,) = session.ask("explain", budget=BUDGET, ref="3")["items"]
+    assert int(row["left_at"]) < shown_at[-1]
+    assert f"showed lines from it until ref {shown_at[-1] + 2}," in row["why"]
 
 
 def test_the_reason_is_the_items_own_and_can_be_asked_for_by_ref():

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from support.messages import FORMATS, busy_steps, extend, prose, session_of, step, user
-from support.prompts import assemble, log_of, text_in
+from support.prompts import assemble, last_eviction, log_of, text_in
 
 _HEADER = re.compile(r"^-- (?:(near )?lines? (\d+)(?:-\d+)?|some lines), as of ref \d+(; may have changed)?\n", re.M)
 LINES = [f"value_{n} = compute({n})" for n in range(1, 9)]
@@ -201,13 +201,10 @@ class Workspace:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KEEPLINE_SEEDS", 24))))
 def test_open_files_never_hold_text_that_the_log_shows_to_be_out_of_date(seed):
     workspace, format = Workspace(seed), FORMATS[seed % 3]
-    session, evictions, checked = session_of(user("Rework these files.")), 0, 0
+    session, checked = session_of(user("Rework these files.")), 0
     for number in range(200):
         extend(session, step(f"c{number}", *workspace.act(), format))
-        found = session.ask("explain", budget=2500, format=format, last_eviction=True)
-        # An eviction between a call and its result comes before the call is known to have happened.
-        is_fresh = found["evictions"] > evictions and found["items"][-1]["left_at"] == str(session.record.head)
-        evictions = found["evictions"]
+        is_fresh = last_eviction(session, budget=2500, format=format) == str(session.record.head)
         reply = assemble(session, 2500, format) if is_fresh else None
         for path, first, lines, _ in passages(reply) if reply else ():
             true, checked = workspace.files[path.removeprefix("/srv/shop/")], checked + 1

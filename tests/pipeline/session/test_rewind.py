@@ -32,9 +32,9 @@ def test_a_rewind_of_one_step_reads_only_the_latest_events(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_snapshots_give_the_state_that_reading_from_the_start_gives(seed, monkeypatch):
+def test_saved_states_give_the_state_that_reading_from_the_start_gives(seed, monkeypatch):
     for module in (ledger, rewind):
-        monkeypatch.setattr(module, "SNAPSHOT_EVERY", 4)
+        monkeypatch.setattr(module, "SAVED_EVERY", 4)
     quick, slow, chosen = LocalSession(), LocalSession(), random.Random(seed)
     for event in histories.hostile(seed):
         events = [event]
@@ -43,6 +43,6 @@ def test_snapshots_give_the_state_that_reading_from_the_start_gives(seed, monkey
             events += directive(chosen.choice(["rewind", "rewind", "retract"]), ref=str(ref))
         extend(quick, events)
         with monkeypatch.context() as patch:
-            patch.setattr(joining, "nearest_snapshot", lambda *_: None)
+            patch.setattr(joining, "nearest_saved", lambda *_: None)
             extend(slow, events)
         assert quick.record == slow.record

@@ -1,6 +1,6 @@
 import pytest
 
-from keepline.pipeline.assemble.opening.loaded_line import LoadedLine, read_loaded_line
+from keepline.pipeline.record.loaded_line import LoadedLine, read_loaded_line
 from keepline.pipeline.text.ranking import Ranking, terms
 
 

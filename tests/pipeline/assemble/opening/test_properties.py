@@ -9,12 +9,13 @@ from typing import NamedTuple
 import msgspec
 import pytest
 
-from keepline.pipeline.assemble.live_view import Follower
-from keepline.pipeline.assemble.state.view import View
+from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.in_memory import LocalSession
+from keepline.pipeline.record.structure import Structure
+from keepline.pipeline.service import Service
 from keepline.schemas.requests import AssembleRequest
 from support import messages
-from support.prompts import cached_sequence, faults, text_in
+from support.prompts import cached_sequence, faults, last_eviction, text_in
 from support.startup_kit import callable_tools, extends, listed, many_facts, many_skills, many_tools, mcp_tool
 
 WAYS = [
@@ -30,9 +31,7 @@ each_seed = pytest.mark.parametrize("seed", range(int(os.environ.get("KEEPLINE_S
 class Moment(NamedTuple):
     action: str
     reply: dict
-    evictions: int
-    # The budget that its view works to, and the view.
-    state: tuple[int, bytes]
+    evicted_at: str | None
     loaded: list
 
 
@@ -49,12 +48,8 @@ class Run:
         for action in ["work", *self.random.choices(actions, k=45)]:
             self.loaded = []
             messages.extend(self.session, getattr(self, action)())
-            reply, follower = self.session.ask("assemble", **self.request), self.follower()
-            state = (follower.frame.budget, msgspec.msgpack.encode(follower.view))
-            self.moments.append(Moment(action, reply, follower.view.evictions, state, self.loaded))
-
-    def follower(self):
-        return self.session.service.view_for(self.session.record, AssembleRequest(**self.request))[0].follower
+            reply = self.session.ask("assemble", **self.request)
+            self.moments.append(Moment(action, reply, last_eviction(self.session, **self.request), self.loaded))
 
     def tools(self):
         odd = [mcp_tool("a.b"), mcp_tool("a_b"), mcp_tool("查询"), mcp_tool("x" * 90), mcp_tool("bash", pinned=True)]
@@ -113,7 +108,7 @@ def test_between_evictions_only_tools_change_the_prefix(seed):
     compared = 0
     for before, after in pairwise(run.moments):
         earlier, later = (cached_sequence(moment.reply["request"]) for moment in (before, after))
-        if before.evictions != after.evictions or after.action == "tools":
+        if before.evicted_at != after.evicted_at or after.action == "tools":
             continue
         if after.action == "load" and after.loaded and not is_native:
             earlier, later = earlier[1:], later[1:]
@@ -125,13 +120,11 @@ def test_between_evictions_only_tools_change_the_prefix(seed):
 
 
 @each_seed
-def test_a_new_replica_and_a_checkpoint_give_the_same_prompt(seed):
+def test_a_new_replica_gives_the_same_prompt(seed):
     run = run_of(seed)
-    frame, head = run.follower().frame, run.session.record.head
-    for saved in [None, *[moment.state[1] for moment in run.moments if moment.state[0] == frame.budget][::7]]:
-        follower = Follower(frame, saved and msgspec.msgpack.decode(saved, type=View))
-        follower.advance(head)
-        assert follower.prompt().etag == run.moments[-1].reply["etag"]
+    for moment in run.moments[::-5]:
+        run.session.service = Service(run.session, Policy(), 1 << 28)
+        assert run.session.ask("assemble", **run.request, at=moment.reply["head"]) == moment.reply
 
 
 @each_seed
@@ -148,8 +141,8 @@ def test_the_state_does_not_grow_with_the_lists_or_the_calls():
     session = messages.session_of(listed("tools", many_tools(2000, words=7)), listed("memory", many_facts(5000)))
     for number, tool in enumerate(many_tools(600)):
         messages.extend(session, messages.step(f"c{number}", tool["name"], {}, "ok"))
-    view = session.service.view_for(session.record, AssembleRequest(budget=8000))[0].follower.view
-    assert len(msgspec.msgpack.encode(view.startup)) < 8000
+    view = session.service.view_for(session.record, AssembleRequest(budget=8000)).view
+    assert len(msgspec.msgpack.encode((view.page().opening, view.structure.equipment))) < 14_000
 
 
 @pytest.mark.parametrize(("format", "model"), WAYS)
@@ -170,5 +163,5 @@ def test_odd_entries_give_a_valid_prompt_and_a_state_that_can_be_saved(format, m
     assert faults(prompt, 12_000, format) == []
     assert {"keepline_expand_2", "bare"} <= set(callable_tools(prompt["request"]))
     assert session.ask("weigh", **request)["tokens"] == prompt["tokens"]
-    view = session.service.view_for(session.record, AssembleRequest(**request))[0].follower.view
-    assert msgspec.msgpack.decode(msgspec.msgpack.encode(view), type=View).startup == view.startup
+    view = session.service.view_for(session.record, AssembleRequest(**request)).view
+    assert msgspec.msgpack.decode(msgspec.msgpack.encode(view.structure), type=Structure) == view.structure

@@ -1,8 +1,8 @@
 import pytest
 
 from support.messages import FORMATS, assistant, busy_steps, directive, extend, prose, session_of, system, user
-from support.prompts import assemble, cached_sequence, entries, text_in
-from support.startup_kit import callable_tools, evictions, extends, listed, load, many_facts, many_skills
+from support.prompts import assemble, cached_sequence, entries, evictions, text_in
+from support.startup_kit import callable_tools, extends, listed, load, many_facts, many_skills
 
 RULE = {"text": "Never deploy on a Friday.", "always": True}
 CAT = "The user's cat is called Miso and is allergic to chicken."

@@ -15,8 +15,8 @@ from support.messages import (
     tool,
     user,
 )
-from support.prompts import assemble, cached_sequence, entries, text_in
-from support.startup_kit import callable_tools, evictions, extends, listed, load, many_tools, mcp_tool, own_tools
+from support.prompts import assemble, cached_sequence, entries, evictions, text_in
+from support.startup_kit import callable_tools, extends, listed, load, many_tools, mcp_tool, own_tools
 
 NATIVE = [("anthropic", "claude-opus-5"), ("openai-responses", "gpt-5.4")]
 EVERY_WAY = [(format, None) for format in FORMATS] + NATIVE

@@ -1,0 +1,120 @@
+"""The dialogue: what lasts, with an outcome after each old request.
+
+An outcome takes the place of all the steps that served a request. It shows the start of the answer that closed the
+exchange, or says that there was none. A request and its outcome leave together, but for the request's rule sentences.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from operator import attrgetter, itemgetter
+
+from msgspec.structs import replace
+
+from keepline.pipeline.assemble import budgets, wording
+from keepline.pipeline.assemble import eviction_rules as rules
+from keepline.pipeline.assemble.blocks import OUTCOME, Block, Entry, entries_in
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.layout import answers
+from keepline.pipeline.record.exchanges import Exchange
+from keepline.pipeline.record.lasting import Place
+from keepline.pipeline.record.notes import Notes
+from keepline.pipeline.record.structure import Structure
+from keepline.schemas.jsontext import well_formed
+from keepline.schemas.records import Reading
+from keepline.schemas.vocabulary import Level
+
+_NOTE_TOKENS = 28
+_DEEDS_NAMED = 4
+# A whole answer that a lost one has overtaken is cut to between these numbers of words.
+_OVERTAKEN_WORDS, _FEWEST_WORDS = 30, 8
+_WHY = "it closed a request, so its start stays as that request's outcome"
+
+
+def outcome_costs(structure: Structure, room: int) -> dict[int | None, int]:
+    """About what each closed exchange's outcome will cost, by the exchange's number."""
+    length = _usual_length(structure, room)
+    return {one.number: _NOTE_TOKENS + min(one.answer_tokens, length) for one in structure.exchanges.all[:-1]}
+
+
+def dialogue(
+    structure: Structure, notes: Notes, frame: Frame, lasting: Iterable[Block], whole: Sequence[Block], room: int
+) -> list[Block]:
+    """The blocks that stand before those that stay `whole`."""
+    keys, marks, exchanges = (
+        {one.key for one in whole if not one.why_gone},
+        structure.lasting.marks,
+        structure.exchanges.all,
+    )
+    blocks = [block for block in lasting if block.key not in keys]
+    requests: dict[int, list[Entry]] = {}
+    for entry in entries_in(blocks):
+        if entry.keep and (mark := marks.get(entry.place)) and mark.is_request:
+            requests.setdefault(mark.exchange, []).append(entry)
+    whole_from = next((block.first for block in whole if not block.why_gone), structure.head + 1)
+    steps, usual = {block.first for block in blocks if block.shape == "step"}, _usual_length(structure, room)
+    is_overtaken, oldest = False, min(requests, default=exchanges[-1].number)
+    # Newest first, since an answer is overtaken if any later one is lost.
+    for at in range(len(exchanges) - 2, bisect_left(exchanges, oldest, key=attrgetter("number")) - 1, -1):
+        exchange, following = exchanges[at], exchanges[at + 1]
+        if exchange.last_step >= whole_from or (exchange.answer and exchange.last_step in steps):
+            continue
+        length = usual
+        if following is exchanges[-1]:
+            length = max(int(rules.LAST_ANSWER_SHARE * budgets.stepped(room)), usual)
+        if all(entry.quotes_rules for entry in requests.get(exchange.number, ())):
+            length = 0
+        is_overtaken = is_overtaken or exchange.last_step < structure.exchanges.lost_answer
+        if exchange.number in requests:
+            # After a repeat, the next exchange in the list is not the one that replied.
+            reply = following.said if following.first == exchange.end else None
+            form = (length, reply, _deeds(notes, exchange), is_overtaken)
+            key = ("outcome", exchange.number, exchange.times, form)
+            blocks.append(frame.remembered(key, _outcome, frame, exchange, *form))
+        is_overtaken = is_overtaken or (bool(exchange.answer) and not length)
+    return sorted(blocks, key=lambda block: (not block.is_opening, block.key))
+
+
+def _usual_length(structure: Structure, room: int) -> int:
+    """It falls in a few large steps, since each step writes the whole dialogue again."""
+    live = (mark for mark in structure.lasting.marks.values() if not mark.has_expired(structure.turns))
+    exchanges, most = (
+        len({mark.exchange for mark in live if mark.is_request}),
+        rules.OUTCOMES_SHARE * budgets.stepped(room),
+    )
+    lengths = (factor * rules.OUTCOME_TOKENS for factor in rules.OUTCOME_FACTORS)
+    return next((length for length in lengths if length * exchanges <= most), rules.OUTCOME_TOKENS)
+
+
+def _outcome(
+    frame: Frame, exchange: Exchange, length: int, reply: Place | None, deeds: tuple[str, ...], is_overtaken: bool
+) -> Block:
+    answer, shown = _text_of(frame, exchange.answer), ""
+    if length and answer:
+        is_short = (
+            reply is not None and frame.item(reply[0]).reading.parts[reply[1]].size.tokens <= rules.SHORT_REPLY_TOKENS
+        )
+        choices = answers.labels_in(_text_of(frame, [reply] if reply else []))
+        shown = answers.shown_of(answer, length, is_short, choices, frame.profile.vocabulary)
+    # An answer that a lost one has overtaken is never whole, or it would pass for the latest word.
+    is_overtaken = is_overtaken and bool(answer) and shown == answer
+    if is_overtaken and len(words := answer.split()) > _FEWEST_WORDS:
+        shown = " ".join(words[: max(min(len(words) * 2 // 3, _OVERTAKEN_WORDS), _FEWEST_WORDS)]) + "…"
+    level: Level = "full" if shown == answer else "excerpt" if shown else "pointer"
+    note = wording.outcome_note(exchange, deeds, level if answer else None, is_overtaken)
+    lead = " ".join(filter(None, (shown, note)))
+    cost = frame.pricer.message(Reading(role="assistant")) + frame.price_own("text", frame.count(lead))
+    # The outcome's own text is what costs, so its entries only say where that came from.
+    own = [one for at in dict(exchange.answer) for one in frame.entries(frame.item(at)) if one.place in exchange.answer]
+    entries = tuple(replace(entry, cost=0, level=level, why=_WHY) for entry in own)
+    # Its `last` is where its request begins, by which the last resort knows to take the two together.
+    return Block((exchange.end - 1, OUTCOME), "outcome", exchange.first or 1, entries, cost, lead=lead)
+
+
+def _deeds(notes: Notes, exchange: Exchange) -> tuple[str, ...]:
+    """The latest few, oldest first."""
+    first, last = (bisect_left(notes.deeds, at, key=itemgetter(0)) for at in (exchange.first_step, exchange.last + 1))
+    return tuple(dict.fromkeys(name for _, name in reversed(notes.deeds[first:last])))[_DEEDS_NAMED - 1 :: -1]
+
+
+def _text_of(frame: Frame, places: Iterable[Place]) -> str:
+    return well_formed("\n".join(frame.branch.text(*place) for place in places)).strip()

@@ -1,0 +1,118 @@
+"""The layout: the prompt after an eviction, made from scratch. It changes nothing, and knows of no earlier layout.
+
+`eviction_rules.py` describes the five sections that it lays out, and holds every number that it uses.
+"""
+
+from keepline.pipeline.assemble import eviction_rules as rules
+from keepline.pipeline.assemble.blocks import Block, cost_of, entries_in
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.layout import limits
+from keepline.pipeline.assemble.layout.contest import Chosen, Contest, protect
+from keepline.pipeline.assemble.layout.dialogue import dialogue
+from keepline.pipeline.assemble.layout.lasting import WHY, keep_lasting, what_gave_way
+from keepline.pipeline.assemble.layout.plan import Plan
+from keepline.pipeline.assemble.layout.sources import Sources, system_text
+from keepline.pipeline.assemble.layout.work_log import WorkLog
+from keepline.pipeline.assemble.opening.division import Situation, divide
+from keepline.pipeline.assemble.opening.state import Opening
+from keepline.pipeline.record.notes import Notes
+from keepline.pipeline.record.structure import Structure
+
+_REFS_IN_WARNING = 12
+_WHY_PASSING = "its task had ended, or no person wrote it, and newer requests took its place"
+
+
+def lay_out(structure: Structure, notes: Notes, frame: Frame, scale: float) -> Plan:
+    limit, sources = int(frame.budget / scale), Sources(structure, frame)
+
+    # The opening always stays. The room is what it leaves.
+    system = system_text(structure, frame)
+    opening = divide(Situation(frame, structure, scale, cost_of(system), structure.head))
+    ceiling = limit - opening.cost
+    room = max(ceiling - cost_of(system), 0)
+
+    # Next come the step that is being answered, and what lasts.
+    earlier, current = ([limits.cut_oversized(frame, one, room) for one in blocks] for blocks in sources.newest())
+    current = limits.cut_ends(frame, current, int(room * rules.NEWEST_SHARE))
+    kept = keep_lasting(sources, earlier, current, room)
+    shares = rules.shares_of(frame.policy, limit, room, kept.cost)
+    current = limits.fit_current(frame, kept.applied_to(current), shares.movable - shares.log)
+    earlier, protected = protect(frame, kept.applied_to(earlier), current, kept, shares.protected)
+
+    # The work log takes what it needs. Further steps and the open files compete for the rest.
+    log = WorkLog(structure, notes, frame, limit)
+    log_tokens = min(shares.log, log.wants)
+    contest = Contest(structure, notes, frame, [*earlier, *protected], room, has_log=bool(log_tokens))
+    whole = contest.whole_blocks(earlier, protected, kept, shares.to_fill - log_tokens)
+
+    # Before the first whole step, only the dialogue is left.
+    blocks = [*system, *dialogue(structure, notes, frame, kept.blocks.values(), whole, room), *whole]
+    blocks = limits.force_fit(frame, limits.shed_media(frame, blocks), current, ceiling)
+    shown, chosen = [block for block in blocks if not block.why_gone], Chosen([], [], 0)
+
+    log_tokens = min(log_tokens, ceiling - cost_of(shown))
+    if log_tokens >= rules.SMALLEST_LOG and (left := _range_left(structure, frame, shown)):
+        chosen = contest.open_files(shown, shares.target - opening.cost - cost_of(shown) - log_tokens)
+        block, chosen = log.block(left, shown, chosen, log_tokens + chosen.cost)
+        shown.insert(_place_of_log(structure, sources, shown, whole), block)
+    return _plan(structure, notes, sources, opening, shown, [*earlier, *blocks], chosen)
+
+
+def _range_left(structure: Structure, frame: Frame, shown: list[Block]) -> tuple[int, int] | None:
+    """From the first message that has left to the last. If none has, the first that was shortened."""
+    entries = entries_in(block for block in shown if block.shape != "outcome")
+    present = {entry.position for entry in entries} | {block.first for block in shown if block.notice}
+
+    def has_left(position: int) -> bool:
+        item = frame.item(position)
+        return position not in present and not item.rejected and bool(item.reading.parts)
+
+    lineage = frame.branch.lineage
+    if last := next(filter(has_left, lineage.backwards(structure.head)), 0):
+        return next(filter(has_left, lineage.forwards(1, last))), last
+    return next(((entry.position, entry.position) for entry in entries if entry.level != "full"), None)
+
+
+def _place_of_log(structure: Structure, sources: Sources, shown: list[Block], whole: list[Block]) -> int:
+    """The log is a call and its result, so it reads best where the assistant was about to speak.
+
+    That is before the first whole step or, if a request is all that is left, before the last outcome. It must not come
+    between a program's start and its calls.
+    """
+    keys, in_hand = {block.key for block in whole}, structure.exchanges.all[-1].first
+    speaking = [at for at, block in enumerate(shown) if block.shape != "input"]
+    place = next((at for at in speaking if shown[at].key in keys), speaking[-1] if speaking else len(shown) - 1)
+    held = {position for position, _ in sources.held if position >= in_hand}
+    holding = (at for at, block in enumerate(shown) if any(entry.position in held for entry in block.entries))
+    return max(min(place, next(holding, place)), sum(block.is_opening for block in shown))
+
+
+def _plan(
+    structure: Structure,
+    notes: Notes,
+    sources: Sources,
+    opening: Opening,
+    shown: list[Block],
+    considered: list[Block],
+    chosen: Chosen,
+) -> Plan:
+    gave_way, warnings = what_gave_way(structure, sources.keeps, shown), []
+    if lost := len(refs := list(dict.fromkeys(gave_way.values()))) + structure.lasting.forgotten:
+        latest = f"; the latest are refs {', '.join(refs[-_REFS_IN_WARNING:])}" if refs else ""
+        warnings.append(f"{lost} lasting items did not fit the budget and gave way{latest}")
+    reasons = {place: _WHY_PASSING for place, mark in structure.lasting.marks.items() if mark.keep == "passing"}
+    reasons |= dict.fromkeys(gave_way, WHY)
+    for block in considered:
+        if why := block.why_gone or next((entry.why for entry in block.entries if entry.replaced_by), ""):
+            reasons |= dict.fromkeys((entry.place for entry in block.entries), why)
+    files = notes.open_files.files
+    return Plan(
+        opening,
+        structure.head,
+        tuple(shown),
+        next((at for at, block in enumerate(shown) if sources.is_open(block)), None),
+        tuple(warnings),
+        reasons,
+        frozenset((finding.position, finding.index) for finding, _ in chosen.findings),
+        frozenset(at for file, part, run in chosen.runs for at in files[file].stretches[part].runs[run].positions),
+    )

@@ -1,0 +1,22 @@
+"""What a layout gives."""
+
+import msgspec
+
+from keepline.pipeline.assemble.blocks import Block
+from keepline.pipeline.assemble.opening.state import Opening
+from keepline.pipeline.record.lasting import Place
+
+
+class Plan(msgspec.Struct, frozen=True):
+    opening: Opening
+    # The position after which it was laid out; 0 for the plan that a session starts with, which is empty.
+    cut: int = 0
+    blocks: tuple[Block, ...] = ()
+    # The place in `blocks` of the step that still takes results.
+    open_at: int | None = None
+    warnings: tuple[str, ...] = ()
+    # The rest is for `explain`. Why parts have left, where that is not just their age.
+    reasons: dict[Place, str] = {}
+    # The results that the work log quotes, and the positions of the events whose lines the open files show.
+    quoted: frozenset[Place] = frozenset()
+    in_open_files: frozenset[int] = frozenset()

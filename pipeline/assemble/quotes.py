@@ -1,0 +1,45 @@
+"""Quote blocks: text shown as the result of a call to one of keepline's tools."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from keepline.pipeline.assemble.blocks import Block, Entry, Notice
+from keepline.pipeline.assemble.frame import Frame
+from keepline.schemas import jsontext
+from keepline.schemas.records import Reading
+from keepline.schemas.vocabulary import EXPAND_TOOL
+
+_ID_TOKENS = 10
+
+
+def expand_arguments(ref: str) -> str:
+    return jsontext.dumps({"ref": ref}).decode()
+
+
+def overhead(frame: Frame, tool: str, arguments: str, lead_tokens: int) -> int:
+    messages = sum(frame.pricer.message(Reading(role=role)) for role in ("assistant", "tool"))
+    call = frame.price_own("call", frame.count_line(tool) + frame.count(arguments) + 2, _ID_TOKENS)
+    return messages + call + frame.price_own("result", lead_tokens, _ID_TOKENS)
+
+
+def quote(
+    frame: Frame, key: tuple[int, int], ref: str, lead: str, entries: Iterable[Entry] = (), notice: Notice = ""
+) -> Block:
+    """As if the model had expanded `ref`."""
+    arguments, quoted = expand_arguments(ref), tuple(_quoted(frame, entry) for entry in entries)
+    cost = overhead(frame, EXPAND_TOOL, arguments, frame.count(lead))
+    return Block(key, "quote", key[0], quoted, cost, tool=EXPAND_TOOL, arguments=arguments, lead=lead, notice=notice)
+
+
+def apart_from_its_call(frame: Frame, entry: Entry) -> Entry:
+    """A result's summary quotes its call. Shown apart from it, the call may be one that was retracted."""
+    if entry.kind == "result" and frame.branch.lineage.hides_before(entry.position):
+        return replace(entry, labels=replace(entry.labels, summary=""))
+    return entry
+
+
+def _quoted(frame: Frame, entry: Entry) -> Entry:
+    if entry.level != "full":
+        return entry
+    return replace(entry, cost=frame.pricer.part("result", replace(entry.size, framing=0, native=0), None))

@@ -1,1 +1,0 @@
-"""What the fold works with: the view, the policy and the frame."""

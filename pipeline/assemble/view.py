@@ -1,0 +1,163 @@
+"""A view: one session's prompt for one budget, format and model, kept up with the log.
+
+A view appends items to its page until the page no longer fits. It then *cuts*: the prompt is laid out from scratch, and
+that plan starts a new page. A cut waits for a point at which the model is asked, so a step brings on one at most.
+
+Each cut follows from the one before, so finding the latest would mean going through all. But a cut is also made at each
+*anchor*, a point that the running sum of the items' weights alone fixes. A new view starts at the last anchor, and so
+has a few budgets' worth of items to read, however long the session is.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from keepline.pipeline.assemble import eviction_rules as rules
+from keepline.pipeline.assemble.blocks import cost_of
+from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.layout.lay_out import lay_out
+from keepline.pipeline.assemble.layout.plan import Plan
+from keepline.pipeline.assemble.layout.sources import system_text
+from keepline.pipeline.assemble.opening.division import Situation, divide
+from keepline.pipeline.assemble.page import Page
+from keepline.pipeline.assemble.scale import scale_of
+from keepline.pipeline.record.sizes import REPORTS_KEPT, UsageReport, weight_of
+from keepline.pipeline.record.snapshots import Recorder
+from keepline.pipeline.session import etags
+from keepline.schemas.records import Item
+
+
+class Start(NamedTuple):
+    """All that a view needs to go on from a cut."""
+
+    plan: Plan
+    # The position of the latest event that it depends on.
+    decided_at: int
+    history_cost: int
+    scale: float
+    early_reports: tuple[UsageReport, ...]
+
+
+class View:
+    def __init__(self, frame: Frame, recorder: Recorder, head: int, start: Start | None = None) -> None:
+        """It stands at `start`, or else at the last anchor that is no later than `head`."""
+        self.frame, self.recorder, self.notes = frame, recorder, recorder.no_notes()
+        self._spacing = rules.BUDGETS_BETWEEN_ANCHORS * frame.budget
+        self.head = start.plan.cut if start else self._last_anchor(head)
+        self.structure = recorder.structure_at(self.head)
+        # The latest cuts, from which another view can go on after an edit near the end of the history.
+        self.starts = deque([start] if start else [], maxlen=2)
+        # Reports of usage that name no prompt. They count only while the prompt is the whole history.
+        self._early_reports = start.early_reports if start else self._reports_before_the_first_cut()
+        self.scale = start.scale if start else self._scale()
+        plan = start.plan if start else Plan(divide(Situation(frame, self.structure, self.scale, 0, 0)))
+        self._page = Page(plan, self.structure, frame, self.scale)
+        # The layout at the head, if the page does not fit and a prompt has been asked for.
+        self._next_page: Page | None = None
+        self._appended_cost = start.history_cost if start else 0
+        self._is_past_an_anchor = bool(self.head) and not start
+
+    @property
+    def has_evicted(self) -> bool:
+        return bool(self._page.plan.cut) or self._needs_a_layout()
+
+    @property
+    def last_cut(self) -> int:
+        """Not counting a layout for a prompt in the middle of a step, which the step's next event replaces."""
+        return self.page().plan.cut if self.structure.awaits_the_model else self._page.plan.cut
+
+    @property
+    def history_cost(self) -> int:
+        """What the blocks would cost had nothing been evicted. From the first anchor on, it is an estimate."""
+        if not self._is_past_an_anchor:
+            return self._appended_cost
+        return cost_of(system_text(self.structure, self.frame)) + self.structure.sizes.price(self.frame.pricer)
+
+    @property
+    def history_tokens(self) -> int:
+        page = self.page()
+        return math.ceil(max(self.history_cost + page.opening.cost, page.cost + bool(page.plan.cut)) * self.scale)
+
+    def page(self) -> Page:
+        """What the prompt at the head shows."""
+        if not self._needs_a_layout():
+            return self._page
+        if self._next_page is None:
+            self.take_notes()
+            self.frame.forget_unused()
+            plan = lay_out(self.structure, self.notes, self.frame, self.scale)
+            self._next_page = Page(plan, self.structure, self.frame, self.scale)
+        return self._next_page
+
+    def take_notes(self) -> None:
+        """Only a layout reads the notes, so they may be taken a little later, when no request waits."""
+        notes = self.notes if self.notes.head <= self.head else self.recorder.no_notes()
+        self.notes = self.recorder.brought_to(notes, self.head)
+
+    def advance(self, head: int) -> None:
+        for _ in self.items_to(head):
+            pass
+
+    def items_to(self, head: int) -> Iterator[Item]:
+        """Take in the items up to `head`, and yield each once it is in."""
+        for item in self.frame.branch.items(self.head + 1, head):
+            self._cut_if_due(item)
+            self._take(item)
+            yield item
+        self.head = max(self.head, head)
+
+    def _needs_a_layout(self) -> bool:
+        return self._is_past_an_anchor or not self._page.fits(self.scale)
+
+    def _cut_if_due(self, following: Item) -> None:
+        """The model is asked once a step has its results. If some never come, its next turn shows that it was asked."""
+        structure = self.structure
+        if self._needs_a_layout() and (structure.awaits_the_model or structure.begins_a_turn(following)):
+            self._page, self._appended_cost, self._is_past_an_anchor = self.page(), self.history_cost, False
+            decided_at = structure.head if structure.awaits_the_model else following.position
+            self.starts.append(Start(self._page.plan, decided_at, self.history_cost, self.scale, self._early_reports))
+
+    def _take(self, item: Item) -> None:
+        structure, page = self.structure, self._page
+        weight, cost, blocks_cost = structure.sizes.weight, page.cost, page.grouping.cost
+        self.recorder.save_before(structure, item)
+        structure.note(item, self.frame.branch)
+        if structure.is_counted_report(item):
+            is_whole = not (page.plan.cut or self._is_past_an_anchor) and item.reading.format == self.frame.format
+            if is_whole and etags.read_etag(item.reading.prompt) is None:
+                report = UsageReport(item.position, item.reading.input_tokens, cost, has_etag=False)
+                self._early_reports = (*self._early_reports[1 - REPORTS_KEPT :], report)
+            self.scale = self._scale()
+        page.add(item, self.scale)
+        self.head, self._next_page = item.position, None
+        self._appended_cost += page.grouping.cost - blocks_cost
+        if structure.sizes.weight // self._spacing > weight // self._spacing:
+            # From here on, nothing may depend on how the view came to this point.
+            self._is_past_an_anchor, self.scale = True, self._scale()
+
+    def _scale(self) -> float:
+        return scale_of(self.structure, self._early_reports, self.frame, self._fixed_cost)
+
+    def _fixed_cost(self) -> int:
+        frame, structure = self.frame, self.structure
+        system = cost_of(system_text(structure, frame))
+        return system + divide(Situation(frame, structure, frame.profile.factor, system, structure.head)).cost
+
+    def _last_anchor(self, head: int) -> int:
+        """The position of the item that took the running sum past its last multiple of the spacing, or 0."""
+        weight = self.recorder.structure_at(head).sizes.weight if head else 0
+        line = weight // self._spacing * self._spacing
+        for position in self.frame.branch.lineage.backwards(head if line else 0):
+            if not (item := self.frame.item(position)).rejected and (weight := weight - weight_of(item)) < line:
+                return position
+        return 0
+
+    def _reports_before_the_first_cut(self) -> tuple[UsageReport, ...]:
+        if not self.structure.sizes.has_reports_without_etag:
+            return ()
+        first = View(self.frame, self.recorder, 0)
+        for _ in first.items_to(self.head):
+            if first.starts:
+                break
+        return first._early_reports

@@ -1,0 +1,102 @@
+"""Names: the paths, identifiers and addresses of a session, scored by how likely the agent is to need each again."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+
+from keepline.pipeline.text import tokens
+from keepline.schemas.records import Part
+
+# Past the limit, the weakest quarter is forgotten.
+MAX_NAMES = 6000
+_SPAN_EVENTS = 32
+# How much a mention says of a string's next use, by where it stands.
+_IN_CALL, _IN_TEXT_OR_FILE, _IN_OTHER_RESULT = 3.0, 1.0, 0.5
+_HALF_LIFE_TURNS = 60
+# Scores are scaled down after this many, long before a float would overflow.
+_MOST_HALF_LIVES = 100
+# One string among hundreds is a little less likely to be needed than one among a few.
+_FEW_STRINGS, _CROWDING = 30, 0.2
+# A path leads to everything in its file, and cannot be guessed.
+_PATH_BONUS = 3.0
+# What a string's line adds to its tokens, on average.
+_SHARE_OF_A_REF = 0.5
+_IS_EXACT = re.compile(r"[0-9_./]|[a-z][A-Z]|^[A-Z]{6}$|-[a-z]+-[a-z]").search
+_IS_A_MEASUREMENT = re.compile(r"[0-9]{1,4}\.[0-9]+[a-zA-Z]{1,3}|[0-9]\.[0-9]+|[0-9]+(?:ms|ns|us)").fullmatch
+
+
+class Names(msgspec.Struct, array_like=True):
+    # Each name's worth for each of its tokens. Old mentions do not fade: new ones count for more, which gives the same
+    # order and touches only the names that an item has.
+    worth: dict[str, float] = {}
+    # The tokens that each takes in a list, and the position of the latest event that holds it.
+    tokens: dict[str, int] = {}
+    holders: dict[str, int] = {}
+    # The turn in which a mention counted for exactly its weight.
+    turn: int = 0
+
+    def note(self, part: Part, text: str, position: int, turn: int) -> None:
+        """`text` is given for a result."""
+        if not (names := _cleaned(part.strings, text)):
+            return
+        if len(self.worth) > MAX_NAMES or turn - self.turn > _MOST_HALF_LIVES * _HALF_LIFE_TURNS:
+            self._forget_the_weakest(position, turn)
+        weight = _weight(part) * _growth(turn - self.turn) * min(1.0, _FEW_STRINGS / len(names)) ** _CROWDING
+        worth, costs = self.worth, self.tokens
+        for name in names:
+            if name not in costs:
+                worth[name], costs[name] = 0.0, tokens.count(" " + name)
+            is_path = "/" in name and "." in name[-6:-1]
+            worth[name] += (weight * _PATH_BONUS if is_path else weight) / (costs[name] + _SHARE_OF_A_REF)
+        self.holders.update(dict.fromkeys(names, position))
+
+    def best_first(self) -> Iterator[str]:
+        return iter(sorted(self.worth, key=self.worth.__getitem__, reverse=True))
+
+    def _forget_the_weakest(self, position: int, turn: int) -> None:
+        """Each span of events keeps its best, and an older span keeps fewer.
+
+        The newest names score highest, but a large prompt shows those anyway, and needs the older ones.
+        """
+        ranks, order = Counter[int](), dict[str, int]()
+        for name in self.best_first():
+            span = self.holders[name] // _SPAN_EVENTS
+            ranks[span] += 1
+            order[name] = ranks[span] * (1 + position // _SPAN_EVENTS - span)
+        kept, fade = sorted(order, key=order.__getitem__)[: MAX_NAMES * 3 // 4], _growth(self.turn - turn)
+        self.worth, self.turn = {name: self.worth[name] * fade for name in kept}, turn
+        self.tokens = {name: self.tokens[name] for name in kept}
+        self.holders = {name: self.holders[name] for name in kept}
+
+
+def _cleaned(strings: str, text: str) -> list[str]:
+    """A tag's strings without a sentence's last word, pieces of addresses, and the `n` of an escaped line break.
+
+    `text` is given for a result, and of that the timings and sizes go too.
+    """
+    found, has_escapes = [], "\\" in text
+    addresses = " ".join([string for string in strings.split() if "://" in string]) if "://" in strings else ""
+    for string in strings.split():
+        if "/" in string and "://" not in string and string.rstrip(".") in addresses:
+            continue
+        if has_escapes and string[0] in "nrt" and f"\\{string}" in text:
+            string = string[1:]
+        if string[-1] in ".-" or string[0] == "-":
+            string = string.rstrip(".-")
+            if len(string) < 6 or not _IS_EXACT(string):
+                continue
+        if not (text and string[0].isdigit() and _IS_A_MEASUREMENT(string)):
+            found.append(string)
+    return found
+
+
+def _growth(turns: int) -> float:
+    return float(2 ** (turns / _HALF_LIFE_TURNS))
+
+
+def _weight(part: Part) -> float:
+    if part.kind == "call":
+        return _IN_CALL
+    return _IN_TEXT_OR_FILE if part.kind != "result" or part.labels.shows_file else _IN_OTHER_RESULT
