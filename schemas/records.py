@@ -174,6 +174,8 @@ class Purpose(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     subject: str = ""
     title: str = ""
     status: str = ""
+    # The tag had no room for any of this.
+    is_left_out: bool = False
 
 
 class Report(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

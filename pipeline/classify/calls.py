@@ -24,6 +24,8 @@ _SUMMARY_CHARS = 80
 _MAX_REASONS = 8
 _MAX_WRAPPERS = 4
 _DEFAULT_RULE = ToolRule(name=reasons.DEFAULT, tools=("*",), idempotency="effectful", action="write")
+# The rules for tools that ask after a process, or change a task.
+_TAKE_A_HANDLE = frozenset({"process-output", "subagent-report", "run-code", "increment"})
 _UNKNOWN_SHELL = ShellRule(name=reasons.DEFAULT, tools=("*",))
 
 
@@ -98,8 +100,9 @@ def _tool_purpose(call: _Invocation, labels: Labels, is_patch: bool, outer: Argu
     text = ""
     if not (labels.reads or labels.writes) and labels.origin == "tool":
         text = one_line(" ".join([call.name, *(one_line(value, 60) for value in islice(values(given), 12))]), 110)
-    handle = next((value for name in rules.arguments["handle"] for value in values(given.get(name))), "")
-    title = status = ""
+    handle = title = status = ""
+    if not _TAKE_A_HANDLE.isdisjoint(labels.reasons):
+        handle = next((value for name in rules.arguments["handle"] for value in values(given.get(name))), "")
     if "increment" in labels.reasons:
         title = one_line(next(values([given.get("subject"), given.get("title")]), ""), 80)
         status = one_line(next(values(given.get("status")), ""), 20)

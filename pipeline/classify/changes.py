@@ -19,7 +19,7 @@ _WHOLE = ("content", "file_text", "contents")
 _PARTLY = ("append", "mode", "start_line", "line", "insert_line", "offset", "cell_id")
 _PATCH_HEADER = re.compile(
     r"^(?:\*\*\* (Add|Update|Delete) File: ([^\r\n]+)(?:\r?\n\*\*\* Move to: ([^\r\n]+))?"
-    r"|--- (?:a/)?([^\t\r\n]+)[^\n]*\n\+\+\+ (?:b/)?([^\t\r\n]+)[^\n]*)\r?$",
+    r"|--- (?:a/)?([^\t\r\n]++)[^\n]*+\n\+\+\+ (?:b/)?([^\t\r\n]++)[^\n]*+)\r?$",
     re.MULTILINE,
 )
 _WRITES_A_FILE = re.compile(r"""\.write_text\(|writeFileSync\(|\bopen\([^()\n]{1,300}, ?['"][wa]['"]""")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from keepline.pipeline.classify.rule_types import HostRule
+from keepline.pipeline.classify.rule_types import HostRule, Regex
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.classify.targets import MAX_PATHS, normalise
 from keepline.pipeline.formats.neutral import Result
@@ -14,7 +14,7 @@ from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import Evidence, Report, Role
 
 # Programs say how they fared as they start or as they end, so only this much is searched at each end of an output.
-_END_CHARS = 6000
+_END_CHARS = 5000
 _MAX_JSON_CHARS, _HOST_END_CHARS, _NOTICE_CHARS, _FIELDS_CHARS = 400_000, 500, 32_000, 2000
 _LINE_CHARS, _LAST_LINE_CHARS = 150, 80
 _MAX_REPORTS, _MAX_REPORT_LINES = 16, 200
@@ -22,6 +22,9 @@ _OUTPUT_FIELDS = ("output", "content", "stdout", "output_preview")
 _WRAPPING_FIELDS = frozenset({"exit_code", "returncode", "metadata", "total_lines", "stderr", "success"})
 _CUT_MARKS = ("truncated", "<persisted-output>", "clipped", "omitted", "[Showing l")
 _FILE_LISTING = re.compile(r" *[0-9]{1,9}→")
+_NUMBERED_LINE = re.compile(r" *[0-9]{1,9}[\t:]")
+# A script with one of these statuses, or a negative one, was timed out or killed, perhaps in the middle.
+_KILLED = (124, 130, 137, 143)
 # In the order in which they say most about the cause.
 _ERROR_LINES = (
     re.compile(
@@ -44,7 +47,7 @@ _Facts = dict[str, Any]
 def evidence_in_result(result: Result, is_error: bool, rules: Rules) -> Evidence:
     text = result.text
     # A page or a file may hold a notice's words too. To believe in a change is safe, since it only makes text unknown.
-    facts: _Facts = {"changed": _notices(text, rules).get("changed", ())}
+    facts: _Facts = {"changed": _notices(text, rules.change_notices).get("changed", ())}
     if _FILE_LISTING.match(text) and not is_error:
         # A host has numbered these lines, so they are a file's and no program's.
         return Evidence(has_gaps=True, **facts)
@@ -53,6 +56,11 @@ def evidence_in_result(result: Result, is_error: bool, rules: Rules) -> Evidence
         printed = _without_wrapping(text, facts, rules)
     if result.running:
         facts["state"] = "running"
+    if facts.get("status", 0) < 0 or facts.get("status") in _KILLED:
+        facts.setdefault("state", "stopped")
+    if _NUMBERED_LINE.match(printed) and _NUMBERED_LINE.match(printed, printed.rfind("\n", 0, -1) + 1) and not is_error:
+        # It starts and ends as a listing or a search does.
+        return Evidence(has_gaps=True, **facts)
     has_gaps = len(printed) > 2 * _END_CHARS
     printed = plain(f"{printed[:_END_CHARS]}…\n…{printed[-_END_CHARS:]}" if has_gaps else printed)
     reports, is_complete = _reports(printed, rules)
@@ -71,15 +79,15 @@ def evidence_in_result(result: Result, is_error: bool, rules: Rules) -> Evidence
 
 
 def evidence_in_text(text: str, role: Role, rules: Rules) -> Evidence | None:
-    facts = {} if role == "assistant" else _notices(text, rules)
+    facts = {} if role == "assistant" else _notices(text, rules.host_notices)
     return Evidence(has_gaps=True, **facts) if facts else None
 
 
-def _notices(text: str, rules: Rules) -> _Facts:
+def _notices(text: str, notices: list[tuple[Regex, HostRule]]) -> _Facts:
     facts: _Facts = {}
     if len(text) > 2 * _NOTICE_CHARS:
         text = f"{text[:_NOTICE_CHARS]}\n{text[-_NOTICE_CHARS:]}"
-    for pattern, rule in rules.host_notices:
+    for pattern, rule in notices:
         for found in pattern.finditer(text):
             _take(found, rule, facts)
     return facts

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from keepline.pipeline.classify.targets import ANY, HERE
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.records import Evidence, Part, Purpose
+from keepline.schemas.records import Part, Purpose
 
 # Leaves room under 400 kB for the rest of the reading.
 MAX_PARTS_BYTES = 390_000
@@ -48,8 +48,10 @@ def _terse(part: Part) -> Part:
 
 def _without_detail(part: Part) -> Part:
     """The work log then names the call by its summary, and says no more of it than its labels do."""
-    evidence = part.evidence and Evidence(status=part.evidence.status, has_gaps=True, state=part.evidence.state)
-    return replace(_terse(part), purpose=part.purpose and Purpose(), evidence=evidence)
+    evidence = part.evidence
+    if evidence:
+        evidence = replace(evidence, last_line="", reports=(), error="", has_gaps=True, title="", message="")
+    return replace(_terse(part), purpose=part.purpose and Purpose(is_left_out=True), evidence=evidence)
 
 
 def _bare(part: Part) -> Part:

@@ -38,8 +38,10 @@ class Rules:
         self.reports = [rule for file in every for rule in file.report]
         for report in operator.report:
             _at_line_start(report.line.source, report.name)
-        # One pass over a result finds the few lines that are worth trying each rule on.
-        self.any_report = _at_line_start(f"(?={'|'.join(rule.line.source for rule in self.reports)})", "of a report")
+        lines = "|".join(rule.line.source for rule in self.reports)
+        # One pass over a result finds the few lines that are worth trying each rule on. Most lines of code are
+        # indented further than any report is.
+        self.any_report = _at_line_start(rf"(?!\t| {{7}})(?={lines})", "of a report")
         self.host_starts = [(rule.starts, rule) for file in every for rule in file.host if rule.starts]
         self.host_ends = [
             (_at_line_start(rf"(?:{rule.ends.source})\s*\Z", rule.name), rule)
@@ -48,6 +50,7 @@ class Rules:
             if rule.ends
         ]
         self.host_notices = [(rule.notice, rule) for file in every for rule in file.host if rule.notice]
+        self.change_notices = [pair for pair in self.host_notices if "(?P<changed>" in pair[0].source]
         tags = sorted({re.escape(tag) for rule in self.texts for tag in rule.tags})
         self.opening_tag = re.compile(rf"<({'|'.join(tags)})(?: [^<>]{{0,1000}})?>")
         self.options: dict[str, set[str]] = defaultdict(set)

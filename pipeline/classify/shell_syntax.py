@@ -233,7 +233,7 @@ class _ScriptReader:
         elif node.type in _JOINING:
             if node.type == "heredoc_redirect":
                 stages[-1].redirects.append(node)
-            arguments = node.children_by_field_name("argument")
+            arguments = set(node.children_by_field_name("argument"))
             for child in node.children:
                 if child not in arguments:
                     self._flatten(child, stages, depth + 1)
@@ -312,7 +312,7 @@ class _ScriptReader:
         clauses = [child for child in node.children if child.type in ("elif_clause", "else_clause")]
         ends = _Ends()
         for clause in (node, *clauses):
-            nodes = [child for child in clause.children if child not in clauses]
+            nodes = [child for child in clause.children if not child.type.endswith("_clause")]
             then = next((at for at, child in enumerate(nodes) if child.type == "then"), 0)
             tested = self._sequence(nodes[:then], entries, setting._replace(is_tested=True))
             ends = ends.joined(self._sequence(nodes[then:], tested.success, setting))

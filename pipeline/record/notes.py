@@ -127,13 +127,13 @@ class Notes(msgspec.Struct, array_like=True):
         call = _take(self.waiting, part) or _take(self.unsettled, part)
         if call is None:
             # Its call may be long gone, but its labels still say which files that wrote.
-            self.open_files.note_stray_result(part.labels, self.folders.for_files(), item.position + 1)
+            self.open_files.note_labels_alone(part.labels, self.folders.for_files(), item.position + 1)
             # A result's summary quotes its call, which may have been retracted.
             named = "" if branch.lineage.hides_before(item.position) else part.labels.summary
             self._add_finding(item, index, named or "a result without a call")
             return
         action = self._settle(call, item, index, item.position + 1, branch)
-        if action.purpose.subject:
+        if action.purpose.subject and "increment" not in part.labels.reasons:
             self._note_poll(action.purpose.subject, item, index, branch)
         if self._is_protected(part) or _cannot_be_had_again(action):
             asked = ", ".join(run.command.text for run in action.runs if run.is_telling)
@@ -180,7 +180,7 @@ class Notes(msgspec.Struct, array_like=True):
 
     def _action(self, call: OpenCall, item: Item | None, index: int, branch: Branch, is_poll: bool) -> Action:
         called = branch.log.item(call.position).reading.parts[call.index]
-        purpose, answer = called.purpose or Purpose(), item.reading.parts[index] if item else called
+        purpose, answer = called.purpose or Purpose(is_left_out=True), item.reading.parts[index] if item else called
         evidence = _together(call.evidence, answer.evidence or _NO_EVIDENCE)
         if (is_poll and evidence.status is None) or (purpose.in_background and not is_poll and not answer.labels.error):
             evidence = replace(evidence, state=evidence.state or "running", status=None)

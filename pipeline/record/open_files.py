@@ -26,6 +26,9 @@ class OpenFiles(msgspec.Struct, array_like=True):
     def note(self, action: Action, edits: list[FileEdit], result_text: Callable[[], str], now: int) -> None:
         """`now` is past the position of everything that has been seen so far."""
         labels = action.labels
+        if action.purpose.is_left_out:
+            self.note_labels_alone(labels, action.folder, now)
+            return
         if action.may_change_any_file or any(edit.path == ANY for edit in edits):
             self.doubted_turn = action.turn
         # The calls of one turn may run in any order, whatever the order of their results.
@@ -50,7 +53,8 @@ class OpenFiles(msgspec.Struct, array_like=True):
                     stretch.see_again(action.turn)
         self.files = [file for file in self.files if file.stretches]
 
-    def note_stray_result(self, labels: Labels, folder: str, now: int) -> None:
+    def note_labels_alone(self, labels: Labels, folder: str, now: int) -> None:
+        """For a call of which no more is known than the paths that it may have written."""
         for path in labels.writes:
             if path == ANY:
                 self.doubted = now

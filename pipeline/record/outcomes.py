@@ -68,15 +68,21 @@ def _taking_silence_for_success(script: ShellScript, status: Status, evidence: E
     # Without a status, words that nobody recognises may be a host's way of refusing the call.
     has_run = status != "ended" or bool(evidence.reports or evidence.directory or not evidence.last_line)
     is_all_heard = has_run and not evidence.has_gaps and status not in ("error", "unfinished")
+    # What an output lacks is seldom its start, and what a `cd` there says would be first.
+    first_to_print = next((at for at, command in enumerate(script.commands) if command.does != "nothing"), 0)
 
-    def is_silent(command: Command, is_believed: bool) -> bool:
+    def is_silent(number: int, command: Command, is_believed: bool) -> bool:
         if command.does == "check":
             # Its complaints take any form, so only an empty output is without them.
             return is_believed and not evidence.last_line
-        return complaints.isdisjoint(command.voices) and (is_believed or command.does in ("nothing", "read"))
+        if not complaints.isdisjoint(command.voices):
+            return False
+        if command.does == "nothing":
+            return not (evidence.has_gaps and command.voices and number > first_to_print)
+        return is_believed or command.does == "read"
 
     def allowing(is_believed: bool) -> list[Ending]:
-        silent = (command.complains and is_silent(command, is_believed) for command in script.commands)
+        silent = (one.complains and is_silent(at, one, is_believed) for at, one in enumerate(script.commands))
         return [Ending.SUCCEEDED | Ending.NOT_RUN if has_not_failed else _ANYTHING for has_not_failed in silent]
 
     # If the status cannot be squared with that, this host hides complaints, and no silence is believed.

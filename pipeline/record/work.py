@@ -92,6 +92,10 @@ class Work(msgspec.Struct, array_like=True):
         if action.is_late:
             call = action.call, action.part
             self.lists = {name: [one for one in deeds if one.awaits != call] for name, deeds in self.lists.items()}
+        if action.purpose.is_left_out:
+            if action.labels.idempotency == "effectful" and (call := action.labels.summary):
+                self.add("others", self._deed(action, call, call, "outcome unknown"))
+            return
         if action.runs:
             self._note_script(action, edits, self.edits - earlier_edits)
             return

@@ -4,6 +4,8 @@ import json
 
 import msgspec
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from keepline.pipeline.record.notes import MAX_UNSETTLED, Notes
 from support.noting import Noted
@@ -44,6 +46,7 @@ def edit(path, old="VAT = 20", new="VAT = 21"):
         ("pip install taxes && pytest", "Exit code 1\nERROR: No matching distribution found for taxes"),
         ("rm -r seeds && pytest", "The user doesn't want to proceed with this tool use."),
         ("rm -r seeds; pytest", "Command timed out after 2m 0s"),
+        ("sleep 999; rm -r seeds; pytest", json.dumps({"output": "", "exit_code": -1})),
     ],
 )
 def test_an_act_that_failed_or_may_not_have_run_is_not_done(script, output):
@@ -276,3 +279,37 @@ def test_a_tag_refers_to_a_files_text_and_does_not_hold_it():
     noted = Noted().sh(f"cat > a.txt <<'END'\n{text}END").call("write_file", json.dumps({"path": "b", "content": text}))
     assert [len(lines) for _, _, lines, _ in noted.passages()] == [1000, 1000]
     assert all(len(msgspec.msgpack.encode(item.reading)) < 800 for item, _ in noted.session.memory.stored)
+
+
+def test_calls_whose_details_do_not_fit_in_their_tag_claim_nothing_and_leave_no_old_text():
+    noted = written()
+    script = "rm /inn/rates.py" + "; for a in b; do ls; done" * 60
+    for id in noted.ask(*[("Bash", {"command": script})] * 120)[:2]:
+        noted.answer(id, "")
+    assert noted.session.memory.item(3).reading.parts[0].purpose.is_left_out
+    assert not noted.passages() and "acts" not in noted.lists and not sure(noted.lists["others"])
+
+
+_SCRAPS = [
+    *"(){};|&!><`'\"\n\ud800",
+    *["&&", "||", ">>", "2>&1", "<<E", "\nE\n", "$(", "[[", "]]", "if", "then", "else", "fi", "for", "do", "done"],
+    *["cd a", "cd", "exit", "exec", "set -e", "git commit", "rm a", "mv a b", "cat a", "pytest", "git checkout"],
+    *["bash -c", "xargs", "f()", "X=1", "sed -n 1p a", "apply_patch"],
+]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(_SCRAPS), max_size=12), st.sampled_from(["", FAILS, PASSES, REJECTED, "\ud800"]))
+def test_any_script_can_be_noted_and_saved(scraps, output):
+    noted = written().sh(" ".join(scraps), output)
+    assert not any(item.rejected for item, _ in noted.session.memory.stored)
+    assert msgspec.msgpack.decode(msgspec.msgpack.encode(noted.notes), type=Notes) == noted.notes
+
+
+@pytest.mark.parametrize("depth", [40, 99, 300])
+@pytest.mark.parametrize("frame", ["( ls | {} )", "if ls; then {}; fi", "echo $({})"])
+def test_a_script_that_is_nested_deeply_still_casts_doubt(frame, depth):
+    script = "./tidy.sh"
+    for _ in range(depth):
+        script = frame.format(script)
+    assert written().sh(script).passages()[0][3]
