@@ -28,6 +28,7 @@ MAX_COMMANDS = 64
 ANY_VOICE, SHELL_VOICE = "*", "shell"
 _TEXT_CHARS, _MAX_RANGES, _ROLE_WORDS = 120, 16, 24
 _SUBCOMMAND = re.compile(r"[a-z][a-z:-]*")
+_MAY_CHANGE_DIRECTORY = re.compile(r"\b(?:cd|pushd|popd)\b")
 _SED_RANGE = re.compile(r"([0-9]{1,9})(?:,([0-9]{1,9}|\$))?p")
 _LEAST_TO_MOST_TELLING: tuple[Does, ...] = ("nothing", "read", "network", "edit", "check", "unknown", "act")
 _WHOLE = ((1, 0),)
@@ -56,7 +57,7 @@ def _read(text: str, directory: str, rules: Rules) -> tuple[Effects, ShellScript
         judged = judged.inner
     script = judged.script
     if not script.understood or not 0 < len(script.commands) <= MAX_COMMANDS:
-        return effects, _as_one_command(text, judged), texts
+        return effects, _as_one_command(text, effects), texts
     commands = [_command(*pair, rules, texts) for pair in zip(script.commands, judged.programs, strict=True)]
     _follow_saved_output(judged, commands)
     if not all(map(_prints_only_a_view, script.commands, commands)):
@@ -66,14 +67,15 @@ def _read(text: str, directory: str, rules: Rules) -> tuple[Effects, ShellScript
     return effects, ShellScript(tuple(commands), *ends, script.last_cd if is_own_shell else -1), texts
 
 
-def _as_one_command(text: str, judged: Judged) -> ShellScript:
-    may_move = any(command.words[0] in CHANGES_DIRECTORY for command in judged.script.commands)
-    changes = (FileChange(ANY, "touched"),) if judged.effects.writes else ()
-    does: Does = "unknown" if judged.effects.idempotency == "effectful" else "read"
+def _as_one_command(text: str, effects: Effects) -> ShellScript:
+    changes = (FileChange(ANY, "touched"),) if effects.writes else ()
+    does: Does = "unknown" if effects.idempotency == "effectful" else "read"
     command = Command(one_line(text, _TEXT_CHARS), does, (0,), name="a script", changes=changes)
-    if may_move:
-        return ShellScript((command, Command("", "nothing", (1, 2), directory=ANY, is_loose=True)), (1,), (2,), 1)
-    return ShellScript((command,), (1,), (2,))
+    if not _MAY_CHANGE_DIRECTORY.search(text):
+        return ShellScript((command,), (1,), (2,))
+    # A `cd` that may or may not run stands for wherever the script leaves the shell.
+    move = Command("", "nothing", (0,), directory=ANY, is_loose=True)
+    return ShellScript((move, replace(command, after=(0, 1))), (3,), (4,), last_cd=0)
 
 
 def _command(command: SimpleCommand, programs: list[Program], rules: Rules, texts: list[str]) -> Command:
@@ -128,9 +130,9 @@ def _command(command: SimpleCommand, programs: list[Program], rules: Rules, text
 
 
 def _role(program: Program, rules: Rules) -> RoleRule:
-    # A word with a space in it is a message or a script, and what it says must not pass for an option.
-    words = (word if len(word.split()) == 1 else UNKNOWN for word in program.arguments[:_ROLE_WORDS])
-    line, is_effectful = " ".join([program.name, *words, ""])[:1000], program.rule.idempotency == "effectful"
+    # A message or a script stays one word, so that nothing in it passes for an option.
+    words = ("\x01".join(word[:100].split()) for word in program.arguments[:_ROLE_WORDS])
+    line, is_effectful = " ".join([program.name, *words, ""])[:2500], program.rule.idempotency == "effectful"
     for role in rules.roles:
         # What a command rule calls safe to repeat is no act, whatever its name suggests.
         if (is_effectful or role.does not in ("act", "edit", "unknown")) and role.pattern.match(line):

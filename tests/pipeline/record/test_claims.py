@@ -85,6 +85,7 @@ def test_a_push_of_unknown_outcome_is_not_counted_with_one_that_happened():
         ("jest | tail", "  ✓ shows 3 errors (2 ms)\nTests: 8 passed, 8 total", ["passed"]),
         ("npm test", "  ✓ shows 3 errors (2 ms)\nError: logged on purpose", ["passed"]),
         ("ruff check --fix | cat", "Found 2 errors (2 fixed, 0 remaining).", ["passed"]),
+        ("ruff check | sed 1q; echo 'All checks passed!'", "F401 unused\nAll checks passed!", ["outcome unknown"]),
         ("make check | tail -1", PASSES, ["outcome unknown"]),
         ("go test ./... | head -1", "ok  \tinn/tax\t0.1s", ["outcome unknown"]),
         ("go vet ./... 2>&1 | head", "", ["passed"]),
@@ -208,6 +209,11 @@ def test_files_of_one_name_in_two_folders_stay_two_files():
 )
 def test_a_cd_is_followed_to_the_next_call_only_where_the_shell_keeps_it(tool, output, path):
     assert Noted().sh("cd /inn/bar", output, tool).sh("cat rates.py", RATES, tool).passages()[0][0] == path
+
+
+def test_a_script_that_does_not_parse_may_have_left_the_shell_anywhere():
+    noted = Noted().sh("cd /inn/bar").sh("for n in ; do ls; done; cd ../spa").sh("cat rates.py", RATES)
+    assert noted.passages()[0][0] == "<folder-1-of-ref-3>/rates.py"
 
 
 def test_a_relative_and_an_absolute_path_are_one_file_once_the_host_has_named_the_folder():
