@@ -93,8 +93,8 @@ class Work(msgspec.Struct, array_like=True):
             call = action.call, action.part
             self.lists = {name: [one for one in deeds if one.awaits != call] for name, deeds in self.lists.items()}
         if action.purpose.is_left_out:
-            if action.labels.idempotency == "effectful" and (call := action.labels.summary):
-                self.add("others", self._deed(action, call, call, "outcome unknown"))
+            if action.labels.idempotency == "effectful" and (summary := action.labels.summary):
+                self.add("others", self._deed(action, summary, summary, "outcome unknown"))
             return
         if action.runs:
             self._note_script(action, edits, self.edits - earlier_edits)
