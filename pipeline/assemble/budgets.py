@@ -9,6 +9,12 @@ _FIRST_DOUBLING = list(accumulate(range(11), lambda step, _: step * 10595 // 100
 _STEPS = [step << doublings for doublings in range(15) for step in _FIRST_DOUBLING]
 
 
+def next_step(budget: int) -> int:
+    """The least budget above this one that has a step of its own."""
+    above = bisect_right(_STEPS, budget)
+    return _STEPS[above] if 0 < above < len(_STEPS) else budget
+
+
 def stepped(budget: int) -> int:
     """The budget that a view works to: at most 6% less."""
     above = bisect_right(_STEPS, budget)

@@ -14,6 +14,7 @@ of the room, which is the budget less the opening, unless it says otherwise. `Po
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from keepline.pipeline.assemble.policy import Policy
@@ -170,6 +171,6 @@ def finding_worth(finding: Finding, age: int) -> float:
     return float(worth * 1e6 if finding.is_protected else worth)
 
 
-def tie_group(worth: float) -> int:
+def tie_groups(worths: Iterable[float]) -> list[int]:
     """Worths within a twentieth of each other are a tie, which an outside ranker's score may break."""
-    return round(math.log(worth) * 20)
+    return [round(20 * logarithm) for logarithm in map(math.log, worths)]

@@ -4,6 +4,8 @@ The opening is divided afresh when the tools change and at a layout. Between tho
 load adds to the tools where the provider cannot take it in the conversation.
 """
 
+import math
+
 from msgspec.structs import replace
 
 from keepline.pipeline.assemble.blocks import Block, cost_of
@@ -39,9 +41,10 @@ class Page:
     def system_cost(self) -> int:
         return cost_of(block for block in self.blocks if block.is_opening)
 
-    def fits(self, scale: float) -> bool:
+    def needs(self, scale: float) -> float:
+        """The least budget that it fits."""
         media = self.grouping.media
-        return self.cost <= int(self._frame.budget / scale) and not (media and has_too_much_media(self._frame, media))
+        return math.inf if media and has_too_much_media(self._frame, media) else self.cost * scale
 
     def add(self, item: Item, scale: float) -> None:
         kind = item.reading.kind

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from keepline.pipeline.assemble import budgets
 from keepline.pipeline.assemble import eviction_rules as rules
 from keepline.pipeline.assemble.blocks import cost_of
 from keepline.pipeline.assemble.frame import Frame
@@ -37,6 +38,8 @@ class Start(NamedTuple):
     history_cost: int
     scale: float
     early_reports: tuple[UsageReport, ...]
+    # False while the view also had its first page, which one that went on from here would lack.
+    is_enough: bool
 
 
 class View:
@@ -57,15 +60,20 @@ class View:
         self._next_page: Page | None = None
         self._appended_cost = start.history_cost if start else 0
         self._is_past_an_anchor = bool(self.head) and not start
-
-    @property
-    def has_evicted(self) -> bool:
-        return bool(self._page.plan.cut) or self._needs_a_layout()
+        # The frame's budget is rounded down. The first page is kept up a little longer, for a request whose exact
+        # budget it still fits. Once it has outgrown that budget at a cut it is not used again, or prompts could
+        # alternate between the two.
+        self.exact_budget, self._first_page, self._first_page_needed = (
+            frame.budget,
+            None if self.head else self._page,
+            0.0,
+        )
 
     @property
     def last_cut(self) -> int:
         """Not counting a layout for a prompt in the middle of a step, which the step's next event replaces."""
-        return self.page().plan.cut if self.structure.awaits_the_model else self._page.plan.cut
+        page = self.page()
+        return self._page.plan.cut if page is self._next_page and not self.structure.awaits_the_model else page.plan.cut
 
     @property
     def history_cost(self) -> int:
@@ -77,12 +85,16 @@ class View:
     @property
     def history_tokens(self) -> int:
         page = self.page()
-        return math.ceil(max(self.history_cost + page.opening.cost, page.cost + bool(page.plan.cut)) * self.scale)
+        cost = max(self.history_cost + page.opening.cost, page.cost + 1) if page.plan.cut else page.cost
+        return math.ceil(cost * self.scale)
 
     def page(self) -> Page:
         """What the prompt at the head shows."""
-        if not self._needs_a_layout():
-            return self._page
+        if (first := self._first_page) and max(first.needs(self.scale), self._first_page_needed) <= self.exact_budget:
+            return first
+        return self._laid_out() if self._needs_a_layout() else self._page
+
+    def _laid_out(self) -> Page:
         if self._next_page is None:
             self.take_notes()
             self.frame.forget_unused()
@@ -108,15 +120,22 @@ class View:
         self.head = max(self.head, head)
 
     def _needs_a_layout(self) -> bool:
-        return self._is_past_an_anchor or not self._page.fits(self.scale)
+        return self._is_past_an_anchor or self._page.needs(self.scale) > self.frame.budget
 
     def _cut_if_due(self, following: Item) -> None:
         """The model is asked once a step has its results. If some never come, its next turn shows that it was asked."""
         structure = self.structure
-        if self._needs_a_layout() and (structure.awaits_the_model or structure.begins_a_turn(following)):
-            self._page, self._appended_cost, self._is_past_an_anchor = self.page(), self.history_cost, False
+        if not (structure.awaits_the_model or structure.begins_a_turn(following)):
+            return
+        if self._first_page:
+            self._first_page_needed = max(self._first_page_needed, self._first_page.needs(self.scale))
+            if self._first_page_needed > budgets.next_step(self.frame.budget):
+                self._first_page = None
+        if self._needs_a_layout():
+            self._page, self._appended_cost, self._is_past_an_anchor = self._laid_out(), self.history_cost, False
             decided_at = structure.head if structure.awaits_the_model else following.position
-            self.starts.append(Start(self._page.plan, decided_at, self.history_cost, self.scale, self._early_reports))
+            state = (self.history_cost, self.scale, self._early_reports)
+            self.starts.append(Start(self._page.plan, decided_at, *state, is_enough=self._first_page is None))
 
     def _take(self, item: Item) -> None:
         structure, page = self.structure, self._page
@@ -130,11 +149,13 @@ class View:
                 self._early_reports = (*self._early_reports[1 - REPORTS_KEPT :], report)
             self.scale = self._scale()
         page.add(item, self.scale)
+        if self._first_page and self._first_page is not page:
+            self._first_page.add(item, self.scale)
         self.head, self._next_page = item.position, None
         self._appended_cost += page.grouping.cost - blocks_cost
         if structure.sizes.weight // self._spacing > weight // self._spacing:
             # From here on, nothing may depend on how the view came to this point.
-            self._is_past_an_anchor, self.scale = True, self._scale()
+            self._is_past_an_anchor, self.scale, self._first_page = True, self._scale(), None
 
     def _scale(self) -> float:
         return scale_of(self.structure, self._early_reports, self.frame, self._fixed_cost)

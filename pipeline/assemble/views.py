@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from keepline.pipeline.assemble import budgets
 from keepline.pipeline.assemble.frame import Frame
+from keepline.pipeline.assemble.page import Page
 from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.assemble.render.prompt import Prompt
 from keepline.pipeline.assemble.render.renderer import Renderer
@@ -58,7 +59,7 @@ class CachedView:
     # The prompt that was last sent, and the cut that it went on from.
     served: Prompt | None = None
     cut_served: int = 0
-    _latest: tuple[int, Prompt] | None = None
+    _latest: tuple[tuple[int, Page], Prompt] | None = None
     _recent: deque[Prompt] = field(default_factory=lambda: deque(maxlen=_PROMPTS_REMEMBERED))
 
     @property
@@ -75,8 +76,9 @@ class CachedView:
         )
 
     def prompt(self) -> Prompt:
-        if self._latest is None or self._latest[0] != self.view.head:
-            self._latest = (self.view.head, self.renderer.render(self.view))
+        now = (self.view.head, self.view.page())
+        if self._latest is None or self._latest[0] != now:
+            self._latest = (now, self.renderer.render(self.view))
             self._recent.append(self._latest[1])
         return self._latest[1]
 
@@ -103,18 +105,14 @@ class Views:
         return request.at is None and _is_near(self.cache.get(key), ledger)
 
     def find(self, ledger: Ledger, request: AssembleRequest, head: int) -> CachedView:
-        """The view at `head` for the stepped budget, unless the exact one is needed to fit at all or to fit whole."""
+        """The view at `head` for the stepped budget, unless only the exact one leaves any room."""
         budget = usable_budget(request)
         try:
-            found = self._at(ledger, _key(ledger, request, budgets.stepped(budget), head), head)
+            found = self._at(ledger, _key(ledger, request, budgets.stepped(budget), head), head, budget)
         except KeeplineError as error:
             if error.code != "budget_too_small":
                 raise
-            found = self._at(ledger, _key(ledger, request, budget, head), head)
-        if found.view.has_evicted and found.key.budget != budget and found.view.history_tokens <= budget:
-            exact = self._at(ledger, _key(ledger, request, budget, head), head)
-            # Once it has evicted too it is never used again, or prompts would alternate between the two views.
-            found = found if exact.view.has_evicted else exact
+            found = self._at(ledger, _key(ledger, request, budget, head), head, budget)
         if not found.key.is_past and self.cache.get(found.key):
             self._latest[ledger.scope] = found
         return found
@@ -122,7 +120,9 @@ class Views:
     def at_anchor(self, ledger: Ledger, request: AssembleRequest, head: int, before: int) -> View:
         """A view of its own for the branch at `head`, which stands at the last anchor no later than `before`."""
         key = _key(ledger, request, budgets.stepped(usable_budget(request)), head)
-        return View(*self._frame_and_recorder(ledger, key, head), before)
+        view = View(*self._frame_and_recorder(ledger, key, head), before)
+        view.exact_budget = usable_budget(request)
+        return view
 
     def wants_to_work_ahead(self, scope: Scope) -> bool:
         return scope in self._latest
@@ -143,14 +143,14 @@ class Views:
             if cached.scope == scope:
                 self.cache.discard(cached.key)
 
-    def _at(self, ledger: Ledger, key: ViewKey, head: int) -> CachedView:
+    def _at(self, ledger: Ledger, key: ViewKey, head: int, budget: int) -> CachedView:
         cached, last_edit = self.cache.get(key), ledger.last_edit
         if last_edit > head:
             last_edit = Lineage(self._log_of(ledger).edits(), head).last_edit
         is_edited = cached is not None and cached.view.frame.branch.lineage.last_edit != last_edit
         if cached is None or is_edited or not 0 <= head - cached.view.head <= _FAR_EVENTS:
             cached = self._started(ledger, key, head, cached)
-        cached.asked = head
+        cached.asked, cached.view.exact_budget = head, budget
         try:
             # A host that edits its history with every call would have its notes taken anew each time.
             takes_notes = not (is_edited or key.is_past or _is_near(cached, ledger))
@@ -170,7 +170,9 @@ class Views:
             is_near = 0 <= head - position <= _FAR_EVENTS
             return is_near and donor.frame.branch.lineage.up_to(position) == frame.branch.lineage.up_to(position)
 
-        starts = [start for donor in donors for start in donor.starts if holds(donor, start.decided_at)]
+        starts = [
+            start for donor in donors for start in donor.starts if start.is_enough and holds(donor, start.decided_at)
+        ]
         view = View(frame, recorder, head, max(starts, key=_cut_of, default=None))
         if old and holds(old.view, old.view.notes.head):
             view.notes = old.view.notes

@@ -42,6 +42,11 @@ def label_user_text(text: str, rules: Rules) -> tuple[Labels, str]:
     return labels, text
 
 
+def own_words(text: str, rules: Rules) -> str:
+    """What a person wrote, without what the host put around it."""
+    return _split(text, rules)[1]
+
+
 def prose_of(words: str) -> str:
     """Where a person may have stated a rule: outside code, and near the two ends of a long paste."""
     if len(words) > 2 * _CONSTRAINT_CHARS:

@@ -3,6 +3,8 @@
 A page is short work, so a report on a long session does not hold up the agent that is writing it.
 """
 
+import math
+
 from keepline.pipeline.assemble.view import View
 from keepline.pipeline.assemble.views import Views, usable_budget
 from keepline.pipeline.caches import SizedCache
@@ -32,7 +34,11 @@ class Timelines:
         self._views.discard(key)
         if view is None or not first - _PAGE_EVENTS <= view.head < first:
             view = self._source.at_anchor(ledger, request, head, min(first - 1, head))
-        moments = [_moment(view, budget) for item in view.items_to(last) if item.position >= first]
+        moments = [
+            Moment(item.position, view.history_tokens, math.ceil(view.page().cost * view.scale), view.last_cut)
+            for item in view.items_to(last)
+            if item.position >= first
+        ]
         self._views.put(key, view, 1)
         return Timeline(moments, str(last + 1) if last < head else None)
 
@@ -41,11 +47,3 @@ def cursor_of(cursor: str | None) -> int:
     if cursor is not None and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 16):
         raise bad_request(f"{quoted(cursor)} is not a cursor; pass the `next` of the page before")
     return int(cursor or 1)
-
-
-def _moment(view: View, budget: int) -> Moment:
-    history = view.history_tokens
-    # A view's budget is rounded down, but a history that fits the exact one is sent whole.
-    if history <= budget:
-        return Moment(view.head, history, history, 0)
-    return Moment(view.head, history, round(view.page().cost * view.scale), view.last_cut)

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container
+from itertools import filterfalse
 
 import msgspec
 
@@ -52,8 +53,8 @@ class Names(msgspec.Struct, array_like=True):
             worth[name] += (weight * _PATH_BONUS if is_path else weight) / (costs[name] + _SHARE_OF_A_REF)
         self.holders.update(dict.fromkeys(names, position))
 
-    def best_first(self) -> Iterator[str]:
-        return iter(sorted(self.worth, key=self.worth.__getitem__, reverse=True))
+    def best_first(self, but: Container[str] = ()) -> list[str]:
+        return sorted(filterfalse(but.__contains__, self.worth), key=self.worth.__getitem__, reverse=True)
 
     def _forget_the_weakest(self, position: int, turn: int) -> None:
         """Each span of events keeps its best, and an older span keeps fewer.

@@ -179,7 +179,7 @@ class Notes(msgspec.Struct, array_like=True):
         return action
 
     def _action(self, call: OpenCall, item: Item | None, index: int, branch: Branch, is_poll: bool) -> Action:
-        called = branch.log.item(call.position).reading.parts[call.index]
+        called = branch.item(call.position).reading.parts[call.index]
         purpose, answer = called.purpose or Purpose(is_left_out=True), item.reading.parts[index] if item else called
         evidence = _together(call.evidence, answer.evidence or _NO_EVIDENCE)
         if (is_poll and evidence.status is None) or (purpose.in_background and not is_poll and not answer.labels.error):

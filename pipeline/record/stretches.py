@@ -1,5 +1,6 @@
 """Stretches of a file's text. Each is held as runs of a few lines, so that a change costs only the runs it touches."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from operator import attrgetter
@@ -33,8 +34,8 @@ class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
     text: str
     length: int
     tokens: int
-    # Its identifiers and paths, separated by spaces.
-    names: str
+    # Its identifiers and paths.
+    names: tuple[str, ...]
     # The events that its lines come from, in order, and the latest turn that saw any of them.
     positions: tuple[int, ...]
     turn: int
@@ -44,7 +45,7 @@ class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     def with_lines(self, lines: list[str]) -> "Run":
         text = "\n".join([*lines, ""])
-        names = " ".join(exact_strings(text))
+        names = tuple(map(sys.intern, exact_strings(text)))
         return replace(self, text=text, length=len(lines), tokens=tokens.count(text), names=names)
 
     def edited(self, sighting: Sighting) -> "Run":
@@ -137,7 +138,7 @@ class Stretch(msgspec.Struct, array_like=True):
 
 
 def _run_seen(sighting: Sighting, lines: int) -> Run:
-    return Run("", 0, 0, "", (sighting.position,), sighting.turn, sighting.is_written, max(lines, 1))
+    return Run("", 0, 0, (), (sighting.position,), sighting.turn, sighting.is_written, max(lines, 1))
 
 
 def _runs(lines: list[str], like: Run) -> list[Run]:

@@ -12,8 +12,8 @@ from keepline.pipeline.session.log import Lineage, SessionLog, result_indexes
 from keepline.schemas.records import Item, Labels, Part
 from keepline.schemas.refs import Ref, parse_ref
 
-# A step's messages are wanted by several readers, one soon after the other, and then not for long.
-_MESSAGES_KEPT, _LARGEST_KEPT_BYTES = 4, 64 * 1024
+# A step's items and messages are wanted by several readers, one soon after the other, and then not for long.
+_ITEMS_KEPT, _MESSAGES_KEPT, _LARGEST_KEPT_BYTES = 12, 6, 64 * 1024
 
 
 class Branch:
@@ -23,6 +23,7 @@ class Branch:
         """Without `use_labels`, every part is an ordinary one. That measures what the labels contribute."""
         self.lineage, self.use_labels = Lineage(log.edits(), head), use_labels
         self.log = self.lineage.shown(log)
+        self._items: dict[int, Item] = {}
         self._messages: dict[int, Message] = {}
 
     def items(self, first: int, last: int) -> Iterator[Item]:
@@ -31,13 +32,21 @@ class Branch:
         if last > lineage.spans[-1][1]:
             lineage.extend_to(last)
         for start, end in lineage.spans_within(first, last):
-            for item in self.log.items(start, end):
-                if not item.rejected and not lineage.hides(item.position):
-                    yield item if self.use_labels else _unlabelled(item)
+            is_known = start in self._items and end in self._items
+            for item in (
+                map(self.item, range(start, end + 1)) if is_known else map(self._kept, self.log.items(start, end))
+            ):
+                if not item.rejected and not (lineage.last_edit and lineage.hides(item.position)):
+                    yield item
 
     def item(self, position: int) -> Item:
-        item = self.log.item(position)
-        return item if self.use_labels else _unlabelled(item)
+        return self._items.get(position) or self._kept(self.log.item(position))
+
+    def _kept(self, item: Item) -> Item:
+        if len(self._items) == _ITEMS_KEPT:
+            del self._items[next(iter(self._items))]
+        item = self._items[item.position] = item if self.use_labels else _unlabelled(item)
+        return item
 
     def indexes_at(self, ref: Ref) -> list[int]:
         """The parts that a `pin` or an `unpin` with this ref means. Thinking belongs to its turn, and is not one."""
@@ -69,7 +78,7 @@ class Branch:
     def message(self, position: int, item: Item | None = None) -> Message:
         """A caller that has the item saves reading it again."""
         if (message := self._messages.get(position)) is None:
-            item = item or self.log.item(position)
+            item = item or self.item(position)
             payload, is_share = self.log.payload(item), item.reading.kind == "share"
             message = delivered_message(read_delivered(payload)) if is_share else message_of(item.reading, payload)
             if item.bytes > _LARGEST_KEPT_BYTES:

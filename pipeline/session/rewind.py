@@ -1,8 +1,8 @@
 """Where to start from when a rewind needs to know which calls were waiting at an earlier point.
 
-Reading the session from its start would hold up the store's only writer. So that state is saved with every 64th item, and
-with every rewind. A saved state knows of a retract only if a rewind has since gone over the history, so one that a later
-retract reaches into is passed over.
+Reading the session from its start would hold up the store's only writer. So that state is saved with every 64th item,
+and with every rewind. A saved state knows of a retract only if a rewind has since gone over the history, so one that a
+later retract reaches into is passed over.
 """
 
 from collections.abc import Sequence

@@ -18,7 +18,7 @@ import msgspec
 
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.rules import load_rules
-from keepline.pipeline.classify.texts import label_user_text, prose_of
+from keepline.pipeline.classify.texts import own_words, prose_of
 from keepline.pipeline.text.ranking import terms
 from keepline.schemas.jsontext import well_formed
 from keepline.schemas.records import Labels
@@ -62,19 +62,26 @@ class RuleBook(msgspec.Struct, array_like=True):
         for sentence in _sentences(_own_words(text, labels)):
             place = (position, self.sentences_heard)
             self.sentences[place], self.sentences_heard = sentence, self.sentences_heard + 1
-            telling, takes_back = _telling_words(sentence), _matches("takes_back", sentence)
             self.rules = [rule for rule in self.rules if self.sentences[rule.place] != sentence]
-            # A lifting may put its rule in other words, so it could be meant for any.
-            lifts = _matches("lifts", sentence)
-            for rule in self.rules:
-                is_named = bool(telling & _telling_words(self.sentences[rule.place]))
-                if is_named or lifts or (takes_back and rule.place[0] >= before):
-                    self._add_later(rule, place)
+            if self.rules:
+                self._link(sentence, place, before)
             if is_all_rule or (may_state_rules and _states_a_rule(sentence)):
                 self.rules.append(StandingRule(place, not is_all_rule and _matches("limits", sentence)))
         pushed_out = [rule.place[0] for rule in self.rules[:-MAX_RULES]]
         self._keep(self.rules[-MAX_RULES:])
         return pushed_out
+
+    def _link(self, sentence: str, place: Place, last_heard: int) -> None:
+        """Add a sentence to the rules that it may bear on. A lifting may use other words, so it fits any rule."""
+        telling, takes_back, lifts = (
+            _telling_words(sentence),
+            _matches("takes_back", sentence),
+            _matches("lifts", sentence),
+        )
+        for rule in self.rules:
+            is_named = bool(telling & _telling_words(self.sentences[rule.place]))
+            if is_named or lifts or (takes_back and rule.place[0] >= last_heard):
+                self._add_later(rule, place)
 
     def _add_later(self, rule: StandingRule, place: Place) -> None:
         """Past the limit, the sentence least likely to change the rule goes: the oldest of those that say least."""
@@ -124,7 +131,7 @@ def _built_in_reasons() -> frozenset[str]:
 def _own_words(text: str, labels: Labels) -> str:
     """Without what the host put around them. The answer to a tool's question quotes the model, so it does not count."""
     if not labels.tool or reasons.HEADER_ORIGIN in labels.reasons:
-        return label_user_text(text, load_rules())[1]
+        return own_words(text, load_rules()) or text
     text = text.lstrip()
     starts = (pattern.match(text) for pattern, rule in load_rules().result_starts if rule.means == "objection")
     # An objection's pattern ends at the first character that the person wrote.

@@ -6,6 +6,7 @@ shows is not shown again in the open files, so taking a step gives back the room
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -59,12 +60,11 @@ def protect(
 class Contest:
     def __init__(self, structure: Structure, notes: Notes, frame: Frame, newest: list[Block], room: int, has_log: bool):
         self._notes, self._frame, self._largest_finding = notes, frame, int(rules.LARGEST_FINDING * room)
-        contenders = [*self._runs(*_recent_names(newest)), *self._findings()] if has_log else []
+        found = [*self._runs(*_recent_names(newest)), *self._findings()] if has_log else []
         # Most wanted first. An outside ranker's score breaks ties, and after that the newer wins.
-        contenders.sort(key=itemgetter(1), reverse=True)
-        if structure.scores:
-            contenders.sort(key=lambda one: structure.score_of(one[1]), reverse=True)
-        self._contenders = sorted(contenders, key=lambda one: rules.tie_group(one[0]), reverse=True)
+        scores = [structure.score_of(one[1]) for one in found] if structure.scores else repeat(0.0)
+        ranks = list(zip(rules.tie_groups(map(itemgetter(0), found)), scores, map(itemgetter(1), found), strict=False))
+        self._contenders = [found[at] for at in sorted(range(len(found)), key=ranks.__getitem__, reverse=True)]
 
     def whole_blocks(self, earlier: list[Block], protected: list[Block], kept: Kept, spare: int) -> list[Block]:
         """The `protected` blocks, after as many of the `earlier` ones as win a place."""
@@ -73,7 +73,8 @@ class Contest:
         # The room that runs and findings have taken, by the position of the event that they come from.
         start, taken = len(earlier), Counter[int]()
         for block in reversed(earlier):
-            while waiting and waiting[-1][0] > rules.step_worth(age + 1):
+            worth = rules.step_worth(age + 1)
+            while waiting and waiting[-1][0] > worth and spare >= _HEADER_TOKENS:
                 _, position, contender, _ = waiting.pop()
                 if position not in shown and (cost := self._cost(contender)) <= spare:
                     taken[position] += cost
@@ -122,7 +123,7 @@ class Contest:
                 of_stretch = of_file * rules.stretch_worth(sum([len(run.text) for run in stretch.runs]))
                 line = stretch.first
                 for at, run in enumerate(stretch.runs):
-                    names = wanted.intersection(run.names.split())
+                    names = wanted.intersection(run.names)
                     counts = (len(names & used), len(names & seen)) if names else (0, 0)
                     worth = rules.run_worth(
                         run, now - run.turn, *counts, is_top=0 < stretch.first <= line < rules.TOP_LINES

@@ -64,7 +64,7 @@ class WorkLog:
         visible = set(" ".join([one.part.strings for one in entries_in(shown) if one.level == "full"]).split())
         visible.update(_NAME.findall("".join([text for text, _ in (*pieces, *files[: 1 + len(findings)])])))
         known = self._notes.open_files.files
-        visible.update(" ".join([f"{known[a].path} {known[a].stretches[b].runs[c].names}" for a, b, c in runs]).split())
+        visible.update(*[(known[file].path, *known[file].stretches[part].runs[at].names) for file, part, at in runs])
         pieces += [*self._names(visible, room - _tokens(pieces)), *files]
         text, cost = "".join([text for text, _ in pieces]), overhead + _tokens(pieces)
         key = (self._structure.head, WORK_LOG)
@@ -102,20 +102,19 @@ class WorkLog:
         names, frame, heading = self._notes.names, self._frame, counted(self._frame, _NAMES_HEADING)
         by_holder: dict[int, list[str]] = {}
         left = room = room - heading[1]
-        for name in names.best_first():
+        for name in names.best_first(but=visible):
             if left < 2 * _NAME_TOKENS:
                 break
-            if name not in visible:
-                holder, cost = (
-                    names.holders[name],
-                    frame.count_line(f" {name}") if frame.counts_again else names.tokens[name],
-                )
-                if holder not in by_holder:
-                    # A token for each three digits, one for the colon and one for the line's end.
-                    cost += (len(str(holder)) + 2) // 3 + 2
-                if cost <= left:
-                    left -= cost
-                    by_holder.setdefault(holder, []).append(name)
+            holder, cost = (
+                names.holders[name],
+                frame.count_line(f" {name}") if frame.counts_again else names.tokens[name],
+            )
+            if holder not in by_holder:
+                # A token for each three digits, one for the colon and one for the line's end.
+                cost += (len(str(holder)) + 2) // 3 + 2
+            if cost <= left:
+                left -= cost
+                by_holder.setdefault(holder, []).append(name)
         text = "".join([f"{holder}: {' '.join(own)} \n" for holder, own in sorted(by_holder.items())])
         return [heading, (text, room - left)] if text else []
 

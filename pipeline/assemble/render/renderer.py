@@ -233,9 +233,7 @@ class Renderer:
         self._mark(messages, ending)
         etag = etags.Etag(etags.content_name(digest), page.cost, self._counter)
         warnings += page.plan.warnings
-        return Prompt(
-            self._start, messages, min(math.ceil(page.cost * view.scale), self._frame.budget), str(etag), warnings
-        )
+        return Prompt(self._start, messages, math.ceil(page.cost * view.scale), str(etag), warnings)
 
     def _mark(self, messages: list[bytes], ending: list[Json]) -> None:
         """Cache breakpoints: where the lasting messages at the start end, and at the very end."""
@@ -255,7 +253,7 @@ class Renderer:
 
 def _check_fit(page: Page, view: View) -> None:
     shows_nothing = page.plan.cut and view.structure.opened_at and all(one.is_opening for one in page.blocks[-1:])
-    if page.cost > int(view.frame.budget / view.scale) or shows_nothing:
+    if (page.plan.cut and page.cost * view.scale > view.frame.budget) or shows_nothing:
         system, tools = (math.ceil(cost * view.scale) for cost in (page.system_cost, page.opening.cost))
         raise KeeplineError(
             "budget_too_small",

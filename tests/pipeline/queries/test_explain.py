@@ -43,7 +43,8 @@ def test_a_request_that_left_much_later_is_found_by_its_ref(monkeypatch):
 def test_it_tells_when_text_left_the_open_files():
     session = session_of(user("Fix the build, please."), step("a", "read_file", {"path": "a.py"}, prose("a", 200)))
     shown_at = []
-    for events in batched_steps(busy_steps(40)):
+    for number in range(40):
+        events = step(f"r{number}", "read_file", {"path": f"m{number}.py"}, prose(f"m{number}", 300))
         if "a line 0" in str(extend(session, events).ask("assemble", budget=BUDGET)):
             shown_at.append(session.record.head)
     (row,) = session.ask("explain", budget=BUDGET, ref="3")["items"]
