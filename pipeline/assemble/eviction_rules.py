@@ -98,6 +98,8 @@ NAMES_TOKENS = 1400
 
 # Whatever is protected, an eviction leaves this share of the budget free if it can, or the next would follow at once.
 LEAST_FREE = 0.1
+# Files contend until they have this many characters for each token of the budget: twice what a prompt can show.
+FILE_CHARS_A_TOKEN = 6
 # A result is quoted up to this share, and as an excerpt beyond it.
 LARGEST_FINDING = 0.2
 
@@ -141,13 +143,15 @@ def shares_of(policy: Policy, limit: int, room: int, lasting: int) -> Shares:
     return Shares(movable, log, protected, target, target - floor)
 
 
-def run_worth(run: Run, age: int, names_used: int, names_seen: int, is_top: bool) -> float:
-    """Ages are in assistant turns, from 1. The names are the run's that the agent has lately used, and seen in results.
-
-    Its file's worth and its stretch's are factors of this.
-    """
-    worth: float = age**-0.3 * run.seen_with**-0.18 * (1 + names_used) ** 0.6 * (1 + names_seen) ** 0.2
+def run_worth(run: Run, age: int, is_top: bool) -> float:
+    """Ages are in assistant turns, from 1. The worths of its names, its file and its stretch are factors of this."""
+    worth: float = age**-0.3 * run.seen_with**-0.18
     return worth * (1.35 if age <= RECENT_TURNS else 1) * (2.4 if is_top else 1) * (1.45 if run.is_written else 1)
+
+
+def names_worth(used: int, seen: int) -> float:
+    """By how many of a run's names the agent has lately used, and how many it has seen in results."""
+    return float((1 + used) ** 0.6 * (1 + seen) ** 0.2)
 
 
 def file_worth(path: str, age: int, is_edited: bool, names_used: set[str]) -> float:

@@ -11,7 +11,7 @@ from keepline.pipeline.text import tokens
 from keepline.schemas.records import Part
 
 # Past the limit, the weakest quarter is forgotten.
-MAX_NAMES = 6000
+MAX_NAMES = 4000
 _SPAN_EVENTS = 32
 # How much a mention says of a string's next use, by where it stands.
 _IN_CALL, _IN_TEXT_OR_FILE, _IN_OTHER_RESULT = 3.0, 1.0, 0.5

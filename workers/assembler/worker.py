@@ -67,6 +67,7 @@ class Assembler:
         self._draining = False
         self._in_hand = 0
         self._asking: Counter[Scope] = Counter()
+        self._wanting_prompts: Counter[Scope] = Counter()
 
     async def run(self) -> None:
         await self._streams.connection.subscribe(commits_subject(self._store_id), cb=self._on_commit)
@@ -117,8 +118,9 @@ class Assembler:
         if scopes is None:
             self._store.files.follow()
         self._barrier.wake(scopes)
-        for scope in scopes or ():
-            if self._asking:
+        # A session that waits for a prompt is brought up to date by that request, whose reply must not wait for more.
+        for scope in [scope for scope in scopes or () if not self._wanting_prompts[scope]]:
+            if self._in_hand:
                 # Requests that wait go before work that nobody has asked for yet.
                 await anyio.sleep(0)
             if scope not in self._asking:
@@ -178,7 +180,15 @@ class Assembler:
         if verb == requests.FIND:
             return await self._finder.answer(message.subject, message.data)
         request = requests.read_request(message.data, VERBS[verb])
-        return await self._followers.answer(scope, request)
+        if verb != "assemble":
+            return await self._followers.answer(scope, request)
+        self._wanting_prompts[scope] += 1
+        try:
+            return await self._followers.answer(scope, request)
+        finally:
+            self._wanting_prompts[scope] -= 1
+            if not self._wanting_prompts[scope]:
+                del self._wanting_prompts[scope]
 
     async def _reply(self, subject: str, body: bytes) -> None:
         connection = self._streams.connection

@@ -116,19 +116,21 @@ class Contest:
         return Chosen(list(runs), findings, total)
 
     def _runs(self, used: set[str], seen: set[str]) -> Iterator[_Contender]:
-        now, wanted = self._notes.turns + 1, used | seen
-        for number, file in enumerate(self._notes.open_files.files):
+        """Of the files that were touched last, as far as their text could matter to this budget."""
+        now, wanted, files = self._notes.turns + 1, used | seen, self._notes.open_files.files
+        chars_left = rules.FILE_CHARS_A_TOKEN * self._frame.budget
+        for number, file in sorted(enumerate(files), key=lambda pair: pair[1].touched, reverse=True):
+            if chars_left < 0:
+                return
             of_file = rules.file_worth(file.path, now - file.touched, bool(file.edited), used)
             for part, stretch in enumerate(file.stretches):
-                of_stretch = of_file * rules.stretch_worth(sum([len(run.text) for run in stretch.runs]))
-                line = stretch.first
+                chars, line = sum([len(run.text) for run in stretch.runs]), stretch.first or rules.TOP_LINES
+                of_stretch, chars_left = of_file * rules.stretch_worth(chars), chars_left - chars
                 for at, run in enumerate(stretch.runs):
-                    names = wanted.intersection(run.names)
-                    counts = (len(names & used), len(names & seen)) if names else (0, 0)
-                    worth = rules.run_worth(
-                        run, now - run.turn, *counts, is_top=0 < stretch.first <= line < rules.TOP_LINES
-                    )
-                    yield worth * of_stretch, run.positions[0], run, (number, part, at)
+                    worth = rules.run_worth(run, now - run.turn, line < rules.TOP_LINES) * of_stretch
+                    if names := wanted.intersection(run.names):
+                        worth *= rules.names_worth(len(names & used), len(names & seen))
+                    yield worth, run.positions[0], run, (number, part, at)
                     line += run.length
 
     def _findings(self) -> Iterator[_Contender]:

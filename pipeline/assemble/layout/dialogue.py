@@ -17,7 +17,7 @@ from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.layout import answers
 from keepline.pipeline.record.exchanges import Exchange
 from keepline.pipeline.record.lasting import Place
-from keepline.pipeline.record.notes import Notes
+from keepline.pipeline.record.notes import MAX_DEEDS, Notes
 from keepline.pipeline.record.structure import Structure
 from keepline.schemas.jsontext import well_formed
 from keepline.schemas.records import Reading
@@ -67,9 +67,10 @@ def dialogue(
         if exchange.number in requests:
             # After a repeat, the next exchange in the list is not the one that replied.
             reply = following.said if following.first == exchange.end else None
-            form = (length, reply, _deeds(notes, exchange), is_overtaken)
+            has_deeds = len(notes.deeds) < MAX_DEEDS or notes.deeds[0][0] < exchange.first_step
+            form = (length, reply, has_deeds, is_overtaken)
             key = ("outcome", exchange.number, exchange.times, form)
-            blocks.append(frame.remembered(key, _outcome, frame, exchange, *form))
+            blocks.append(frame.remembered(key, _outcome, frame, notes, exchange, *form))
         is_overtaken = is_overtaken or (bool(exchange.answer) and not length)
     return sorted(blocks, key=lambda block: (not block.is_opening, block.key))
 
@@ -86,7 +87,13 @@ def _usual_length(structure: Structure, room: int) -> int:
 
 
 def _outcome(
-    frame: Frame, exchange: Exchange, length: int, reply: Place | None, deeds: tuple[str, ...], is_overtaken: bool
+    frame: Frame,
+    notes: Notes,
+    exchange: Exchange,
+    length: int,
+    reply: Place | None,
+    has_deeds: bool,
+    is_overtaken: bool,
 ) -> Block:
     answer, shown = _text_of(frame, exchange.answer), ""
     if length and answer:
@@ -100,6 +107,7 @@ def _outcome(
     if is_overtaken and len(words := answer.split()) > _FEWEST_WORDS:
         shown = " ".join(words[: max(min(len(words) * 2 // 3, _OVERTAKEN_WORDS), _FEWEST_WORDS)]) + "…"
     level: Level = "full" if shown == answer else "excerpt" if shown else "pointer"
+    deeds = _deeds(notes, exchange) if has_deeds else ()
     note = wording.outcome_note(exchange, deeds, level if answer else None, is_overtaken)
     lead = " ".join(filter(None, (shown, note)))
     cost = frame.pricer.message(Reading(role="assistant")) + frame.price_own("text", frame.count(lead))

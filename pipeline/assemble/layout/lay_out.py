@@ -83,7 +83,7 @@ def _place_of_log(structure: Structure, sources: Sources, shown: list[Block], wh
     speaking = [at for at, block in enumerate(shown) if block.shape != "input"]
     place = next((at for at in speaking if shown[at].key in keys), speaking[-1] if speaking else len(shown) - 1)
     held = {position for position, _ in sources.held if position >= in_hand}
-    holding = (at for at, block in enumerate(shown) if any(entry.position in held for entry in block.entries))
+    holding = (at for at, block in enumerate(shown) if held and any(entry.position in held for entry in block.entries))
     return max(min(place, next(holding, place)), sum(block.is_opening for block in shown))
 
 
