@@ -31,6 +31,8 @@ _AHEAD_EVENTS = 32
 # From further back than this, the last anchor is likely to be nearer.
 _FAR_EVENTS = 1024
 _PROMPTS_REMEMBERED = 4
+# A view's size in the cache is brought up to date once in this many events.
+_WEIGH_EVERY = 16
 # For an estimate of a view's memory. Beside a prompt's bytes there are its excerpts, the prompts before it, and the
 # slack in encoders' buffers.
 _BASE_BYTES, _COPIES, _THING_BYTES, _NAME_BYTES, _RUN_BYTES = 20_000, 3, 1200, 220, 1400
@@ -150,6 +152,7 @@ class Views:
         is_edited = cached is not None and cached.view.frame.branch.lineage.last_edit != last_edit
         if cached is None or is_edited or not 0 <= head - cached.view.head <= _FAR_EVENTS:
             cached = self._started(ledger, key, head, cached)
+        is_weighed = cached.asked // _WEIGH_EVERY == head // _WEIGH_EVERY > 0
         cached.asked, cached.view.exact_budget = head, budget
         try:
             # A host that edits its history with every call would have its notes taken anew each time.
@@ -158,7 +161,8 @@ class Views:
         except LongWork:
             self.cache.put(key, cached, cached.size)
             raise
-        self.cache.put(key, cached, cached.size)
+        if not is_weighed:
+            self.cache.put(key, cached, cached.size)
         return cached
 
     def _started(self, ledger: Ledger, key: ViewKey, head: int, old: CachedView | None) -> CachedView:

@@ -66,7 +66,9 @@ class Names(msgspec.Struct, array_like=True):
             span = self.holders[name] // _SPAN_EVENTS
             ranks[span] += 1
             order[name] = ranks[span] * (1 + position // _SPAN_EVENTS - span)
-        kept, fade = sorted(order, key=order.__getitem__)[: MAX_NAMES * 3 // 4], _growth(self.turn - turn)
+        # They stay in the order of their worth, which makes the next sort quick.
+        kept = list(filter(set(sorted(order, key=order.__getitem__)[: MAX_NAMES * 3 // 4]).__contains__, order))
+        fade = _growth(self.turn - turn)
         self.worth, self.turn = {name: self.worth[name] * fade for name in kept}, turn
         self.tokens = {name: self.tokens[name] for name in kept}
         self.holders = {name: self.holders[name] for name in kept}

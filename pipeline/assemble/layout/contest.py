@@ -6,7 +6,6 @@ shows is not shown again in the open files, so taking a step gives back the room
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -62,9 +61,11 @@ class Contest:
         self._notes, self._frame, self._largest_finding = notes, frame, int(rules.LARGEST_FINDING * room)
         found = [*self._runs(*_recent_names(newest)), *self._findings()] if has_log else []
         # Most wanted first. An outside ranker's score breaks ties, and after that the newer wins.
-        scores = [structure.score_of(one[1]) for one in found] if structure.scores else repeat(0.0)
-        ranks = list(zip(rules.tie_groups(map(itemgetter(0), found)), scores, map(itemgetter(1), found), strict=False))
-        self._contenders = [found[at] for at in sorted(range(len(found)), key=ranks.__getitem__, reverse=True)]
+        found.sort(key=itemgetter(1), reverse=True)
+        if structure.scores:
+            found.sort(key=lambda one: structure.score_of(one[1]), reverse=True)
+        groups = rules.tie_groups(map(itemgetter(0), found))
+        self._contenders = [found[at] for at in sorted(range(len(found)), key=groups.__getitem__, reverse=True)]
 
     def whole_blocks(self, earlier: list[Block], protected: list[Block], kept: Kept, spare: int) -> list[Block]:
         """The `protected` blocks, after as many of the `earlier` ones as win a place."""

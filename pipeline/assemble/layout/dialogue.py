@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from keepline.pipeline.assemble import budgets, wording
 from keepline.pipeline.assemble import eviction_rules as rules
-from keepline.pipeline.assemble.blocks import OUTCOME, Block, Entry, entries_in
+from keepline.pipeline.assemble.blocks import OUTCOME, Block, entries_in
 from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.layout import answers
 from keepline.pipeline.record.exchanges import Exchange
@@ -46,10 +46,13 @@ def dialogue(
         structure.exchanges.all,
     )
     blocks = [block for block in lasting if block.key not in keys]
-    requests: dict[int, list[Entry]] = {}
+    # The exchanges whose request is shown, and those of them that show more of it than its rules.
+    requests, in_full = set[int](), set[int]()
     for entry in entries_in(blocks):
         if entry.keep and (mark := marks.get(entry.place)) and mark.is_request:
-            requests.setdefault(mark.exchange, []).append(entry)
+            requests.add(mark.exchange)
+            if not entry.quotes_rules:
+                in_full.add(mark.exchange)
     whole_from = next((block.first for block in whole if not block.why_gone), structure.head + 1)
     steps, usual = {block.first for block in blocks if block.shape == "step"}, _usual_length(structure, room)
     is_overtaken, oldest = False, min(requests, default=exchanges[-1].number)
@@ -61,7 +64,7 @@ def dialogue(
         length = usual
         if following is exchanges[-1]:
             length = max(int(rules.LAST_ANSWER_SHARE * budgets.stepped(room)), usual)
-        if all(entry.quotes_rules for entry in requests.get(exchange.number, ())):
+        if exchange.number not in in_full:
             length = 0
         is_overtaken = is_overtaken or exchange.last_step < structure.exchanges.lost_answer
         if exchange.number in requests:

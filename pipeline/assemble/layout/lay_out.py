@@ -103,8 +103,9 @@ def _plan(
     reasons = {place: _WHY_PASSING for place, mark in structure.lasting.marks.items() if mark.keep == "passing"}
     reasons |= dict.fromkeys(gave_way, WHY)
     for block in considered:
-        if why := block.why_gone or next((entry.why for entry in block.entries if entry.replaced_by), ""):
-            reasons |= dict.fromkeys((entry.place for entry in block.entries), why)
+        for entry in block.entries:
+            if block.why_gone or entry.replaced_by:
+                reasons[entry.place] = block.why_gone or entry.why
     files = notes.open_files.files
     return Plan(
         opening,
