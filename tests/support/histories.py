@@ -156,7 +156,7 @@ class _History:
                 # Any message in the place of any other, whatever their roles.
                 *(
                     [(body, headers | {"Keepline-Replaces": ref})]
-                    for body, headers in self.random.choices(self.events, k=2)
+                    for body, headers in self.random.choices(self.events or messages.user("ok"), k=2)
                 ),
             ]
         self.events += self.random.choice(choices)
