@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from keepline.pipeline.claims.actions import runs_of, status_of
+from keepline.pipeline.claims.edits import Replacement, replacements_in
+from keepline.pipeline.claims.folders import under
+from keepline.pipeline.claims.outcomes import Ending, outcomes_of
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.arguments import values
 from keepline.pipeline.classify.targets import ANY, HERE
@@ -10,10 +14,6 @@ from keepline.pipeline.formats.fields import arguments_object
 from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.queries.reach import Reach
-from keepline.pipeline.record.actions import runs_of, status_of
-from keepline.pipeline.record.edits import Replacement, replacements_in
-from keepline.pipeline.record.folders import under
-from keepline.pipeline.record.outcomes import Ending, outcomes_of
 from keepline.pipeline.session.log import SessionLog, part_ref
 from keepline.pipeline.text.plain import plain
 from keepline.schemas.records import Evidence, FileChange, Item, Labels, Part

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from keepline.pipeline.record.edits import Replacement
-from keepline.pipeline.record.reads import Shown
+from keepline.pipeline.claims.edits import Replacement
+from keepline.pipeline.claims.reads import Shown
 from keepline.pipeline.record.stretches import Sighting, Stretch
 
 # Of all files together. That is about what a prompt of 200,000 tokens can show. Each run counts for a little more.

@@ -5,14 +5,14 @@ from fnmatch import fnmatchcase
 import msgspec
 from msgspec.structs import replace
 
+from keepline.pipeline.claims.actions import Action, runs_of, status_of
+from keepline.pipeline.claims.edits import edits_by
+from keepline.pipeline.claims.folders import Folders, under
+from keepline.pipeline.claims.outcomes import Ending, outcomes_of
 from keepline.pipeline.formats.neutral import Call
-from keepline.pipeline.record.actions import Action, runs_of, status_of
-from keepline.pipeline.record.edits import edits_by
-from keepline.pipeline.record.folders import Folders, under
 from keepline.pipeline.record.known_file import within_limit
 from keepline.pipeline.record.names import Names
 from keepline.pipeline.record.open_files import OpenFiles
-from keepline.pipeline.record.outcomes import Ending, outcomes_of
 from keepline.pipeline.record.work import Deed, Work
 from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.log import part_ref

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import msgspec
 
+from keepline.pipeline.claims.actions import Action
+from keepline.pipeline.claims.edits import FileEdit
+from keepline.pipeline.claims.folders import lies_under, may_be_same_file, under
+from keepline.pipeline.claims.outcomes import Ending
+from keepline.pipeline.claims.reads import Shown, shown_by
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.targets import ANY
-from keepline.pipeline.record.actions import Action
-from keepline.pipeline.record.edits import FileEdit
-from keepline.pipeline.record.folders import lies_under, may_be_same_file, under
 from keepline.pipeline.record.known_file import KnownFile
-from keepline.pipeline.record.outcomes import Ending
-from keepline.pipeline.record.reads import Shown, shown_by
 from keepline.pipeline.record.stretches import Sighting
 from keepline.schemas.records import Labels
 

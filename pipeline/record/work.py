@@ -8,12 +8,12 @@ from typing import Literal
 
 import msgspec
 
+from keepline.pipeline.claims import verdicts
+from keepline.pipeline.claims.actions import Action, CommandRun
+from keepline.pipeline.claims.edits import FileEdit
+from keepline.pipeline.claims.folders import lies_under, may_be_same_file
+from keepline.pipeline.claims.outcomes import Ending
 from keepline.pipeline.classify.targets import ANY
-from keepline.pipeline.record import verdicts
-from keepline.pipeline.record.actions import Action, CommandRun
-from keepline.pipeline.record.edits import FileEdit
-from keepline.pipeline.record.folders import lies_under, may_be_same_file
-from keepline.pipeline.record.outcomes import Ending
 from keepline.pipeline.text.brief import one_line
 
 ListName = Literal["files", "acts", "checks", "failures", "tasks", "shares", "subagents", "lookups", "others"]

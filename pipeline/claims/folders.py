@@ -8,8 +8,8 @@ import posixpath
 
 import msgspec
 
+from keepline.pipeline.claims.outcomes import Ending
 from keepline.pipeline.classify.targets import ANY, MAX_PATH_CHARS, is_absolute
-from keepline.pipeline.record.outcomes import Ending
 from keepline.schemas.records import Evidence, Purpose, ShellScript
 
 

@@ -1,7 +1,7 @@
 """How a check or another call ended, in words for the work log. What it quotes is known to be that command's."""
 
-from keepline.pipeline.record.actions import Action, CommandRun
-from keepline.pipeline.record.outcomes import Ending
+from keepline.pipeline.claims.actions import Action, CommandRun
+from keepline.pipeline.claims.outcomes import Ending
 
 FAILED, STARTED = "FAILED", "started, and not seen to end"
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from keepline.pipeline.claims.actions import Action
+from keepline.pipeline.claims.folders import under
+from keepline.pipeline.claims.outcomes import Ending
 from keepline.pipeline.classify.arguments import values
 from keepline.pipeline.formats.fields import arguments_object
-from keepline.pipeline.record.actions import Action
-from keepline.pipeline.record.folders import under
-from keepline.pipeline.record.outcomes import Ending
 from keepline.schemas.jsontext import well_formed
 from keepline.schemas.records import FileChange, How, Quote
 

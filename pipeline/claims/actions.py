@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from keepline.pipeline.claims.folders import after_cd, named_folder
+from keepline.pipeline.claims.outcomes import Ending, Outcomes, Status
 from keepline.pipeline.classify import reasons
 from keepline.pipeline.classify.targets import ANY
-from keepline.pipeline.record.folders import after_cd, named_folder
-from keepline.pipeline.record.outcomes import Ending, Outcomes, Status
 from keepline.schemas.records import Command, Evidence, Labels, Purpose, Report
 
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from keepline.pipeline.record.actions import Action
-from keepline.pipeline.record.folders import under
-from keepline.pipeline.record.outcomes import Ending
+from keepline.pipeline.claims.actions import Action
+from keepline.pipeline.claims.folders import under
+from keepline.pipeline.claims.outcomes import Ending
 from keepline.schemas import jsontext
 from keepline.schemas.records import FileView
 
