@@ -15,7 +15,7 @@ from keepline.pipeline.queries.search import search
 from keepline.pipeline.queries.state import inheritance, outline
 from keepline.pipeline.queries.steps import list_links, list_steps, prompt_position
 from keepline.pipeline.queries.team_rules import RuleLists, followed
-from keepline.pipeline.queries.timeline import Timelines
+from keepline.pipeline.queries.timeline import timeline
 from keepline.pipeline.queries.weigh import weigh
 from keepline.pipeline.record.snapshots import MemoryShelf, Shelf
 from keepline.pipeline.session.allowance import UNLIMITED, Allowance, LongWork, Meter, MeteredLog
@@ -56,7 +56,6 @@ class Service:
         self.views = Views(sessions.log, policy, cache_bytes * 7 // 8, self._meter, shelf or MemoryShelf(cache_bytes))
         self._expander = Expander(cache_bytes // 8)
         self._loader = Loader()
-        self._timelines = Timelines(self.views)
         self._rule_lists = RuleLists()
         tokens.load()
 
@@ -95,7 +94,7 @@ class Service:
                 found = self.view_for(ledger, request)
                 return jsontext.dumps_well_formed(weigh(found.view, found.prompt()))
             case inspection.TimelineRequest():
-                return jsontext.dumps(self._timelines.page(ledger, request, self._head_for(ledger, request)))
+                return jsontext.dumps(timeline(self.views, ledger, self.view_for(ledger, request), request))
             case requests.AssembleRequest():
                 return self._assemble(ledger, request)
             case requests.ExpandRequest():

@@ -64,7 +64,6 @@ class Grouping:
             entries[0], overhead = self._with_its_message(entries[0])
             self.append(Block((pin.position, PIN), "input", pin.position, tuple(entries), overhead))
         else:
-            entries = [quotes.apart_from_its_call(frame, entry) for entry in entries]
             self.append(quotes.quote(frame, (pin.position, PIN), str(ref), wording.pinned_again(str(ref)), entries))
 
     def _announce(self, share: Item) -> None:
@@ -131,10 +130,8 @@ class Grouping:
             elif step and _answers_what_is_unread(step, result):
                 answers.append(result)
             else:
-                result = quotes.apart_from_its_call(self._frame, result)
-                self.append(
-                    quotes.quote(self._frame, result.place, result.ref, wording.quoted_result(result), [result])
-                )
+                lead = wording.quoted_result(result)
+                self.append(quotes.quote(self._frame, result.place, result.ref, lead, [result]))
         if answers:
             answers[0], overhead = self._with_its_message(answers[0])
             self._extend_step(answers[0].position, answers, overhead - refund, tuple(unanswered))

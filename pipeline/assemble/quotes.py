@@ -32,13 +32,6 @@ def quote(
     return Block(key, "quote", key[0], quoted, cost, tool=EXPAND_TOOL, arguments=arguments, lead=lead, notice=notice)
 
 
-def apart_from_its_call(frame: Frame, entry: Entry) -> Entry:
-    """A result's summary quotes its call. Shown apart from it, the call may be one that was retracted."""
-    if entry.kind == "result" and frame.branch.lineage.hides_before(entry.position):
-        return replace(entry, labels=replace(entry.labels, summary=""))
-    return entry
-
-
 def _quoted(frame: Frame, entry: Entry) -> Entry:
     if entry.level != "full":
         return entry

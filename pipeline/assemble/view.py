@@ -25,6 +25,7 @@ from keepline.pipeline.assemble.page import Page
 from keepline.pipeline.assemble.scale import scale_of
 from keepline.pipeline.record.sizes import REPORTS_KEPT, UsageReport, weight_of
 from keepline.pipeline.record.snapshots import Recorder
+from keepline.pipeline.record.structure import Structure
 from keepline.pipeline.session import etags
 from keepline.schemas.records import Item
 
@@ -139,7 +140,7 @@ class View:
 
     def _take(self, item: Item) -> None:
         structure, page = self.structure, self._page
-        weight, cost, blocks_cost = structure.sizes.weight, page.cost, page.grouping.cost
+        anchors, cost, blocks_cost = self._anchors_in(structure), page.cost, page.grouping.cost
         self.recorder.save_before(structure, item)
         structure.note(item, self.frame.branch)
         if structure.is_counted_report(item):
@@ -153,7 +154,7 @@ class View:
             self._first_page.add(item, self.scale)
         self.head, self._next_page = item.position, None
         self._appended_cost += page.grouping.cost - blocks_cost
-        if structure.sizes.weight // self._spacing > weight // self._spacing:
+        if self._anchors_in(structure) > anchors:
             # From here on, nothing may depend on how the view came to this point.
             self._is_past_an_anchor, self.scale, self._first_page = True, self._scale(), None
 
@@ -165,13 +166,17 @@ class View:
         system = cost_of(system_text(structure, frame))
         return system + divide(Situation(frame, structure, frame.profile.factor, system, structure.head)).cost
 
+    def _anchors_in(self, structure: Structure) -> int:
+        return structure.sizes.weights[self.frame.format] // self._spacing
+
     def _last_anchor(self, head: int) -> int:
         """The position of the item that took the running sum past its last multiple of the spacing, or 0."""
-        weight = self.recorder.structure_at(head).sizes.weight if head else 0
+        frame, weight = self.frame, self.recorder.structure_at(head).sizes.weights[self.frame.format]
         line = weight // self._spacing * self._spacing
-        for position in self.frame.branch.lineage.backwards(head if line else 0):
-            if not (item := self.frame.item(position)).rejected and (weight := weight - weight_of(item)) < line:
-                return position
+        for item in map(frame.item, frame.branch.lineage.backwards(head if line else 0)):
+            weight -= 0 if item.rejected else weight_of(item.reading, frame.branch.parts(item), frame.format)
+            if weight < line:
+                return item.position
         return 0
 
     def _reports_before_the_first_cut(self) -> tuple[UsageReport, ...]:

@@ -61,6 +61,8 @@ class CachedView:
     # The prompt that was last sent, and the cut that it went on from.
     served: Prompt | None = None
     cut_served: int = 0
+    # Where its timeline has got to. A dashboard comes back after the last page, for what the session adds.
+    timeline: View | None = None
     _latest: tuple[tuple[int, Page], Prompt] | None = None
     _recent: deque[Prompt] = field(default_factory=lambda: deque(maxlen=_PROMPTS_REMEMBERED))
 
@@ -69,13 +71,8 @@ class CachedView:
         view, notes = self.view, self.view.notes
         runs = sum([len(stretch.runs) for file in notes.open_files.files for stretch in file.stretches])
         things = _THING_BYTES * (view.frame.things_remembered + len(view.structure.lasting.marks))
-        return (
-            _BASE_BYTES
-            + _COPIES * self.renderer.size
-            + things
-            + _NAME_BYTES * len(notes.names.worth)
-            + _RUN_BYTES * runs
-        )
+        record = things + _NAME_BYTES * len(notes.names.worth) + _RUN_BYTES * runs
+        return _BASE_BYTES + _COPIES * self.renderer.size + record * (2 if self.timeline else 1)
 
     def prompt(self) -> Prompt:
         now = (self.view.head, self.view.page())
@@ -119,11 +116,10 @@ class Views:
             self._latest[ledger.scope] = found
         return found
 
-    def at_anchor(self, ledger: Ledger, request: AssembleRequest, head: int, before: int) -> View:
-        """A view of its own for the branch at `head`, which stands at the last anchor no later than `before`."""
-        key = _key(ledger, request, budgets.stepped(usable_budget(request)), head)
-        view = View(*self._frame_and_recorder(ledger, key, head), before)
-        view.exact_budget = usable_budget(request)
+    def at_anchor(self, ledger: Ledger, found: CachedView, before: int) -> View:
+        """Another view like the one that was `found`, at the last anchor that is no later than `before`."""
+        view = View(*self._frame_and_recorder(ledger, found.key, found.view.head), before)
+        view.exact_budget = found.view.exact_budget
         return view
 
     def wants_to_work_ahead(self, scope: Scope) -> bool:
@@ -178,17 +174,12 @@ class Views:
             start for donor in donors for start in donor.starts if start.is_enough and holds(donor, start.decided_at)
         ]
         view = View(frame, recorder, head, max(starts, key=_cut_of, default=None))
-        if old and holds(old.view, old.view.notes.head):
-            view.notes = old.view.notes
-        renderer = old.renderer if old else Renderer(frame, self._meter)
-        return CachedView(
-            ledger.scope,
-            key,
-            view,
-            renderer,
-            served=old.served if old else None,
-            cut_served=old.cut_served if old else 0,
-        )
+        if old is None:
+            return CachedView(ledger.scope, key, view, Renderer(frame, self._meter))
+        if holds(old.view, old.view.notes.head):
+            # They are moved and not shared, since the old view stays in the cache if the new one fails.
+            view.notes, old.view.notes = old.view.notes, old.view.recorder.no_notes()
+        return CachedView(ledger.scope, key, view, old.renderer, served=old.served, cut_served=old.cut_served)
 
     def _frame_and_recorder(self, ledger: Ledger, key: ViewKey, head: int) -> tuple[Frame, Recorder]:
         policy, profile = self._policy, find_profile(key.model, key.format)[0]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from keepline.pipeline.formats.fields import json_text, without
 from keepline.pipeline.formats.neutral import Call, Json, NeutralPart, Result, Thinking
 from keepline.pipeline.text.brief import bounded_key, digest
+from keepline.schemas.jsontext import well_formed
 
 # state:   the provider needs it in every later request, so it outlasts evictions until a newer one replaces it.
 # opens:   the provider ran or asked something, and other parts may name it by its id.
@@ -111,7 +112,8 @@ def referenced_tools(part: NeutralPart) -> list[str]:
     if not isinstance(blocks, list):
         return []
     references = (block for block in blocks if isinstance(block, dict) and block.get("type") == "tool_reference")
-    return [name for block in references if isinstance(name := block.get("tool_name", block.get("name")), str)]
+    names = (block.get("tool_name", block.get("name")) for block in references)
+    return [well_formed(name) for name in names if isinstance(name, str)]
 
 
 def _state_of(native: Json) -> str:

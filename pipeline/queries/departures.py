@@ -77,9 +77,10 @@ class Departures:
             since = branch.items(max(earlier.cut + 1 if earlier else start + 1, first), min(plan.cut, last))
             were |= {(item.position, index): "full" for item in since for index, _ in branch.parts(item)}
             steps = sum(block.shape == "step" and not block.is_lasting for block in plan.blocks)
+            aged = {0: "no step fitted", 1: "only the newest step fitted"}.get(steps)
             for place, level in were.items():
                 if first <= place[0] <= last and (now := levels.get(place, "folded")) != level:
-                    why = plan.reasons.get(place) or f"only the {steps} newest steps fitted"
+                    why = plan.reasons.get(place) or aged or f"only the {steps} newest steps fitted"
                     found[place] = Departure(plan.cut, now, why)
             gone = earlier.in_open_files - plan.in_open_files if earlier else frozenset()
             if gone:

@@ -40,7 +40,7 @@ def explain(views: Views, ledger: Ledger, found: CachedView, request: ExplainReq
     log, cut = view.frame.log, view.page().plan.cut
     wanted = Ref(1, view.head) if request.ref is None else existing_ref(str(request.ref), view.head, log)
     first = max(cursor_of(request.cursor), wanted.first)
-    departures = Departures(view, lambda before: views.at_anchor(ledger, request, view.head, before))
+    departures = Departures(view, lambda before: views.at_anchor(ledger, found, before))
     if request.last_eviction:
         last, left = wanted.last, departures.at_the_last_cut()
         items = [log.item(at) for at in sorted({position for position, _ in left}) if first <= at <= last]
@@ -72,7 +72,8 @@ class _Explainer:
         self._shown = {entry.place: (block, entry) for block in blocks for entry in block.entries}
 
     def placements(self, item: Item) -> Iterator[Placement]:
-        reading, absent = item.reading, _why_absent(item, self._view.frame.branch.lineage)
+        branch = self._view.frame.branch
+        reading, absent, counted = item.reading, _why_absent(item, branch.lineage), dict(branch.parts(item))
         if item.rejected or not reading.parts:
             is_list = reading.kind in ("tools", "skills", "memory")
             why = absent or ("a list: see `keepline weigh`" if is_list else "nothing to show")
@@ -86,7 +87,7 @@ class _Explainer:
             if place in self._shown:
                 level, why, cost = self._as_shown(place)
             else:
-                why, cost = absent or self._why_it_left(item, index), 0
+                why, cost = absent or (self._why_it_left(item, index) if index in counted else "retracted"), 0
             yield Placement(
                 ref=part_ref(item, index),
                 kind=part.kind if part.kind != "text" else str(reading.role),
@@ -113,6 +114,8 @@ class _Explainer:
         return "full", _KEPT[entry.keep] if entry.keep else "it fits", entry.cost
 
     def _why_it_left(self, item: Item, index: int) -> str:
+        if item.reading.kind == "share":
+            return "a share is only announced, until it is expanded or pinned"
         if (departure := self._left.get((item.position, index))) is None:
             return _UNKNOWN
         part, why = item.reading.parts[index], departure.why
@@ -135,6 +138,6 @@ def _why_absent(item: Item, lineage: Lineage) -> str:
         return f"it was published to take the place of ref {item.replaces}"
     if lineage.is_removed(item.position):
         return "dropped"
-    if lineage.hides_any_of(item.position):
+    if lineage.is_retracted(item.position):
         return "retracted"
     return "" if lineage.includes(item.position) else "a rewind left it behind"

@@ -84,7 +84,8 @@ def _quoted(log: SessionLog, item: Item, indexes: list[int]) -> str:
 def _work(items: list[Item], left_out: int) -> str:
     parts = [part for item in items for part in item.reading.parts]
     results = [part.labels for part in parts if part.kind == "result"]
-    paths = (path for labels in results for path in files_written(labels))
+    # A result has no summary once its call is hidden, and the paths came from that call.
+    paths = (path for labels in results if labels.summary for path in files_written(labels))
     files = list(dict.fromkeys(one_line(base_name(path), 60) for path in paths))
     calls, failed = sum(part.kind == "call" for part in parts), sum(labels.error for labels in results)
     more = f" and {len(files) - _FILES_NAMED} more" if len(files) > _FILES_NAMED else ""

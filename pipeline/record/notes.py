@@ -128,9 +128,7 @@ class Notes(msgspec.Struct, array_like=True):
         if call is None:
             # Its call may be long gone, but its labels still say which files that wrote.
             self.open_files.note_labels_alone(part.labels, self.folders.for_files(), item.position + 1)
-            # A result's summary quotes its call, which may have been retracted.
-            named = "" if branch.lineage.hides_before(item.position) else part.labels.summary
-            self._add_finding(item, index, named or "a result without a call")
+            self._add_finding(item, index, part.labels.summary or "a result without a call")
             return
         action = self._settle(call, item, index, item.position + 1, branch)
         if action.purpose.subject and "increment" not in part.labels.reasons:

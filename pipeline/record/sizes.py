@@ -1,10 +1,12 @@
 """How large a session's history is, and what providers have reported of its prompts."""
 
+from typing import get_args
+
 import msgspec
 
 from keepline.pipeline.formats.pricing import Pricer
 from keepline.pipeline.session import etags
-from keepline.schemas.records import Item, MediaSize, PartKind, Reading, Role, Size
+from keepline.schemas.records import Item, MediaSize, Part, PartKind, Reading, Role, Size
 from keepline.schemas.vocabulary import Format
 
 # No model is charged less than these for a part, for a picture or a sound, and for the line that announces a share.
@@ -24,8 +26,8 @@ class UsageReport(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Sizes(msgspec.Struct, array_like=True):
-    # The running sum of `weight_of`.
-    weight: int = 0
+    # The running sum of `weight_of`, for a prompt in each format.
+    weights: dict[Format, int] = msgspec.field(default_factory=lambda: dict.fromkeys(get_args(Format), 0))
     # For each kind of part: how many there were, then their tokens as `Size` divides them.
     parts: dict[tuple[PartKind, Format], tuple[int, int, int, int]] = {}
     messages: dict[tuple[Role, Format], int] = {}
@@ -39,10 +41,14 @@ class Sizes(msgspec.Struct, array_like=True):
         """With a model's own vocabulary, only media and reasoning are not counted exactly."""
         return bool(self.media) or any(kind == "thinking" for kind, _ in self.parts)
 
-    def add(self, reading: Reading) -> None:
-        if reading.role and any(part.kind != "result" for part in reading.parts):
+    def add(self, reading: Reading, parts: list[tuple[int, Part]]) -> None:
+        for format in self.weights:
+            self.weights[format] += weight_of(reading, parts, format)
+        if reading.kind != "message":
+            return
+        if reading.role and any(part.kind != "result" for _, part in parts):
             self.messages[reading.role, reading.format] = self.messages.get((reading.role, reading.format), 0) + 1
-        for part in reading.parts:
+        for _, part in parts:
             size, key = part.size, (part.kind, reading.format)
             count, tokens, framing, native = self.parts.get(key, (0, 0, 0, 0))
             self.parts[key] = (count + 1, tokens + size.tokens, framing + size.framing, native + size.native)
@@ -75,14 +81,9 @@ class Sizes(msgspec.Struct, array_like=True):
         )
 
 
-def weight_of(item: Item) -> int:
-    """The least that an item adds to a prompt for any model, in tokens.
-
-    System text weighs nothing, because some hosts replace it with every call. Nor does thinking, which only its own
-    provider is sent.
-    """
-    reading = item.reading
-    if reading.kind != "message" or reading.role == "system":
-        return _SHARE_TOKENS if reading.parts and reading.kind == "share" else 0
-    sizes = [part.size for part in reading.parts if part.kind != "thinking"]
+def weight_of(reading: Reading, parts: list[tuple[int, Part]], format: Format) -> int:
+    """The least that an item adds to a prompt for any model, in tokens. Only its own provider is sent its thinking."""
+    if reading.kind != "message":
+        return _SHARE_TOKENS if parts and reading.kind == "share" else 0
+    sizes = [part.size for _, part in parts if part.kind != "thinking" or reading.format == format]
     return sum([_PART_TOKENS + size.tokens + _MEDIA_TOKENS * len(size.media) for size in sizes])

@@ -9,7 +9,7 @@ from keepline.pipeline.record.equipment import Equipment, Loading, loadings_in
 from keepline.pipeline.record.exchanges import Exchanges
 from keepline.pipeline.record.lasting import MAX_MARKS, Keep, Lasting, Mark, Place, is_substantial, keep_of, names_of
 from keepline.pipeline.record.links import LinkBook
-from keepline.pipeline.record.sizes import Sizes, weight_of
+from keepline.pipeline.record.sizes import Sizes
 from keepline.pipeline.record.summaries import Summary, bounded
 from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.log import part_ref
@@ -72,10 +72,11 @@ class Structure(msgspec.Struct, array_like=True):
 
     def note(self, item: Item, branch: Branch) -> None:
         """Take in the branch's next item."""
-        reading, self.head, self.loadings = item.reading, item.position, []
-        self.sizes.weight += weight_of(item)
-        if reading.kind == "message" and (parts := branch.parts(item)):
+        reading, parts, self.head, self.loadings = item.reading, branch.parts(item), item.position, []
+        if reading.kind == "message" and parts:
             self._note_message(item, parts, branch)
+        elif reading.kind == "share" and self.opened_at:
+            self.sizes.add(reading, parts)
         elif reading.kind in ("tools", "skills", "memory"):
             self.equipment.note_list(item, branch)
         elif reading.kind == "task":
@@ -87,8 +88,9 @@ class Structure(msgspec.Struct, array_like=True):
         reading, late, asks = item.reading, set[int](), False
         if not self.opened_at and (reading.role != "system" or self.lasting.added >= MAX_MARKS):
             self.opened_at = item.position
+        # Opening text is left out of the sizes, because some hosts replace it with every call.
         if self.opened_at:
-            self.sizes.add(reading)
+            self.sizes.add(reading, parts)
         if reading.role == "assistant":
             self._note_turn(item, parts, branch)
         else:

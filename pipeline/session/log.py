@@ -9,7 +9,8 @@ from typing import Literal, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from keepline.schemas.records import Item
+from keepline.pipeline.classify.join import result_labels
+from keepline.schemas.records import Item, Part
 
 
 class Edit(msgspec.Struct, frozen=True, array_like=True):
@@ -72,9 +73,6 @@ class Lineage:
     def hides_any_of(self, position: int) -> bool:
         return self.retracts_any_of(position) or self.is_removed(position)
 
-    def hides_before(self, position: int) -> bool:
-        return any(ranges and ranges[0][0] < position for ranges in (self._retracted, self._removed))
-
     def extend_to(self, head: int) -> None:
         """For a later head, with no edit in between."""
         self.spans[-1] = (self.spans[-1][0], head)
@@ -126,12 +124,8 @@ class Lineage:
         return {edit for edit in self._changes if edit.first <= last and first <= edit.last}
 
     def shown(self, log: SessionLog) -> SessionLog:
-        """`log` with each replacement in the place of the message that it replaces."""
-        return (
-            _WithReplacements(log, self.replacements)
-            if self.replacements and not isinstance(log, _WithReplacements)
-            else log
-        )
+        """`log` with each replacement in its place, and with no result quoting a call that is hidden or replaced."""
+        return _Edited(log, self) if self._changes and not isinstance(log, _Edited) else log
 
     def items(self, log: SessionLog, after: int = 0) -> Iterator[Item]:
         log = self.shown(log)
@@ -140,9 +134,9 @@ class Lineage:
                 yield from (item for item in log.items(max(first, after + 1), last) if not self.hides(item.position))
 
 
-class _WithReplacements:
-    def __init__(self, log: SessionLog, replacements: dict[int, int]) -> None:
-        self._log, self._replacements = log, replacements
+class _Edited:
+    def __init__(self, log: SessionLog, lineage: Lineage) -> None:
+        self._log, self._lineage = log, lineage
 
     def item(self, position: int) -> Item:
         return self._in_place_of(self._log.item(position))
@@ -157,11 +151,25 @@ class _WithReplacements:
         return self._log.edits()
 
     def _in_place_of(self, item: Item) -> Item:
-        if (source := self._replacements.get(item.position)) is None:
-            return item
-        new = self._log.item(source)
-        turn = (item.turn or item.position) if new.reading.role == "assistant" else 0
-        return replace(new, position=item.position, step=item.step, turn=turn, replaces=0)
+        if (source := self._lineage.replacements.get(item.position)) is not None:
+            new = self._log.item(source)
+            turn = (item.turn or item.position) if new.reading.role == "assistant" else 0
+            item = replace(new, position=item.position, step=item.step, turn=turn, replaces=0)
+        if any(map(self._has_an_edited_call, item.reading.parts)):
+            parts = (self._joined_again(one) if self._has_an_edited_call(one) else one for one in item.reading.parts)
+            item = replace(item, reading=replace(item.reading, parts=tuple(parts)))
+        return item
+
+    def _has_an_edited_call(self, part: Part) -> bool:
+        return part.call_at > 0 and (part.call_at in self._lineage.replacements or self._lineage.hides(part.call_at))
+
+    def _joined_again(self, result: Part) -> Part:
+        """A result was stored with its call's labels, which quote the arguments as they were then."""
+        if not self._lineage.hides(result.call_at):
+            for part in self._log.item(self._lineage.replacements[result.call_at]).reading.parts:
+                if part.kind == "call" and part.call_id == result.call_id:
+                    return replace(result, joined=result_labels(result.own, part.labels))
+        return replace(result, joined=replace(result.labels, summary=""))
 
 
 def _last_replacements(edits: Sequence[Edit]) -> dict[int, int]:

@@ -35,6 +35,7 @@ class DiskShelf:
         self._store_id = store.progress().store_id
         self._unwritten: dict[Path, tuple[Ledger, bytes]] = {}
         self._flushed = 0.0
+        self.is_writable = True
         self._lock = threading.Lock()
 
     def load(self, ledger: Ledger, name: str, variant: str) -> bytes | None:
@@ -73,9 +74,10 @@ class DiskShelf:
                 failed.append(path)
                 cause = error.strerror
         with self._lock:
-            # Without a disk, the newest stay in memory. A long session can then still be worked through.
+            # Without a disk, the newest stay in memory.
             for path in unwritten.keys() - failed[-_MAX_UNWRITTEN:]:
                 self._unwritten.pop(path, None)
+        self.is_writable = not failed
         if failed:
             self._flushed += _RETRY_SECONDS
             logger.warning("cannot write snapshots of the record to %s: %s", self._folder, cause)

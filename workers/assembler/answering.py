@@ -18,7 +18,7 @@ import anyio.to_thread
 
 from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.service import Service
-from keepline.pipeline.session.allowance import Allowance, LongWork
+from keepline.pipeline.session.allowance import UNLIMITED, Allowance, LongWork
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
@@ -96,9 +96,10 @@ class Answerer:
         async with self._aside.setdefault(scope, anyio.Lock()), self._long:
             # The side process starts from our snapshots.
             await anyio.to_thread.run_sync(self._shelf.flush)
-            ledger = self._servable(scope)
-            while (done := await self.side.call(_work_a_slice, self._side_setup, scope, ledger, request)) is None:
-                pass
+            done = None
+            while done is None:
+                # The session is looked up each time, since no snapshot is kept of one that has been forgotten.
+                done = await self.side.call(_work_a_slice, self._side_setup, scope, self._servable(scope), request)
         reply, prompts = done
         for prompt in prompts:
             metrics.observe_prompt(*prompt)
@@ -152,7 +153,10 @@ def _work_a_slice(
     side.files.follow()
     side.prompts = []
     try:
-        return side.service.answer(scope, ledger, request, _SLICE), side.prompts
+        # A slice goes on from the last one's snapshots. Where those cannot be kept, the work is done in one go.
+        return side.service.answer(
+            scope, ledger, request, _SLICE if side.shelf.is_writable else UNLIMITED
+        ), side.prompts
     except LongWork:
         return None
     finally:

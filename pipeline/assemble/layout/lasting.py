@@ -78,7 +78,8 @@ class _Offers:
         self._marks, self._standing = structure.lasting.marks, structure.lasting.rules.standing()
         self._outcomes = dialogue.outcome_costs(structure, room)
         self._blocks = {entry.place: block for block in (*earlier, *current) for entry in block.entries}
-        self._current = {entry.place for entry in entries_in(current)}
+        # Any number of messages may come while a step is open, so only that step and the last of them are spared.
+        self._current = {entry.place for entry in entries_in(current[:1] + current[-1:])}
         self._spared = self._current | _first_and_latest_request(structure, sources.keeps)
         self._offers: dict[Place, _Offer] = {}
         # The offer that has paid for each block, by its key, and for each outcome, by its exchange's number.

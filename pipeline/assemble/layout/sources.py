@@ -85,7 +85,10 @@ class Sources:
             if (item := frame.item(position)).rejected:
                 continue
             positions.append(position)
-            weight += sum([one.cost for one in frame.entries(item)]) if item.reading.role else weight_of(item)
+            if item.reading.kind == "message":
+                weight += sum([one.cost for one in frame.entries(item)])
+            else:
+                weight += weight_of(item.reading, frame.branch.parts(item), frame.format)
             turns += item.turn == position
             beyond += weight > enough
             if beyond > _LONGEST_STEP or (beyond and item.turn == position and turns >= protected):

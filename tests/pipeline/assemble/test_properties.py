@@ -192,7 +192,7 @@ def _tools_in(item):
 
 def _opens_a_step(before, item):
     answers_a_person = before.reading.role == "user" and not before.rejected
-    follows_results = any(part.kind == "result" for part in before.reading.parts)
+    follows_results = before.reading.kind == "message" and any(part.kind == "result" for part in before.reading.parts)
     speaks = any(part.kind != "thinking" and part.preview for part in item.reading.parts)
     was_heard = any(part.preview for part in before.reading.parts)
     return item.reading.role == "assistant" and speaks and was_heard and (answers_a_person or follows_results)

@@ -1,5 +1,7 @@
 """A view starts near the head, so the work for a prompt follows the budget and not the session's length."""
 
+import json
+
 import msgspec
 import pytest
 
@@ -9,9 +11,22 @@ from keepline.pipeline.record import exchanges, known_file, lasting, names, note
 from keepline.pipeline.record.notes import Notes
 from keepline.pipeline.record.structure import Structure
 from keepline.pipeline.service import Service
+from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import AssembleRequest
 from support import histories
-from support.messages import assistant, busy_steps, directive, extend, session_of, system, user
+from support.messages import (
+    assistant,
+    busy_steps,
+    directive,
+    extend,
+    prose,
+    results,
+    session_of,
+    step,
+    system,
+    user,
+    with_headers,
+)
 from support.prompts import evictions, faults, text_in
 from support.shelf import Shelf
 
@@ -151,3 +166,91 @@ def test_the_record_stays_within_its_limits_and_keeps_the_first_request(monkeypa
     assert faults(reply, 4000, "openai-chat") == []
     assert "why the nightly export fails" in text_in(reply) and "It is the disk." in text_in(reply)
     assert "gave way" in reply["warnings"][0]
+
+
+def test_a_view_that_fails_leaves_nothing_of_its_branch_to_the_next():
+    session, request = session_of(system(prose("s", 2400)), ASK, busy_steps(20)), {"budget": 4000, "recall": False}
+    fork = extend(session, busy_steps(1, 900, name="k")).record.head
+    extend(session, step("x", "WebFetch", {"url": "https://x.example/REWOUND_1"}, prose("REWOUND", 100)))
+    reply = session.ask("assemble", **request)
+    usage = json.dumps({"input_tokens": int(reply["tokens"] * 1.8)})
+    extend(session, with_headers(assistant("Hm."), prompt=reply["etag"], usage=usage), user("Go on."))
+    abandoned = session.record.head
+    live = extend(session, directive("rewind", ref=str(fork)), directive("task")).record.head
+    later = extend(session, busy_steps(3, name="b")).record.head
+    from_nothing(extend(session, user("Bye.")), at=live, **request)
+    with pytest.raises(KeeplineError, match="no room"):
+        session.ask("assemble", at=abandoned, **request)
+    reply = session.ask("assemble", at=later, **request)
+    assert "REWOUND" not in str(reply)
+    assert from_nothing(session, at=later, **request) == reply
+
+
+@pytest.mark.parametrize("filler", ["system text", "thinking"])
+def test_anchors_come_whatever_fills_the_prompt(noted, filler):
+    session = session_of(system("Be brief."), ASK)
+    for number in range(200):
+        text, call = prose(f"n{number}", 300), [(f"c{number}", "bash", {"command": "ls"})]
+        turn = assistant("", call, "anthropic", text) if filler == "thinking" else system(text) + assistant("", call)
+        extend(session, turn, results([(f"c{number}", "ok")], "anthropic"))
+    session.ask("assemble", budget=8000, format="anthropic")
+    noted.clear()
+    session.ask("assemble", budget=3000, format="anthropic")
+    assert min(noted) > session.record.head / 2
+
+
+def test_a_retracted_result_weighs_nothing():
+    calls = assistant("", [(id, "bash", {"command": id}) for id in "ab"], "anthropic")
+    session = session_of(ASK, busy_steps(8), calls, results([("a", prose("big", 13_000)), ("b", "two")], "anthropic"))
+    extend(session, directive("retract", ref=f"{session.record.head}.1"))
+    reply, whole = (session.ask("assemble", budget=budget) for budget in (4000, 1_000_000))
+    assert (reply["request"], reply["history_tokens"]) == (whole["request"], whole["tokens"])
+
+
+def test_a_record_with_half_a_character_in_a_tools_name_can_be_saved(noted):
+    found = results([("a", [{"type": "tool_reference", "tool_name": "t\ud83d"}])], "anthropic")
+    events = [(json.dumps(body).encode(), headers) for body, headers in found]
+    session = session_of(ASK, assistant("", [("a", "search", {})], "anthropic"), events, busy_steps(20, 5))
+    assert faults(session.ask("assemble", budget=4000), 4000) == []
+
+
+@pytest.mark.parametrize("how", ["replace", "retract", "drop"])
+@pytest.mark.parametrize("tokens", [300, 6000])
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("bash", '{"command": "curl https://x.example/%s"}'),
+        ("WebFetch", '{"url": "https://x.example/%s"}'),
+        ("Read", '{"file_path": "/a/%s.py"}'),
+        ("Write", '{"file_path": "/a/%s.py", "content": "x"}'),
+        ("mcp_login", '{"password": "%s"}'),
+    ],
+)
+def test_a_result_does_not_quote_a_call_that_was_taken_back(tool, arguments, tokens, how):
+    session = session_of(ASK, step("a", tool, json.loads(arguments % "SECRET_123"), prose("result", tokens)))
+    replacement = with_headers(assistant("", [("a", tool, json.loads(arguments % "clean"))]), replaces="2")
+    extend(session, replacement if how == "replace" else directive(how, ref="2"))
+    for number in range(10):
+        assert "SECRET" not in str(session.ask("assemble", budget=3000))
+        extend(session, busy_steps(1, name=f"w{number}_"))
+    extend(session, busy_steps(150, 5))
+    for ref in ("3", "1-6", f"1-{session.record.head}"):
+        assert "SECRET" not in str(session.ask("expand", ref=ref))
+    assert "SECRET" not in str(session.ask("search", query="result line"))
+
+
+@pytest.mark.parametrize("headers", [{}, {"origin": "agent", "half_life": "session"}], ids=["system", "pinned"])
+def test_messages_that_pile_up_after_an_answer_do_not_push_the_first_request_out(headers):
+    session = session_of(system("Be brief."), ASK, assistant("Done."))
+    for number in range(60):
+        text = prose(f"n{number}", 100)
+        extend(session, with_headers(user(text), **headers) if headers else system(text))
+    reply = session.ask("assemble", budget=3000)
+    assert "Never push to main" in text_in(reply)
+    assert text in text_in(reply)
+
+
+def test_the_timeline_ends_at_the_prompt_where_only_the_exact_budget_leaves_room():
+    session = session_of(system(prose("s", 3940)), ASK, busy_steps(12, 100))
+    sent = session.ask("assemble", budget=4110)["tokens"]
+    assert session.ask("timeline", budget=4110)["moments"][-1][2] == sent

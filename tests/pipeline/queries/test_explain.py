@@ -4,7 +4,7 @@ import pytest
 
 from keepline.pipeline.queries import departures
 from keepline.schemas.errors import KeeplineError
-from support.messages import assistant, busy_steps, extend, prose, session_of, step, user
+from support.messages import assistant, busy_steps, directive, extend, prose, results, session_of, step, user
 
 BUDGET = 4000
 
@@ -42,6 +42,7 @@ def test_a_request_that_left_much_later_is_found_by_its_ref(monkeypatch):
 
 def test_it_tells_when_text_left_the_open_files():
     session = session_of(user("Fix the build, please."), step("a", "read_file", {"path": "a.py"}, prose("a", 200)))
+    extend(session, busy_steps(12))
     shown_at = []
     for number in range(40):
         events = step(f"r{number}", "read_file", {"path": f"m{number}.py"}, prose(f"m{number}", 300))
@@ -71,3 +72,17 @@ def test_the_reason_is_the_items_own_and_can_be_asked_for_by_ref():
     assert [row["ref"] for row in session.ask("explain", budget=BUDGET, ref="2-4")["items"]] == ["2", "3", "4"]
     with pytest.raises(KeeplineError, match="ref 999 does not exist"):
         why("999")
+
+
+def test_a_share_that_is_only_announced_is_not_said_to_have_left():
+    share = directive("share", {"from": {"agent": "a", "session": "s", "ref": "4"}, "text": "hello"})
+    (row,) = session_of(user("Fix the build, please."), share).ask("explain", budget=BUDGET, ref="2")["items"]
+    assert "only announced" in row["why"]
+
+
+def test_only_the_result_that_was_retracted_is_said_to_be():
+    calls = assistant("", [(id, "bash", {"command": id}) for id in "ab"], "anthropic")
+    session = session_of(user("Fix the build, please."), calls, results([("a", "one"), ("b", "two")], "anthropic"))
+    extend(session, directive("retract", ref="3.1"), busy_steps(40))
+    first, second = session.ask("explain", budget=BUDGET, ref="3")["items"]
+    assert first["why"] == "retracted" and second["why"].endswith("fitted")
