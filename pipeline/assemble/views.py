@@ -149,10 +149,11 @@ class Views:
         if cached is None or is_edited or not 0 <= head - cached.view.head <= _FAR_EVENTS:
             cached = self._started(ledger, key, head, cached)
         is_weighed = cached.asked // _WEIGH_EVERY == head // _WEIGH_EVERY > 0
+        # A view in use has its notes taken between requests. A host that edits its history with every call would have
+        # them taken anew each time.
+        takes_notes = not (is_edited or key.is_past or (cached.asked and _is_near(cached, ledger)))
         cached.asked, cached.view.exact_budget = head, budget
         try:
-            # A host that edits its history with every call would have its notes taken anew each time.
-            takes_notes = not (is_edited or key.is_past or _is_near(cached, ledger))
             self._advance(cached, ledger, head, takes_notes, renders=True)
         except LongWork:
             self.cache.put(key, cached, cached.size)
