@@ -305,6 +305,9 @@ class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     # On an assistant's message, the position at which its turn began; 0 on any other event. It is None until the item
     # is admitted, and in a store that has yet to be upgraded.
     turn: int | None = None
+    # On a rewind or a share, the position of the share before it. So a rewind finds the shares that it passes over
+    # without reading all that lies between.
+    share_before: int = 0
 
     @property
     def rejected(self) -> str:

@@ -67,13 +67,13 @@ class Branch:
                 parts.append((index, part))
         return parts
 
-    def shares_passed_by(self, rewind: Item) -> Iterator[Item]:
+    def shares_passed_by(self, rewind: Item) -> list[Item]:
         """An agent takes back its own history. What teammates sent meanwhile was still sent."""
         assert rewind.reading.directive
-        last = rewind.position - 1
-        for item in self.log.items(parse_ref(rewind.reading.directive.ref, last).last + 1, last):
-            if item.reading.kind == "share" and not item.rejected and not self.lineage.hides(item.position):
-                yield item
+        target, shares = parse_ref(rewind.reading.directive.ref, rewind.position - 1).last, [rewind]
+        while shares[-1].share_before > target:
+            shares.append(self.log.item(shares[-1].share_before))
+        return [one for one in reversed(shares[1:]) if not one.rejected and not self.lineage.hides(one.position)]
 
     def message(self, position: int, item: Item | None = None) -> Message:
         """A caller that has the item saves reading it again."""

@@ -93,6 +93,8 @@ def admit(ledger: Ledger, item: Item, log: SessionLog) -> tuple[Item, Edit | Non
         item = joining.joined(ledger, item, log)
     if item.position % SAVED_EVERY == 0 or (edit and edit.kind == "rewind"):
         item = replace(item, join_state=joining.saved_state(ledger))
+    if item.reading.kind in ("rewind", "share"):
+        item = replace(item, share_before=ledger.tally.shares[-1] if ledger.tally.shares else 0)
     ledger.head = item.position
     ledger.bytes += item.bytes
     ledger.tokens += item.tokens

@@ -1,6 +1,7 @@
 """A view starts near the head, so the work for a prompt follows the budget and not the session's length."""
 
 import json
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -11,6 +12,7 @@ from keepline.pipeline.record import exchanges, known_file, lasting, names, note
 from keepline.pipeline.record.notes import Notes
 from keepline.pipeline.record.structure import Structure
 from keepline.pipeline.service import Service
+from keepline.pipeline.session.branch import Branch
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import AssembleRequest
 from support import histories
@@ -254,3 +256,15 @@ def test_the_timeline_ends_at_the_prompt_where_only_the_exact_budget_leaves_room
     session = session_of(system(prose("s", 3940)), ASK, busy_steps(12, 100))
     sent = session.ask("assemble", budget=4110)["tokens"]
     assert session.ask("timeline", budget=4110)["moments"][-1][2] == sent
+
+
+def test_a_long_rewind_keeps_the_shares_that_it_passes_over_and_reads_nothing_between_them():
+    session = session_of(ASK, assistant("Done."))
+    for number in range(3):
+        share = directive("share", {"from": {"agent": "scout", "session": "s", "ref": "4"}, "text": f"found {number}"})
+        extend(session, busy_steps(100, 5, name=f"s{number}_"), share)
+    extend(session, directive("rewind", ref="2"))
+    log, read = session.log(session.record), []
+    watched = SimpleNamespace(edits=log.edits, item=lambda at: read.append(at) or log.item(at))
+    shares = Branch(watched, session.record.head).shares_passed_by(log.item(session.record.head))
+    assert [share.position for share in shares] == sorted(read) == [203, 404, 605]
