@@ -70,8 +70,8 @@ class Service:
             return request.max_tokens <= _QUICK_PAGE_TOKENS
         return type(request) is requests.AssembleRequest and self.views.is_warm(ledger, request)
 
-    def work_ahead(self, scope: Scope, allowance: Allowance) -> None:
-        if self.views.wants_to_work_ahead(scope) and (ledger := self._sessions.ledger(scope)):
+    def work_ahead(self, scope: Scope, allowance: Allowance, is_busy: bool = False) -> None:
+        if self.views.wants_to_work_ahead(scope, is_busy) and (ledger := self._sessions.ledger(scope)):
             # The request that follows meets the same error, and reports it.
             with suppress(KeeplineError, LongWork):
                 self._meter.start(allowance)

@@ -30,6 +30,8 @@ _QUICK_EVENTS, _QUICK_BYTES = 64, 512 * 1024
 _AHEAD_EVENTS = 32
 # From further back than this, the last anchor is likely to be nearer.
 _FAR_EVENTS = 1024
+# While requests wait, a view's notes are taken once they are this many events behind.
+_GATHERED_EVENTS = 5
 _PROMPTS_REMEMBERED = 4
 # A view's size in the cache is brought up to date once in this many events.
 _WEIGH_EVERY = 16
@@ -122,8 +124,10 @@ class Views:
         view.exact_budget = found.view.exact_budget
         return view
 
-    def wants_to_work_ahead(self, scope: Scope) -> bool:
-        return scope in self._latest
+    def wants_to_work_ahead(self, scope: Scope, is_busy: bool) -> bool:
+        """A few items at once cost less than each by itself, so a busy assembler lets them gather."""
+        view = cached.view if (cached := self._latest.get(scope)) else None
+        return view is not None and (not is_busy or view.head - view.notes.head >= _GATHERED_EVENTS)
 
     def work_ahead(self, ledger: Ledger) -> None:
         """Bring the session's last used view up to date before it is asked for, if that is quick."""

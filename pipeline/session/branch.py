@@ -13,7 +13,7 @@ from keepline.schemas.records import Item, Labels, Part
 from keepline.schemas.refs import Ref, parse_ref
 
 # A step's items and messages are wanted by several readers, one soon after the other, and then not for long.
-_ITEMS_KEPT, _MESSAGES_KEPT, _LARGEST_KEPT_BYTES = 12, 6, 64 * 1024
+_ITEMS_KEPT, _MESSAGES_KEPT, _LARGEST_KEPT_BYTES = 12, 8, 64 * 1024
 
 
 class Branch:

@@ -69,9 +69,9 @@ class Answerer:
             return await self._answer_in_thread(scope, ledger, request)
         return await self._answer_aside(scope, request)
 
-    def work_ahead(self, scope: Scope) -> None:
+    def work_ahead(self, scope: Scope, is_busy: bool) -> None:
         if scope not in self._in_thread:
-            self.service.work_ahead(scope, _TURN_ON_LOOP)
+            self.service.work_ahead(scope, _TURN_ON_LOOP, is_busy)
 
     async def tidy(self) -> None:
         """Write the snapshots that are due, and drop what is held of forgotten sessions."""

@@ -124,7 +124,7 @@ class Assembler:
                 # Requests that wait go before work that nobody has asked for yet.
                 await anyio.sleep(0)
             if scope not in self._asking:
-                self._answerer.work_ahead(scope)
+                self._answerer.work_ahead(scope, is_busy=self._in_hand > 1)
 
     async def _on_relayed(self, message: Msg) -> None:
         message.subject = (message.headers or {})[relay.SUBJECT_HEADER]
