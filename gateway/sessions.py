@@ -164,10 +164,11 @@ class SessionPool:
         if self._bytes_read > _BYTES_REMEMBERED:
             self._readings, self._bytes_read = {}, 0
         handed, readings = read_history(messages, self._readings)
-        new = len(readings.keys() - self._readings.keys())
+        known = len(self._readings)
+        self._readings |= readings
+        new = len(self._readings) - known
         # A history grows at its end, and what is remembered of a message is at most about its size.
         self._bytes_read += sum(1000 + len(message.body) for message in handed[len(handed) - new :])
-        self._readings |= readings
         return handed
 
     async def find(self, agent: str, path: Path) -> list[str]:
