@@ -19,6 +19,7 @@ from keepline.gateway.sessions import Blocks, SharedSession
 from keepline.gateway.splice import PlacedMessage, Splice
 from keepline.gateway.tools import HostTools
 from keepline.gateway.wishes import Wishes
+from keepline.pipeline.assemble.budgets import stepped
 from keepline.pipeline.formats.neutral import Json
 from keepline.pipeline.session import etags
 from keepline.schemas.errors import KeeplineError
@@ -259,10 +260,14 @@ class Prompts:
             if excess <= 0:
                 self.shown_at = blocks.answered.asked.head
                 return draft
-            steps = math.log(max(blocks.tokens - excess, room / 2) / room, _STEP_DOWN)
-            room = int(room * _STEP_DOWN ** max(math.ceil(steps), 1))
+            if blocks.tokens > stepped(room):
+                # Only the exact budget holds this prompt. The next turn gets the one for the budget's step.
+                asked = stepped(room)
+            else:
+                steps = math.log(max(blocks.tokens - excess, room / 2) / room, _STEP_DOWN)
+                asked = room = int(room * _STEP_DOWN ** max(math.ceil(steps), 1))
             try:
-                blocks = await self._blocks(room, start.at, with_recall)
+                blocks = await self._blocks(asked, start.at, with_recall)
             except KeeplineError as error:
                 # The assembler's own message would name a budget that nobody has set.
                 raise self._too_heavy() if error.code == "budget_too_small" else error from None

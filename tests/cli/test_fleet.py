@@ -84,7 +84,7 @@ def test_explain_weigh_and_report_use_the_recorded_request_unless_told_otherwise
 def test_explain_says_when_a_steps_result_left(run):
     rows = run("explain", "planner", "dear", "--ref", "step:2", "--json").json["items"]
     assert [row["kind"] for row in rows] == ["assistant", "call", "result"]
-    told = f"eviction {rows[2]['eviction']}, at ref {rows[2]['left_at']}"
+    told = f"eviction at ref {rows[2]['left_at']}"
     assert told in run("explain", "planner", "dear", "--ref", "s2").out
 
 

@@ -51,7 +51,7 @@ def test_an_operator_finds_the_dearest_session_and_what_it_forgot(page, served):
     expect(page.locator("[aria-current=step] b")).to_have_text("29")
     expect(page.locator("#timeline small")).to_contain_text("evictions")
     page.locator("circle.eviction").first.click()
-    expect(page.locator("#panel")).to_contain_text("Eviction 1,")
+    expect(page.locator("#panel")).to_contain_text("The eviction at ref")
     page.locator("#panel tr", has_text="file1 line 0").get_by_role("link").click()
     expect(page.locator("#panel pre")).to_contain_text("file1 line 30")
     page.get_by_role("searchbox", name="Search").fill("file2 line 33")

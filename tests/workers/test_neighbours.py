@@ -38,20 +38,22 @@ def use_every_verb(session, text):
     assert session.search(text.split()[0]).hits
 
 
-def test_a_bystander_is_served_while_four_cold_sessions_are_folded(shared, agents, name):
+def test_a_bystander_is_served_while_four_cold_sessions_have_their_records_made(shared, agents, name):
     cold = [agents.session("cold", f"{name}-{number}") for number in range(4)]
     for session in cold:
-        converse(session, 260)
-    cold[0].assemble(5000)
+        converse(session, 520)
+    # A new budget would start from the snapshots that this request leaves, so it is for a session of its own.
+    converse(first := agents.session("cold", f"{name}-first"), 520)
+    first.assemble(5000)
     with ThreadPoolExecutor(4) as threads:
         with side_processes_stopped(shared, "assembler"):
             prompts = [threads.submit(session.assemble, 3000) for session in cold]
             for turn in range(5):
                 use_every_verb(agents.session("bystander", name), f"meanwhile {turn}")
-            # The view that the side process made before is this assembler's own by now.
-            assert cold[0].assemble(5000).head == "521"
+            # The snapshots that the side process made before are this assembler's own by now.
+            assert first.assemble(5000).head == "1041"
             assert not any(prompt.done() for prompt in prompts)
-        assert [prompt.result().head for prompt in prompts] == ["521"] * 4
+        assert [prompt.result().head for prompt in prompts] == ["1041"] * 4
 
 
 def test_a_70_kb_result_is_tagged_while_three_huge_ones_wait(shared, agents, name):

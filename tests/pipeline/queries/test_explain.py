@@ -86,3 +86,13 @@ def test_only_the_result_that_was_retracted_is_said_to_be():
     extend(session, directive("retract", ref="3.1"), busy_steps(40))
     first, second = session.ask("explain", budget=BUDGET, ref="3")["items"]
     assert first["why"] == "retracted" and second["why"].endswith("fitted")
+
+
+@pytest.mark.parametrize("budget", range(3900, 4110, 30))
+def test_every_eviction_lists_what_it_took_whatever_the_exact_budget(budget):
+    session, listed = session_of(user("Fix the build, please.")), []
+    for number in range(40):
+        extend(session, busy_steps(1, 90, name=f"s{number}_"))
+        found = session.ask("explain", budget=budget, last_eviction=True)
+        listed += [bool(found["items"])] if found["evicted_at"] else []
+    assert listed and all(listed)
