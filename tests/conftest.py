@@ -1,10 +1,14 @@
 import itertools
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from keepline.client import Client
+from keepline.client.sync.copies import copies_of
+from keepline.client.sync.plan import plan_for
+from keepline.client.sync.settled import Settled
 from keepline.loadtest.chaos.cluster import Cluster
 from keepline.ops.stack import Stack
 from support.operating import connected, on_streams
@@ -24,6 +28,29 @@ _numbers = itertools.count()
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def short_plans():
+    """The plans of `sync` that skipped a settled start. In every test, each must equal the whole history's plan."""
+    made, plan_after = [], Settled.plan_for
+
+    def effect(plan, head, settled=()):
+        dated = [(stored, handed.fingerprint) for stored, handed in plan.dated]
+        changes = (plan.base, plan.replacements, plan.dropped, plan.added, plan.added_from, plan.lacking)
+        return *changes, [one.span for one in plan.unknown], dated, plan.dates, copies_of(plan, head, settled)
+
+    def compared(start, tree, history):
+        if plan := plan_after(start, tree, history):
+            whole, head = plan_for(tree, replace(history, doubts={})), tree.head + len(plan.added)
+            made.append((effect(plan, head, start.copies), effect(whole, head)))
+        return plan
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Settled, "plan_for", compared)
+        yield made
+    for short, whole in made:
+        assert short == whole
 
 
 @pytest.fixture(scope="session")

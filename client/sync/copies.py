@@ -1,5 +1,7 @@
 """For each message of a session's branch, the host's own copy in the history that was just synced. No I/O."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from keepline.client.sync.matching import HandedPiece, StoredPiece
@@ -16,8 +18,8 @@ class Copy(Struct, frozen=True, gc=False):
     thought_on_prompt: bool = False
 
 
-def copies_of(plan: Plan, head: int) -> list[Copy]:
-    """In the branch's order. `head` is the session's newest event once the plan is carried out."""
+def copies_of(plan: Plan, head: int, settled: Sequence[Copy] = ()) -> list[Copy]:
+    """In the branch's order, after the `settled` ones. `head` is the newest event once the plan is carried out."""
     branch, dropped = plan.branch, set(plan.dropped)
     spans: dict[int, range] = {}
     for stored, handed in plan.paired:
@@ -28,7 +30,7 @@ def copies_of(plan: Plan, head: int) -> list[Copy]:
         is_one_to_one = len(stored.shown) == len(handed.messages)
         for n, at in enumerate(stored.shown, handed.start):
             spans[at] = range(n, n + 1) if is_one_to_one else handed.span
-    copies = []
+    copies = [*settled]
     for at, slot in enumerate(branch):
         first, shown = slot.place.first, slot.shown
         ref, thought = first.position, first.prompted and bool(first.label.rests)

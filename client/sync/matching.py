@@ -111,20 +111,32 @@ class History:
     dates_count: bool = False
     # Turns that were paired although their thinking differs. Only their stored text shows whether that was right.
     doubts: dict[tuple[StoredMessage, str], str] = field(default_factory=dict)
+    # The messages before this index are settled, and are in no piece.
+    start: int = 0
+
+    @property
+    def dates_matter(self) -> bool:
+        return self.dates_count or not self.is_certain
+
+    @property
+    def may_lack_messages(self) -> bool:
+        """Whether the session may keep messages that the history lacks."""
+        return self.summary is not None or self.keep_trimmed
 
     @cached_property
     def pieces(self) -> list[HandedPiece]:
-        groups = groups_of([message.gist.is_turn for message in self.messages])
-        return [HandedPiece.of(group.start, self.messages[group]) for group in groups]
+        messages = self.messages[self.start :]
+        groups = groups_of([message.gist.is_turn for message in messages])
+        return [HandedPiece.of(self.start + group.start, messages[group]) for group in groups]
 
 
 class Matching:
     """`pairs` go up in both `stored` and `handed`. They are left to `kept.match`."""
 
     def __init__(self, branch: Sequence[Slot], history: History) -> None:
-        self._dates_count, self._doubts = history.dates_count or not history.is_certain, history.doubts
+        self._dates_count, self._doubts = history.dates_matter, history.doubts
         self.handed = history.pieces
-        if len(history.pieces) < len(history.messages):
+        if len(history.pieces) < len(history.messages) - history.start:
             known = {key for slot in branch if slot.shown for key in slot.shown.label.keys}
             self.handed = [piece for whole in history.pieces for piece in _split(whole, known)]
         # The last are recall rounds that no reply has followed.

@@ -60,6 +60,9 @@ class Plan:
         starts = [n for n in range(len(refs)) if not n or refs[n - 1] + 1 != refs[n]]
         return ((refs[start], refs[end - 1]) for start, end in zip(starts, [*starts[1:], len(refs)], strict=False))
 
+    def only_appends_to(self, tree: MessageTree) -> bool:
+        return self.base == tree.head and not (self.replacements or self.dropped or self.keeps_more)
+
 
 def entries_of(messages: Sequence[Handed], labels: Sequence[Label]) -> list[Entry]:
     return [Entry(one.body, one.fingerprint, label) for one, label in zip(messages, labels, strict=True)]
@@ -86,8 +89,7 @@ def plan_for(tree: MessageTree, history: History, has_other_tools: bool = False)
         before = branch[planner.cut - 1].place if planner.cut else tree.after_event[0].place
         # The branch had other drops and replacements then, so it is compared again as it was. But where messages are
         # kept that the history lacks, that would bring back those that the host has since removed.
-        may_keep = history.summary is not None or history.keep_trimmed
-        plan = cheapest(before.until, 1, branch[: planner.cut] if may_keep else None)
+        plan = cheapest(before.until, 1, branch[: planner.cut] if history.may_lack_messages else None)
         plan.unknown, plan.lacking = whole.plan.unknown, whole.plan.lacking
         return plan
 
@@ -96,6 +98,15 @@ def plan_for(tree: MessageTree, history: History, has_other_tools: bool = False)
         return plan
     others = (cheapest(until, 1) for until in islice(_other_branches(tree, history, plan), _BRANCHES_TRIED))
     return min([plan, *(other for other in others if not other.keeps_more)], key=lambda one: one.cost)
+
+
+def plan_to_append(tree: MessageTree, branch: Sequence[Slot], history: History) -> Plan | None:
+    """For the end of the current branch and of a history. None if the whole of them might have another plan."""
+    matching = match(branch, history)
+    planner = _Planner(branch, matching, history, tree.head, False, matching.pairs)
+    plan = planner.plan
+    is_plain = planner.cut is None and plan.only_appends_to(tree)
+    return plan if is_plain and next(_other_branches(tree, history, plan), None) is None else None
 
 
 def _revise_again(plan: Plan, then: Sequence[Slot], wanted: Sequence[Slot]) -> None:

@@ -18,6 +18,7 @@ from keepline.client.sync.fingerprints import Fingerprint, dated_phrases, finger
 from keepline.client.sync.matching import Handed, History
 from keepline.client.sync.plan import Entry, Plan, entries_of, plan_for
 from keepline.client.sync.reader import LISTS, TreeReader
+from keepline.client.sync.settled import Settled
 from keepline.client.sync.tree import DATES
 from keepline.schemas import headers as names
 from keepline.schemas import jsontext, pieces
@@ -83,6 +84,8 @@ class Synchronizer:
         # The newest event with which the session held that history and its replies.
         self.head = 0
         self._headers: Mapping[str, str] = {}
+        # The start that the last plan was made after, and the one for the next plan.
+        self._planned_after = self._settled = Settled()
         # Where the last history's messages are, worked out only for a caller that asks.
         self.copies: Callable[[], list[Copy]] = list
 
@@ -114,7 +117,7 @@ class Synchronizer:
             headers = {} if plan.base != self._reader.tree.head and usage is None else reply
             published = len(plan.replacements) + len(plan.added)
             due = await self._events(plan, format, lists, headers)
-            self.copies = partial(copies_of, plan, self._reader.tree.head + len(due))
+            self.copies = partial(copies_of, plan, self._reader.tree.head + len(due), self._planned_after.copies)
             return due, path
 
         async with self._one_at_a_time:
@@ -179,7 +182,7 @@ class Synchronizer:
             # A stranger's tools may tell of the stranger.
             may_show_tools = history.is_certain or not await self._lists(plan.base, lists)
             is_start = plan.added_from and not plan.replacements and not plan.dropped and may_show_tools
-            self.copies = partial(copies_of, replace(plan, added=[]), plan.base)
+            self.copies = partial(copies_of, replace(plan, added=[]), plan.base, self._planned_after.copies)
             return (plan.base, plan.added_from) if is_start else None
 
     async def _plan(self, history: History, lists: Mapping[str, bytes], claim: Claim | None) -> tuple[Plan, str]:
@@ -202,9 +205,13 @@ class Synchronizer:
         return plan, terms.path
 
     async def _plan_for(self, history: History, has_other_tools: bool) -> Plan:
+        tree = self._reader.tree
         while True:
             history.doubts.clear()
-            plan, is_right = plan_for(self._reader.tree, history, has_other_tools), True
+            start, is_right = self._settled, True
+            if has_other_tools or (plan := start.plan_for(tree, history)) is None:
+                history.doubts.clear()
+                start, plan = Settled(), plan_for(tree, history, has_other_tools)
             for (stored, rest), text in history.doubts.items():
                 own = gist_of(jsontext.loads_trusted(await self._read_raw(str(stored.position)))).rest or ""
                 stored.fragments = {**(stored.fragments or {}), rest: own.endswith(text)}
@@ -212,6 +219,7 @@ class Synchronizer:
             if is_right and not history.dates_count and len((await self._new_dates(plan))[1]) > _MOST_DATES_TOLD:
                 history.dates_count = True
             elif is_right:
+                self._planned_after, self._settled = start, start.extended_by(plan, tree, history)
                 return plan
 
     async def _publish(

@@ -113,8 +113,8 @@ class MessageTree:
         """On any branch."""
         return reversed(self._places.get(name, ()))
 
-    def branch(self, position: int) -> list[Slot]:
-        """The conversation just after an event."""
+    def branch(self, position: int, after: Place | None = None) -> list[Slot]:
+        """The conversation just after an event. If it goes through the place `after`, only what follows that."""
         place, revision, _ = self.after_event[position]
         revised: dict[int, StoredMessage | None] = {}
         while revision:
@@ -122,7 +122,7 @@ class MessageTree:
                 revised.setdefault(at, revision.shown)
             revision = revision.earlier
         slots = []
-        while place.parent:
+        while place.parent and place is not after:
             slots.append(Slot(place, revised.get(place.first.position, place.first)))
             place = place.parent
         return slots[::-1]

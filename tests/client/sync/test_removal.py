@@ -351,3 +351,17 @@ async def test_what_was_rewound_or_retracted_is_for_operators_alone(session):
     with pytest.raises(KeeplineError, match="no longer part"):
         await session.expand("3", all_branches=False)
     assert (await session.expand("3", all_branches=False, at="3")).text == "plumstone three"
+
+
+async def test_a_history_that_grows_is_compared_from_its_settled_start_until_something_in_that_goes(
+    session, short_plans
+):
+    whole = [SYSTEM, *chat("plumstone", *(f"text {n}" for n in range(20)))]
+    for length in range(2, 21, 2):
+        await session.sync(whole[:length])
+    assert len(short_plans) == 8
+    del whole[1:3]
+    assert await session.sync(whole) == 2
+    assert len(short_plans) == 8
+    assert await shown(session) == whole
+    assert "plumstone" not in await all_that_the_model_can_read(session)
