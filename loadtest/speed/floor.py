@@ -32,6 +32,11 @@ class Floor:
     async def publish(self, body: bytes, lane: int = 0) -> None:
         await self._jetstream.publish(f"{self._run}.events.{lane}", body)
 
+    async def request_after_last_message(self) -> bytes:
+        """The two round trips of a prompt that must reflect every event of its session."""
+        await self._jetstream.get_last_msg(self._run, f"{self._run}.events.0")
+        return await self.request()
+
 
 @asynccontextmanager
 async def running_floor(connection: Connection, url: str, run: str) -> AsyncIterator[Floor]:

@@ -67,6 +67,8 @@ async def since(bench: Bench) -> None:
         await agent.begin(history)
         await agent.warm()
     default, sole = (result.new_series(f"assemble with since, {client}") for client in _CLIENTS)
+    floor = result.new_series("floor: a stream's last message, then an empty request")
+    await bench.floor.publish(b"{}")
     trimmer = peer.Trimmer(sizes.large_budget) if peer.is_installed() else None
     trims = []
     if trimmer:
@@ -87,6 +89,7 @@ async def since(bench: Bench) -> None:
             await agent.publish(step)
             await agent.settle()
             await series.time_idle(agent.assemble, agent.check)
+        await floor.time_idle(bench.floor.request_after_last_message, _check_empty)
         if trimmer:
             trimmer.add(step)
             for series, trim, every, _ in trims:
@@ -100,6 +103,7 @@ async def since(bench: Bench) -> None:
     for series, _, _, target in trims:
         result.add(f"{series.name} / default client, p50", ratio(series.p50, default.p50), at_least=target)
         result.add(f"{series.name} / sole writer, p50", ratio(series.p50, sole.p50))
+        result.add(f"{series.name} / floor, p50", ratio(series.p50, floor.p50))
     result.add("mean history", (first + twins[0].events) / 2, "messages")
 
 
