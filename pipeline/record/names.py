@@ -25,6 +25,7 @@ _PATH_BONUS = 3.0
 # What a string's line adds to its tokens, on average.
 _SHARE_OF_A_REF = 0.5
 _IS_EXACT = re.compile(r"[0-9_./]|[a-z][A-Z]|^[A-Z]{6}$|-[a-z]+-[a-z]").search
+_AFTER_A_BACKSLASH = re.compile(r"\\([nrt][^\\]{3})").findall
 _IS_A_MEASUREMENT = re.compile(r"[0-9]{1,4}\.[0-9]+[a-zA-Z]{1,3}|[0-9]\.[0-9]+|[0-9]+(?:ms|ns|us)").fullmatch
 
 
@@ -79,12 +80,12 @@ def _cleaned(strings: str, text: str) -> list[str]:
 
     `text` is given for a result, and of that the timings and sizes go too.
     """
-    found, has_escapes = [], "\\" in text
+    found, escaped_starts = [], set(_AFTER_A_BACKSLASH(text))
     addresses = " ".join([string for string in strings.split() if "://" in string]) if "://" in strings else ""
     for string in strings.split():
         if "/" in string and "://" not in string and string.rstrip(".") in addresses:
             continue
-        if has_escapes and string[0] in "nrt" and f"\\{string}" in text:
+        if string[:4] in escaped_starts and f"\\{string}" in text:
             string = string[1:]
         if string[-1] in ".-" or string[0] == "-":
             string = string.rstrip(".-")

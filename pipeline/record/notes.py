@@ -1,6 +1,7 @@
 """The record's notes on the work: what was done, the text of files, results that cannot be had again, and names."""
 
 from fnmatch import fnmatchcase
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +27,8 @@ MAX_UNSETTLED, _MAX_REPORTS = 64, 32
 _MAX_SHELLS = 16
 # The file text is brought within its limit after this many bytes of events.
 _TRIM_EVERY_BYTES = 32_000
+# A larger result is not opened. Decoding it would hold up the sessions that share the assembler.
+MAX_OPENED_BYTES = 4 << 20
 # The log's own line for a call says as much as a shorter result does.
 _SMALLEST_FINDING = 24
 _ONLY_OF_THE_MOMENT = frozenset({"process-output", "task-status", "increment", "run-code", "process-input", "patch"})
@@ -104,7 +107,8 @@ class Notes(msgspec.Struct, array_like=True):
             if part.evidence:
                 self._note_notices(item, index, part.evidence, branch)
             if part.strings and reading.role != "system":
-                text = branch.text(item.position, index, item) if part.kind == "result" else ""
+                is_opened = part.kind == "result" and item.bytes <= MAX_OPENED_BYTES
+                text = branch.text(item.position, index, item) if is_opened else ""
                 self.names.note(part, text, item.position, self.turns)
         if is_from_person:
             self._close_step(item, branch)
@@ -166,7 +170,8 @@ class Notes(msgspec.Struct, array_like=True):
             return part.arguments
 
         edits = edits_by(action, arguments)
-        self.open_files.note(action, edits, lambda: branch.text(action.result, index, item), now)
+        is_huge = item is not None and item.bytes > MAX_OPENED_BYTES
+        self.open_files.note(action, edits, None if is_huge else partial(branch.text, action.result, index, item), now)
         self.work.note(action, edits, call.edits)
         if not action.is_late:
             self.deeds += [(action.call, name) for name in _names(action)]

@@ -23,8 +23,8 @@ class OpenFiles(msgspec.Struct, array_like=True):
     # The turn in which the latest such call ended.
     doubted_turn: int = -1
 
-    def note(self, action: Action, edits: list[FileEdit], result_text: Callable[[], str], now: int) -> None:
-        """`now` is past the position of everything that has been seen so far."""
+    def note(self, action: Action, edits: list[FileEdit], result_text: Callable[[], str] | None, now: int) -> None:
+        """`now` is past the position of all that has been seen. A result too large to open has no `result_text`."""
         labels = action.labels
         if action.purpose.is_left_out:
             self.note_labels_alone(labels, action.folder, now)
@@ -41,7 +41,11 @@ class OpenFiles(msgspec.Struct, array_like=True):
                 self._note_edit(edit, action, now)
         # What lasts, such as a skill, stays in the prompt as it came. A live file, such as a log, changes by itself.
         is_kept_here = labels.half_life in ("step", "snapshot") and labels.idempotency == "repeatable"
-        if is_kept_here and not action.is_late:
+        if result_text is None:
+            # It may show that the known text is out of date.
+            for path in labels.reads:
+                self.forget(under(action.folder, path), now)
+        elif is_kept_here and not action.is_late:
             for shown in shown_by(action, result_text):
                 file = self._file(shown.path, action.turn)
                 file.doubted = max(file.doubted, self.doubted)

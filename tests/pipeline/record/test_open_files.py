@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from keepline.pipeline.record.notes import MAX_OPENED_BYTES
 from support.messages import FORMATS, busy_steps, extend, prose, session_of, step, user
 from support.prompts import assemble, last_eviction, log_of, text_in
 
@@ -211,3 +212,10 @@ def test_open_files_never_hold_text_that_the_log_shows_to_be_out_of_date(seed):
             places = [at + 1 for at in range(len(true)) if true[at : at + len(lines)] == lines]
             assert first in places if first else places, (number, path, first, lines)
     assert checked
+
+
+def test_a_result_that_is_too_large_to_open_takes_its_files_old_text_away():
+    other = ("read_file", {"path": "b.py"}, TEXT)
+    huge = ("read_file", {"path": "a.py"}, "value_1 = compute(0)\n" * (MAX_OPENED_BYTES // 20))
+    assert [path for path, *_ in after(READ, other)] == ["a.py", "b.py"]
+    assert [path for path, *_ in after(READ, other, huge)] == ["b.py"]
