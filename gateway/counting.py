@@ -75,7 +75,7 @@ class Counter:
         return sum(key[2] for key in self._uncounted.values() if key not in self._known) > _BYTES_COUNTED_AT_ONCE
 
     def request(self, messages: Sequence[Json], tools: list[Json]) -> int:
-        counts = [*map(self.message, messages)]
+        counts = self.messages(messages)
         of_tools = self.hosts_tools if tools is self._wire.tools else self._tools(tools)
         loaded = sum(of_tools.deferred.get(name, 0) for name in {name for one in counts for name in one.loads})
         fixed = self._pricer.request(bool(tools)) + of_tools.declared + of_tools.listed + self._schema
@@ -110,6 +110,10 @@ class Counter:
                     listed += self._text(f"{tool.name}: {tool.description}")
             known = self._known_tools[key] = ToolCounts(declared, listed, deferred)
         return known
+
+    def messages(self, given: Sequence[Json]) -> list[Count]:
+        counted = self._counted.get
+        return [counted(id(one)) or self.message(one) for one in given]
 
     def message(self, given: Json) -> Count:
         if known := self._counted.get(id(given)):

@@ -34,10 +34,10 @@ def room_for(wire: Wire, history: Sequence[Json], counter: Counter, wishes: Wish
     factor, window = wire.profile.factor, wire.profile.window
     system = next((n for n, one in enumerate(history) if one.get("role") not in SYSTEM_ROLES), 0)
     opening = math.ceil(counter.request(history[:system], wire.tools) * factor)
-    counts = [*map(counter.message, history)]
+    counts = counter.messages(history)
     newest = next((one for one in reversed(counts) if one.is_a_persons), None)
     # The model has to answer the newest message, and recall cannot give an attachment back.
-    needed = math.ceil(max([newest.tokens if newest else 0, *(one.attached for one in counts)]) * factor)
+    needed = math.ceil(max([newest.tokens if newest else 0] + [one.attached for one in counts]) * factor)
     wanted = wishes.budget or _default_budget(window, opening, needed)
     budget = min(filter(None, (wanted, window, lesson.most_tokens, MAX_BUDGET)))
     most = filter(None, (budget * _BUDGETS_WITH_ADDITION, int(window * _WINDOW_WITH_ADDITION), lesson.most_tokens))

@@ -98,7 +98,7 @@ class Wire(ABC):
 def objects(value: Any, name: str) -> list[Json]:
     if isinstance(value, list) and len(value) > MAX_HISTORY_MESSAGES:
         raise KeeplineError("too_large", f"`{name}` has {len(value):,} entries; the limit is {MAX_HISTORY_MESSAGES:,}")
-    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+    if not isinstance(value, list) or not {dict}.issuperset(map(type, value)):
         raise bad_request(f"`{name}` must be a list of objects")
     return value
 
