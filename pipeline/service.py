@@ -125,7 +125,7 @@ class Service:
         since, cut = cached.recent_prompt(request.since) if request.since else None, view.page().plan.cut
         self._on_prompt(prompt.tokens, cut > cached.cut_served)
         cached.served, cached.cut_served = prompt, cut
-        history, warnings = view.history_tokens, self._warnings(ledger, request, view.head)
+        history, warnings = max(view.history_tokens, prompt.tokens), self._warnings(ledger, request, view.head)
         counts = {"history_tokens": history, "scale": view.scale} if request.blocks else {"history_tokens": history}
         return prompt.reply(view.head, view.frame.fingerprint, warnings, since, **counts)
 

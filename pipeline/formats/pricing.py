@@ -60,10 +60,17 @@ class Pricer:
         if has_tools:
             tokens += _TOOLS_FRAME + self._counted(self._profile.hidden_tool_tokens)
         if self._profile.user_first:
-            tokens += _MESSAGE + self._count(wording.LEAD_IN) + _SEPARATOR
+            tokens += self._lead_in()
         if self._profile.user_last:
             tokens += _MESSAGE + self._carry_on
         return tokens
+
+    def empty_conversation(self) -> int:
+        """What a request without any message costs beyond that, since it gets a filler whatever the provider."""
+        return 0 if self._profile.user_first else self._lead_in()
+
+    def _lead_in(self) -> int:
+        return _MESSAGE + self._count(wording.LEAD_IN) + _SEPARATOR
 
     def message(self, reading: Reading) -> int:
         native = reading.native_tokens if reading.format == self._format else 0

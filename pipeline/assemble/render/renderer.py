@@ -231,9 +231,12 @@ class Renderer:
             messages.append(self._messages[at] if self._messages[at : at + 1] == [encoded] else encoded)
             digest = sha256(digest + encoded).digest()
         self._mark(messages, ending)
-        etag = etags.Etag(etags.content_name(digest), page.cost, self._counter)
+        cost = page.cost + (0 if self._messages else self._frame.pricer.empty_conversation())
+        if not self._messages and cost * view.scale > view.exact_budget:
+            raise _no_room(page, view)
+        etag = etags.Etag(etags.content_name(digest), cost, self._counter)
         warnings += page.plan.warnings
-        return Prompt(self._start, messages, math.ceil(page.cost * view.scale), str(etag), warnings)
+        return Prompt(self._start, messages, math.ceil(cost * view.scale), str(etag), warnings)
 
     def _mark(self, messages: list[bytes], ending: list[Json]) -> None:
         """Cache breakpoints: where the lasting messages at the start end, and at the very end."""
@@ -254,12 +257,16 @@ class Renderer:
 def _check_fit(page: Page, view: View) -> None:
     shows_nothing = page.plan.cut and view.structure.opened_at and all(one.is_opening for one in page.blocks[-1:])
     if (page.plan.cut and page.cost * view.scale > view.frame.budget) or shows_nothing:
-        system, tools = (math.ceil(cost * view.scale) for cost in (page.system_cost, page.opening.cost))
-        raise KeeplineError(
-            "budget_too_small",
-            f"the opening system text ({system:,} tokens) and the pinned tools and other fixed parts ({tools:,} "
-            f"tokens) leave no room for the conversation in a budget of {view.frame.budget:,}",
-        )
+        raise _no_room(page, view)
+
+
+def _no_room(page: Page, view: View) -> KeeplineError:
+    system, tools = (math.ceil(cost * view.scale) for cost in (page.system_cost, page.opening.cost))
+    return KeeplineError(
+        "budget_too_small",
+        f"the opening system text ({system:,} tokens) and the pinned tools and other fixed parts ({tools:,} "
+        f"tokens) leave no room for the conversation in a budget of {view.frame.budget:,}",
+    )
 
 
 def _turn_lacks_thinking(blocks: list[Block], view: View) -> bool:

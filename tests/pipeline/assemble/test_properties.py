@@ -237,3 +237,13 @@ def test_a_long_session_stays_usable(seed):
     assert "Now please list the open orders." in text_in(reply)
     session.service = Service(session, Policy(), 1 << 28)
     assert session.ask("assemble", **request) == reply
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("model", ["gpt-5", "claude-sonnet-4-5"])
+def test_the_filler_of_an_emptied_conversation_is_counted(format, model):
+    session = messages.session_of(messages.user("Hello."), messages.directive("retract", ref="1"))
+    reply = session.ask("assemble", budget=2000, format=format, model=model, recall=False)
+    assert "Start of the conversation" in str(reply["request"])
+    assert faults(reply, 2000, format, family=FAMILIES.get(model)) == []
+    assert reply["history_tokens"] == reply["tokens"]
