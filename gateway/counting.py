@@ -112,6 +112,7 @@ class Counter:
         return known
 
     def messages(self, given: Sequence[Json]) -> list[Count]:
+        """A history has thousands that are counted already, and a call of `message` for each would show in a turn."""
         counted = self._counted.get
         return [counted(id(one)) or self.message(one) for one in given]
 

@@ -45,8 +45,10 @@ class Settled(NamedTuple):
 
     def extended_by(self, plan: Plan, tree: MessageTree, history: History) -> "Settled":
         """It never ends with a turn of the model, since the messages that follow one may belong to it."""
+        if history.may_lack_messages or not plan.only_appends_to(tree):
+            return self
         ends = (pair for pair in reversed(plan.paired) if pair[0].label.role not in ("t", ""))
-        if not plan.only_appends_to(tree) or (end := next(ends, None)) is None:
+        if (end := next(ends, None)) is None:
             return self
         place, length = plan.branch[end[0].end - 1].place, end[1].span.stop
         later = {id(message) for message in history.messages[length:]}

@@ -86,7 +86,7 @@ class Synchronizer:
         self._headers: Mapping[str, str] = {}
         # The start that the last plan was made after, and the one for the next plan.
         self._planned_after = self._settled = Settled()
-        # Where the last history's messages are, worked out only for a caller that asks.
+        # Where the last history's messages are. The list is put together only for a caller that asks.
         self.copies: Callable[[], list[Copy]] = list
 
     def keep_unknown(self) -> None:

@@ -126,8 +126,9 @@ class Views:
 
     def wants_to_work_ahead(self, scope: Scope, is_busy: bool) -> bool:
         """A few items at once cost less than each by itself, so a busy assembler lets them gather."""
-        view = cached.view if (cached := self._latest.get(scope)) else None
-        return view is not None and (not is_busy or view.head - view.notes.head >= _GATHERED_EVENTS)
+        if (cached := self._latest.get(scope)) is None:
+            return False
+        return not is_busy or cached.view.head - cached.view.notes.head >= _GATHERED_EVENTS
 
     def work_ahead(self, ledger: Ledger) -> None:
         """Bring the session's last used view up to date before it is asked for, if that is quick."""

@@ -64,9 +64,12 @@ class Departures:
                 cut = view.starts[-1].plan.cut
                 yield view.starts[-1].plan
         # A plan is among the starts only once the next item has come.
-        latest = self._view if until == self._cut else view if view.structure.awaits_the_model else None
-        if latest and latest.page().plan.cut > cut:
-            yield latest.page().plan
+        if until == self._cut:
+            view = self._view
+        elif not view.structure.awaits_the_model:
+            return
+        if (plan := view.page().plan).cut > cut:
+            yield plan
 
     def _compared(self, before: int, until: int, first: int, last: int) -> dict[Place, Departure]:
         """Follow the parts from `first` to `last` through the plans up to `until`."""

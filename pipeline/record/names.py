@@ -85,6 +85,7 @@ def _cleaned(strings: str, text: str) -> list[str]:
     for string in strings.split():
         if "/" in string and "://" not in string and string.rstrip(".") in addresses:
             continue
+        # Looking up its start first spares most strings a search of the whole text.
         if string[:4] in escaped_starts and f"\\{string}" in text:
             string = string[1:]
         if string[-1] in ".-" or string[0] == "-":
