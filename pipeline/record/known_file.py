@@ -87,11 +87,13 @@ class KnownFile(msgspec.Struct, array_like=True):
 
     def replace(self, edit: Replacement, sighting: Sighting) -> None:
         matches = list(islice((match for stretch in self.stretches for match in _matches(stretch, edit)), 2))
-        # A hunk goes to the first place that fits, which may be in a part of the file that was never read.
         is_placed = len(matches) == 1 and (not edit.is_hunk or any(map(_is_telling, edit.old.split("\n"))))
         if is_placed and not edit.everywhere:
-            # Stretches whose places are uncertain may hold a second copy of some of these lines.
             placed = matches[0].stretch
+            # A hunk goes to the first place that fits, which may be in a part of the file that was never read.
+            if edit.is_hunk and not (placed.first == 1 and placed.is_number_exact):
+                self.doubted = max(self.doubted, sighting.position + 1)
+            # Stretches whose places are uncertain may hold a second copy of some of these lines.
             self._forget(edit, [one for one in self.stretches if one is not placed and not _are_apart(one, placed)])
             self._apply(matches[0], edit.new, sighting)
             return

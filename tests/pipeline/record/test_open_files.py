@@ -85,6 +85,22 @@ def test_an_edit_is_applied(edit):
     assert (first, lines) == (1, [LINES[0], "value_2 = 0", "extra = 1", *LINES[2:]])
 
 
+@pytest.mark.parametrize(("first", "is_in_doubt"), [(1, False), (41, True)])
+@pytest.mark.parametrize("removed", [LINES[1:2], LINES], ids=["one line", "every line"])
+def test_a_patch_is_in_doubt_if_lines_above_it_that_were_never_read_may_fit_it_too(first, is_in_doubt, removed):
+    read = ("bash", {"command": f"sed -n {first},{first + 7}p a.py"}, TEXT)
+    hunk = "".join(f"-{line}\n" for line in removed) + "+value = 0\n"
+    patch = ("apply_patch", {"input": f"*** Update File: a.py\n@@\n{hunk}"}, "ok")
+    ((_, _, lines, doubt),) = after(read, patch)
+    assert "value = 0" in lines and doubt == is_in_doubt
+
+
+def test_a_read_after_a_patch_in_doubt_says_where_it_went():
+    read = ("bash", {"command": "sed -n 41,48p a.py"}, TEXT)
+    patch = ("apply_patch", {"input": f"*** Update File: a.py\n@@\n-{LINES[1]}\n+value_2 = 0\n"}, "ok")
+    assert after(read, patch, read) == [("a.py", 41, LINES, False)]
+
+
 @pytest.mark.parametrize(
     "change",
     ["sed -i s/2/3/ a.py", "rm a.py", "mv a.py b.py", "echo x > a.py", "git checkout -- a.py", "cp b.py a.py; false"],
