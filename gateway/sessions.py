@@ -15,10 +15,10 @@ from keepline.bus.transport import Transport
 from keepline.client import Client, Session, redact_secrets
 from keepline.client.answered import Answered
 from keepline.client.context import request_after
-from keepline.client.sync.copies import Copy
 from keepline.client.sync.echoes import Gist
 from keepline.client.sync.fingerprints import Fingerprint
 from keepline.client.sync.matching import Handed, History
+from keepline.client.sync.plan import Copy
 from keepline.client.sync.synchronizer import read_history
 from keepline.gateway.counting import Counts
 from keepline.gateway.paths import Path

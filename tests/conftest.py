@@ -35,15 +35,15 @@ def short_plans():
     """The plans of `sync` that skipped a settled start. In every test, each must equal the whole history's plan."""
     made, plan_after = [], Settled.plan_for
 
-    def effect(plan, head, settled=()):
+    def effect(plan, head):
         dated = [(stored, handed.fingerprint) for stored, handed in plan.dated]
         changes = (plan.base, plan.replacements, plan.dropped, plan.added, plan.added_from, plan.lacking)
-        return *changes, [one.span for one in plan.unknown], dated, plan.dates, copies_of(plan, head, settled)
+        return *changes, [one.span for one in plan.unknown], dated, plan.dates, copies_of(plan, head)
 
     def compared(start, tree, history):
         if plan := plan_after(start, tree, history):
             whole, head = plan_for(tree, replace(history, doubts={})), tree.head + len(plan.added)
-            made.append((effect(plan, head, start.copies), effect(whole, head)))
+            made.append((effect(plan, head), effect(whole, head)))
         return plan
 
     with pytest.MonkeyPatch.context() as patch:

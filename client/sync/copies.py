@@ -1,25 +1,12 @@
 """For each message of a session's branch, the host's own copy in the history that was just synced. No I/O."""
 
-from collections.abc import Sequence
-
-from msgspec import Struct
-
 from keepline.client.sync.matching import HandedPiece, StoredPiece
-from keepline.client.sync.plan import Plan
+from keepline.client.sync.plan import Copy, Plan
 from keepline.client.sync.tree import DATES
 
 
-class Copy(Struct, frozen=True, gc=False):
-    ref: int
-    # The indexes in the history. None if the host has no copy that can take its place, and empty if it needs none.
-    span: range | None
-    is_turn: bool
-    # It has thinking that was made under a prompt of keepline's.
-    thought_on_prompt: bool = False
-
-
-def copies_of(plan: Plan, head: int, settled: Sequence[Copy] = ()) -> list[Copy]:
-    """In the branch's order, after the `settled` ones. `head` is the newest event once the plan is carried out."""
+def copies_of(plan: Plan, head: int) -> list[Copy]:
+    """In the branch's order. `head` is the newest event once the plan is carried out."""
     branch, dropped = plan.branch, set(plan.dropped)
     spans: dict[int, range] = {}
     for stored, handed in plan.paired:
@@ -30,7 +17,7 @@ def copies_of(plan: Plan, head: int, settled: Sequence[Copy] = ()) -> list[Copy]
         is_one_to_one = len(stored.shown) == len(handed.messages)
         for n, at in enumerate(stored.shown, handed.start):
             spans[at] = range(n, n + 1) if is_one_to_one else handed.span
-    copies = [*settled]
+    copies = [*plan.earlier_copies]
     for at, slot in enumerate(branch):
         first, shown = slot.place.first, slot.shown
         ref, thought = first.position, first.prompted and bool(first.label.rests)

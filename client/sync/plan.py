@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from keepline.client.sync.echoes import Label, labels_of, rest_of
 from keepline.client.sync.fingerprints import Fingerprint
 from keepline.client.sync.kept import match
@@ -28,6 +30,17 @@ class Entry(NamedTuple):
     label: Label
     # The indexes of the host's copy in its history.
     copy: range | None = None
+
+
+class Copy(Struct, frozen=True, gc=False):
+    """Where a history has a message of the session's branch."""
+
+    ref: int
+    # The indexes in the history. None if the host has no copy that can take its place, and empty if it needs none.
+    span: range | None
+    is_turn: bool
+    # It has thinking that was made under a prompt of keepline's.
+    thought_on_prompt: bool = False
 
 
 @dataclass
@@ -53,6 +66,8 @@ class Plan:
     # The branch as far as it stays, and those of its pieces that the history has.
     branch: Sequence[Slot] = ()
     paired: list[tuple[StoredPiece, HandedPiece]] = field(default_factory=list)
+    # For a plan that was made from the end of a branch: the copies of the messages before that end.
+    earlier_copies: Sequence[Copy] = ()
 
     @property
     def dropped_ranges(self) -> Iterator[tuple[int, int]]:

@@ -4,14 +4,15 @@ Most requests only add to the one before. Their plan is made from the messages a
 anything but append, the whole history is compared with the whole branch after all.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from keepline.client.sync.copies import Copy, copies_of
+from keepline.client.sync.copies import copies_of
 from keepline.client.sync.matching import Handed, History
-from keepline.client.sync.plan import Plan, plan_to_append
+from keepline.client.sync.plan import Copy, Plan, plan_to_append
 from keepline.client.sync.tree import MessageTree, Place, Revision, StoredMessage
 
 # All that matching looks at. The bytes are left out, since hosts move cache markers from one request to the next.
@@ -41,6 +42,7 @@ class Settled(NamedTuple):
             return None
         if plan := plan_to_append(tree, branch, replace(history, start=length)):
             plan.dated, plan.dates = [*self.dated, *plan.dated], plan.dates or self.dates
+            plan.earlier_copies = self.copies
         return plan
 
     def extended_by(self, plan: Plan, tree: MessageTree, history: History) -> "Settled":
@@ -52,13 +54,13 @@ class Settled(NamedTuple):
             return self
         place, length = plan.branch[end[0].end - 1].place, end[1].span.stop
         later = {id(message) for message in history.messages[length:]}
-        copies = [one for one in copies_of(replace(plan, added=[]), plan.base) if one.ref <= place.first.position]
+        copies = copies_of(replace(plan, added=[]), plan.base)
         return Settled(
             [*self.readings, *map(_reading_of, history.messages[len(self.readings) : length])],
             place,
             tree.now.revision,
             history.dates_matter,
-            [*self.copies, *copies],
+            copies[: bisect_right(copies, place.first.position, key=attrgetter("ref"))],
             [(stored, handed) for stored, handed in plan.dated if id(handed) not in later],
             plan.dates,
         )

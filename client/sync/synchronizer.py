@@ -12,11 +12,11 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from keepline.client import events
-from keepline.client.sync.copies import Copy, copies_of
+from keepline.client.sync.copies import copies_of
 from keepline.client.sync.echoes import Gist, gist_of, labels_of, strings_in
 from keepline.client.sync.fingerprints import Fingerprint, dated_phrases, fingerprint_of, short_hash
 from keepline.client.sync.matching import Handed, History
-from keepline.client.sync.plan import Entry, Plan, entries_of, plan_for
+from keepline.client.sync.plan import Copy, Entry, Plan, entries_of, plan_for
 from keepline.client.sync.reader import LISTS, TreeReader
 from keepline.client.sync.settled import Settled
 from keepline.client.sync.tree import DATES
@@ -84,8 +84,7 @@ class Synchronizer:
         # The newest event with which the session held that history and its replies.
         self.head = 0
         self._headers: Mapping[str, str] = {}
-        # The start that the last plan was made after, and the one for the next plan.
-        self._planned_after = self._settled = Settled()
+        self._settled = Settled()
         # Where the last history's messages are. The list is put together only for a caller that asks.
         self.copies: Callable[[], list[Copy]] = list
 
@@ -117,7 +116,7 @@ class Synchronizer:
             headers = {} if plan.base != self._reader.tree.head and usage is None else reply
             published = len(plan.replacements) + len(plan.added)
             due = await self._events(plan, format, lists, headers)
-            self.copies = partial(copies_of, plan, self._reader.tree.head + len(due), self._planned_after.copies)
+            self.copies = partial(copies_of, plan, self._reader.tree.head + len(due))
             return due, path
 
         async with self._one_at_a_time:
@@ -182,7 +181,7 @@ class Synchronizer:
             # A stranger's tools may tell of the stranger.
             may_show_tools = history.is_certain or not await self._lists(plan.base, lists)
             is_start = plan.added_from and not plan.replacements and not plan.dropped and may_show_tools
-            self.copies = partial(copies_of, replace(plan, added=[]), plan.base, self._planned_after.copies)
+            self.copies = partial(copies_of, replace(plan, added=[]), plan.base)
             return (plan.base, plan.added_from) if is_start else None
 
     async def _plan(self, history: History, lists: Mapping[str, bytes], claim: Claim | None) -> tuple[Plan, str]:
@@ -219,7 +218,7 @@ class Synchronizer:
             if is_right and not history.dates_count and len((await self._new_dates(plan))[1]) > _MOST_DATES_TOLD:
                 history.dates_count = True
             elif is_right:
-                self._planned_after, self._settled = start, start.extended_by(plan, tree, history)
+                self._settled = start.extended_by(plan, tree, history)
                 return plan
 
     async def _publish(
