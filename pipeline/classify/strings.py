@@ -15,7 +15,7 @@ _SAMPLES, _SAMPLE_CHARS = 16, 8192
 _RUN_BYTES = (string.ascii_letters + string.digits + "_./-").encode()
 _ONLY_RUNS = bytes(byte if byte in _RUN_BYTES else 0x20 for byte in range(256))
 # Beside digits, separators and humps: six-letter codes, and names of three or more hyphenated words.
-_EXACT = re.compile(r"[0-9_./]|[a-z][A-Z]|^[A-Z]{6}$|-[a-z]+-[a-z]").search
+is_exact = re.compile(r"[0-9_./]|[a-z][A-Z]|^[A-Z]{6}$|-[a-z]+-[a-z]").search
 # What holds characters that would split a run, each behind a cheap test for whether to look at all.
 _URL = re.compile(r"https?://[!#-&*-;=?-Z_a-z~]{3,400}")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}+@[\w-]{1,63}+\.[\w.-]{2,100}", re.ASCII)
@@ -31,7 +31,7 @@ def exact_strings(text: str, limit: int = MAX_STRINGS) -> list[str]:
         for run in dict.fromkeys(runs)
         if 5 < len(run) <= MAX_STRING_CHARS
         # The cheap tests settle most runs.
-        and ("." in run or "_" in run or (not (run.isalpha() and run.islower()) and _EXACT(run)))
+        and ("." in run or "_" in run or (not (run.isalpha() and run.islower()) and is_exact(run)))
     ]
     if compounds := _compounds(text, limit):
         found = list(dict.fromkeys(found + compounds))

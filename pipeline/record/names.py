@@ -7,6 +7,7 @@ from itertools import filterfalse
 
 import msgspec
 
+from keepline.pipeline.classify.strings import is_exact
 from keepline.pipeline.text import tokens
 from keepline.schemas.records import Part
 
@@ -24,7 +25,6 @@ _FEW_STRINGS, _CROWDING = 30, 0.2
 _PATH_BONUS = 3.0
 # What a string's line adds to its tokens, on average.
 _SHARE_OF_A_REF = 0.5
-_IS_EXACT = re.compile(r"[0-9_./]|[a-z][A-Z]|^[A-Z]{6}$|-[a-z]+-[a-z]").search
 _AFTER_A_BACKSLASH = re.compile(r"\\([nrt][^\\]{3})").findall
 _IS_A_MEASUREMENT = re.compile(r"[0-9]{1,4}\.[0-9]+[a-zA-Z]{1,3}|[0-9]\.[0-9]+|[0-9]+(?:ms|ns|us)").fullmatch
 
@@ -90,7 +90,7 @@ def _cleaned(strings: str, text: str) -> list[str]:
             string = string[1:]
         if string[-1] in ".-" or string[0] == "-":
             string = string.rstrip(".-")
-            if len(string) < 6 or not _IS_EXACT(string):
+            if len(string) < 6 or not is_exact(string):
                 continue
         if not (text and string[0].isdigit() and _IS_A_MEASUREMENT(string)):
             found.append(string)

@@ -107,8 +107,7 @@ class Notes(msgspec.Struct, array_like=True):
             if part.evidence:
                 self._note_notices(item, index, part.evidence, branch)
             if part.strings and reading.role != "system":
-                is_opened = part.kind == "result" and item.bytes <= MAX_OPENED_BYTES
-                text = branch.text(item.position, index, item) if is_opened else ""
+                text = branch.text(item.position, index, item) if part.kind == "result" and not _is_huge(item) else ""
                 self.names.note(part, text, item.position, self.turns)
         if is_from_person:
             self._close_step(item, branch)
@@ -170,8 +169,8 @@ class Notes(msgspec.Struct, array_like=True):
             return part.arguments
 
         edits = edits_by(action, arguments)
-        is_huge = item is not None and item.bytes > MAX_OPENED_BYTES
-        self.open_files.note(action, edits, None if is_huge else partial(branch.text, action.result, index, item), now)
+        result_text = None if item and _is_huge(item) else partial(branch.text, action.result, index, item)
+        self.open_files.note(action, edits, result_text, now)
         self.work.note(action, edits, call.edits)
         if not action.is_late:
             self.deeds += [(action.call, name) for name in _names(action)]
@@ -223,6 +222,10 @@ class Notes(msgspec.Struct, array_like=True):
         where = (item.position, index, part_ref(item, index), self.turns, part.size.tokens)
         is_report = labels.origin == "agent" or part.kind != "result"
         self.findings = [*others, Finding(*where, one_line(call, 100), identity, is_report, is_protected)]
+
+
+def _is_huge(item: Item) -> bool:
+    return item.bytes > MAX_OPENED_BYTES
 
 
 def _take(calls: list[OpenCall], result: Part) -> OpenCall | None:
