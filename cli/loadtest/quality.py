@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from keepline.cli import options, output
-from keepline.schemas.errors import KeeplineError, bad_request
+from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
@@ -25,6 +25,10 @@ def quality(
     paths: Annotated[list[Path], typer.Argument(help="Transcripts, or folders of them.")],
     budget: Annotated[list[int] | None, typer.Option(min=1, help="May be repeated. Default: 32000.")] = None,
     half: Annotated[Half, typer.Option(help="The transcripts for tuning, those for reporting, or all.")] = Half.ALL,
+    project: Annotated[
+        list[str] | None,
+        typer.Option(help="Also score apart the transcripts with this text in their path. May be repeated."),
+    ] = None,
     misses: Annotated[
         Path | None, typer.Option(help="Write what keepline's prompts lacked here, as JSON lines.", show_default=False)
     ] = None,
@@ -55,6 +59,9 @@ def quality(
     histories = [history for history in histories if half in (Half.ALL, history.half)]
     if not histories:
         raise bad_request(f"every transcript in the paths given is in the other half: leave out --half {half}")
+    for name in project or []:
+        if not any(name in history.name for history in histories):
+            raise bad_request(f"--project: no transcript has {quoted(name)} in its path")
     contender = Contender(settings.policy, settings.rules())
     policies = {**BASELINES, **contender.variants(ablations)}
     with output.progress_bar() as bar:
@@ -64,9 +71,15 @@ def quality(
             for one in budget or [32_000]
         ]
     rows = [row for table in tables for row in table]
+    tables += [[row.of_project(name) for row in table] for name in project or [] for table in tables]
     default_share = contender.default_share(histories)
     if as_json:
-        output.print_json({"rows": report.as_json(rows), "labelled_by_default_rule": default_share})
+        output.print_json(
+            {
+                "rows": report.as_json([row for table in tables for row in table]),
+                "labelled_by_default_rule": default_share,
+            }
+        )
     else:
         for table in tables:
             output.console().print(report.table(table))

@@ -23,7 +23,7 @@ _PANELS_IN_A_LINE = 6
 
 def table(rows: Sequence[PolicyScores]) -> Table:
     """The rows of one budget, with a column for each policy."""
-    result = Table("Measure", title=_heading(rows[0]), caption=f"Cost is in {COST_UNIT}.")
+    result = Table("Measure", title=Text(_heading(rows[0])), caption=f"Cost is in {COST_UNIT}.")
     for row in rows:
         result.add_column(Text(row.policy.replace(" ", "\n")), justify="right")
     totals = [row.total for row in rows]
@@ -36,7 +36,7 @@ def table(rows: Sequence[PolicyScores]) -> Table:
 
 def as_json(rows: Sequence[PolicyScores]) -> list[Json]:
     return [
-        {"policy": row.policy, "budget": row.budget, "transcripts": len(row.histories)}
+        {"policy": row.policy, "budget": row.budget, "project": row.project, "transcripts": len(row.histories)}
         | row.total.figures()
         | {"counts": {name: row.total.counts[name] for name in COUNTS}}
         for row in rows
@@ -89,8 +89,9 @@ def _panel(axes: "Axes", name: str, rows: Sequence[PolicyScores]) -> None:
 
 
 def _heading(row: PolicyScores) -> str:
-    steps = row.total.counts["steps"]
-    return f"Budget {row.budget:,}, transcripts {len(row.histories):,}, steps over the budget {steps:,}"
+    counts, project = row.total.counts, f"{row.project}: " if row.project else ""
+    sizes = f"transcripts {len(row.histories):,}, steps over the budget {counts['steps']:,}"
+    return f"{project}Budget {row.budget:,}, {sizes}, edits {counts['edit_turns']:,}"
 
 
 def _shown(name: str, value: float | None) -> str:

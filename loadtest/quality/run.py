@@ -15,10 +15,16 @@ class PolicyScores:
     # The scores of each history, by name; a history that always fits has no steps.
     histories: dict[str, Scores] = field(default_factory=dict)
     misses: list[Miss] = field(default_factory=list)
+    project: str | None = None
 
     @property
     def total(self) -> Scores:
         return sum(self.histories.values(), Scores())
+
+    def of_project(self, project: str) -> "PolicyScores":
+        """For the histories that have the project's name in their path."""
+        own = {name: scores for name, scores in self.histories.items() if project in name}
+        return PolicyScores(self.policy, self.budget, own, project=project)
 
 
 def score(

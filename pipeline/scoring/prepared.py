@@ -8,7 +8,6 @@ from keepline.pipeline.scoring.commands import intent_of
 from keepline.pipeline.scoring.content import (
     MessageContent,
     MessageFields,
-    argument_values,
     content_of,
     exact_strings,
     fields_of,
@@ -18,6 +17,7 @@ from keepline.pipeline.scoring.deeds import deeds
 from keepline.pipeline.scoring.dialogue import Dialogue
 from keepline.pipeline.scoring.history import ChatHistory
 from keepline.pipeline.scoring.lasting import LastingText, lasting_items
+from keepline.pipeline.scoring.old_text import old_text
 from keepline.pipeline.scoring.statements import Statements
 from keepline.pipeline.text.tokens import count
 
@@ -31,7 +31,7 @@ class RecordedTurn(NamedTuple):
     tokens_before: int
     strings: dict[str, int]
     lines: dict[str, int]
-    # Those of the lines that are in a call that edits a file.
+    # Those of the lines that an edit must find in its file.
     edited_lines: set[str]
 
 
@@ -115,7 +115,7 @@ def _turns(contents: list[MessageContent]) -> Iterator[RecordedTurn]:
                 tokens,
                 {text: strings[text] for text in exact_strings(content.arguments) & strings.keys()},
                 used := {text: lines[text] for text in whole_lines(content.arguments) & lines.keys()},
-                whole_lines("\n".join(value for edit in edits for value in argument_values(edit))) & used.keys(),
+                whole_lines("\n".join(map(old_text, edits))) & used.keys(),
             )
         tokens += content.tokens
         strings.update(dict.fromkeys(content.strings, at))
