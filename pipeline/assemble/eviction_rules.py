@@ -18,10 +18,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from keepline.pipeline.assemble.policy import Policy
+from keepline.pipeline.record.followed import DOCUMENT_ENDINGS
 from keepline.pipeline.record.lasting import Keep
 from keepline.pipeline.record.notes import Finding
 from keepline.pipeline.record.stretches import Run
 from keepline.pipeline.record.work import ListName
+from keepline.pipeline.session.statements import VITAL
 
 # A layout is also made after every so many budgets of history, whether or not the prompt is full. With fewer, the
 # provider's cache is lost more often. With more, the first prompt at a new budget takes longer.
@@ -51,6 +53,9 @@ MOST_LASTING = 0.8
 MOST_UNREAD, UNREAD_CUT_TO = 0.5, 0.2
 GIVE_WAY_ORDER: tuple[tuple[Keep, ...], ...] = (("passing",), ("system", "skill"), ("snapshot", "plan"), ("human",))
 LAST_TO_GIVE_WAY: tuple[Keep, ...] = ("constraint", "instructions", "pinned")
+# A person's messages give way lightest first, and then oldest first. `session/statements.py` has the weights. The
+# newest few are what the talk is about, so only vital facts outlast them.
+NEWEST_MESSAGES, NEWEST_WEIGHT = 6, VITAL - 0.5
 # Requests give way in batches of at most one in this many of those that stay.
 REQUESTS_A_BATCH = 3
 
@@ -114,8 +119,6 @@ RECENT_TURNS = 6
 TOP_LINES = 15
 # Less text than this says little without its surroundings, and costs a header of its own.
 SCRAP_CHARS = 120
-# Prose is edited anywhere, and is often the plan that the agent works from.
-DOCUMENT_ENDINGS = (".md", ".mdx", ".rst", ".txt")
 # Code that the agent reads to learn from and does not edit.
 LIBRARY_FOLDERS = ("/node_modules/", "/site-packages/", "/pkg/mod/", "/vendor/", "/.cargo/", "/usr/")
 

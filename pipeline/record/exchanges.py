@@ -96,7 +96,8 @@ class Exchanges(msgspec.Struct, array_like=True):
         if len(equal) < 2 or not (earlier := equal[-2]).answer or earlier.first <= lasting.first_request < earlier.end:
             return
         marks = {at: mark for at, mark in lasting.marks.items() if mark.exchange in (earlier.number, closed.number)}
-        if all(mark.keep in ("human", "passing", "opening") for mark in marks.values()):
+        is_correction = any(mark.corrects for mark in marks.values() if mark.exchange == earlier.number)
+        if not is_correction and all(mark.keep in ("human", "passing", "opening") for mark in marks.values()):
             closed.times += earlier.times
             self.all.remove(earlier)
             for place, mark in marks.items():

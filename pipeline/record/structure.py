@@ -1,18 +1,30 @@
 """The record's account of the conversation: its turns and exchanges, what lasts, and what is tied to what.
 
-It names parts by their place, and holds no text but a person's rules and a model's summaries.
+It names parts by their place, and holds no text but a person's rules, a few of their words, and a model's summaries.
 """
 
 import msgspec
 
 from keepline.pipeline.record.equipment import Equipment, Loading, loadings_in
 from keepline.pipeline.record.exchanges import Exchanges
-from keepline.pipeline.record.lasting import MAX_MARKS, Keep, Lasting, Mark, Place, is_substantial, keep_of, names_of
+from keepline.pipeline.record.lasting import (
+    MAX_MARKS,
+    Keep,
+    Lasting,
+    Mark,
+    Place,
+    is_substantial,
+    keep_of,
+    message_weight,
+    names_of,
+)
 from keepline.pipeline.record.links import LinkBook
 from keepline.pipeline.record.sizes import Sizes
 from keepline.pipeline.record.summaries import Summary, bounded
 from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.log import part_ref
+from keepline.pipeline.session.sentences import sentences_of
+from keepline.pipeline.session.statements import files_to_follow, news_in, statement_of_all
 from keepline.pipeline.session.summary import still_holds
 from keepline.schemas.limits import MAX_MESSAGE_PARTS
 from keepline.schemas.records import Directive, Item, Part
@@ -20,6 +32,8 @@ from keepline.schemas.refs import parse_ref
 from keepline.schemas.vocabulary import Format
 
 MAX_SCORES = 256
+# Of a long message, this many sentences at each end are weighed. What lies between is most often a paste.
+_END_SENTENCES = 12
 
 
 class Structure(msgspec.Struct, array_like=True):
@@ -81,6 +95,7 @@ class Structure(msgspec.Struct, array_like=True):
             self.equipment.note_list(item, branch)
         elif reading.kind == "task":
             self.lasting.end_task()
+            self._mark_followed(branch)
         elif reading.kind in ("pin", "unpin", "summary", "score") and reading.directive:
             self._note_directive(item, reading.directive, branch)
 
@@ -110,10 +125,16 @@ class Structure(msgspec.Struct, array_like=True):
             asks = self._note_input(item, others)
         with_skills = [one.part for one in self.loadings if one.has_skills and branch.use_labels]
         for index, part in parts:
-            if part.labels.origin == "human" and reading.role != "assistant":
-                self._hear(item, index, branch)
             keep = keep_of(part) or ("skill" if index in with_skills else "")
             self._mark(item, index, keep, found[index].state if found else "", asks, branch)
+            has_file = part.kind == "result" and (part.labels.shows_file or part.labels.writes)
+            if has_file and not part.labels.error and (call := self.calls.get(part.call_id)):
+                called = branch.item(call[0]).reading.parts[call[1]]
+                self.lasting.followed.note_result(item.position, index, part, called)
+        people = [(index, part) for index, part in parts if part.labels.origin == "human"]
+        if people and reading.role != "assistant":
+            self._hear(item, people, branch)
+        self._mark_followed(branch)
 
     def _note_turn(self, item: Item, parts: list[tuple[int, Part]], branch: Branch) -> None:
         begins = self.begins_a_turn(item)
@@ -147,13 +168,45 @@ class Structure(msgspec.Struct, array_like=True):
                 self.lasting.first_request = item.position
         return asks
 
-    def _hear(self, item: Item, index: int, branch: Branch) -> None:
-        part = item.reading.parts[index]
-        if part.kind == "text":
-            self.request = item.position
-        if part.kind != "media" and branch.use_labels:
-            text = branch.text(item.position, index, item)
-            self.lasting.forgotten += len(self.lasting.rules.hear(item.position, text, part.labels))
+    def _hear(self, item: Item, parts: list[tuple[int, Part]], branch: Branch) -> None:
+        """Take in what a person wrote in one message, which has its marks by now."""
+        lasting, position, sentences = self.lasting, item.position, list[str]()
+        for index, part in parts:
+            if part.kind == "text":
+                self.request = position
+            if part.kind != "media" and branch.use_labels:
+                text = branch.text(position, index, item)
+                lasting.forgotten += len(lasting.rules.hear(position, text, part.labels))
+                sentences += sentences_of(text, part.labels)
+        if len(sentences) > 2 * _END_SENTENCES:
+            del sentences[_END_SENTENCES:-_END_SENTENCES]
+        said = statement_of_all(sentences)
+        corrects = lasting.corrections.hear(position, said, news_in(sentences))
+        weight = message_weight(said, corrects, [part for _, part in parts])
+        for index, _ in parts:
+            if mark := lasting.marks.get((position, index)):
+                mark.weight, mark.corrects = weight, corrects
+        for name, is_followed in files_to_follow(sentences):
+            lasting.followed.hear(name, is_followed, lasting.rules.has_lasting_rule(position, name))
+
+    def _mark_followed(self, branch: Branch) -> None:
+        """Bring the marks into line with the files that are followed. A mark that a result has anyway is left alone."""
+        lasting, marks = self.lasting, self.lasting.marks
+        if not lasting.followed.names and not lasting.following:
+            return
+        wanted = dict(lasting.followed.lasting())
+        for place in lasting.following:
+            if place in marks and marks[place].keep != "pinned":
+                if place in wanted:
+                    marks[place].keep = wanted[place]
+                else:
+                    del marks[place]
+        new = [place for place in wanted if place not in marks and place not in lasting.following]
+        lasting.following = [place for place in lasting.following if place in wanted] + new
+        for place in new:
+            mark = self._new_mark(branch.item(place[0]), place[1], wanted[place])
+            mark.ends_with_task = False
+            lasting.add(place, mark)
 
     def _mark(self, item: Item, index: int, keep: Keep, state: str, asks: bool, branch: Branch) -> None:
         part, is_opening = item.reading.parts[index], not self.opened_at

@@ -47,7 +47,8 @@ class _Offer(msgspec.Struct):
     entry: Entry
     # The number of its exchange, if it is that exchange's request.
     asks: int | None
-    # What it adds. A block and an outcome are paid for by their newest offer, which is the last to give way.
+    weight: float
+    # What it adds. A block and an outcome are paid for by the offer that is the last of theirs to give way.
     price: int = 0
 
 
@@ -81,11 +82,13 @@ class _Offers:
         # Any number of messages may come while a step is open, so only that step and the last of them are spared.
         self._current = {entry.place for entry in entries_in(current[:1] + current[-1:])}
         self._spared = self._current | _first_and_latest_request(structure, sources.keeps)
+        self._weights, self._of_pins = _weights(structure, sources.keeps), structure.lasting.corrections_of_pins()
         self._offers: dict[Place, _Offer] = {}
         # The offer that has paid for each block, by its key, and for each outcome, by its exchange's number.
         self._payers: dict[object, Place] = {}
         self.cost, used = 0, dict.fromkeys(get_args(Keep), 0)
-        for place in sorted({*self._marks, *sources.held}, reverse=True):
+        places = sorted({*self._marks, *sources.held}, reverse=True)
+        for place in sorted(places, key=lambda place: -self._weights.get(place, 0)):
             keep = sources.keeps.get(place, "")
             if keep and keep != "opening" and (used[keep] <= most or place in self._spared or keep == "state"):
                 used[keep] += self._offer_whole(place)
@@ -100,21 +103,24 @@ class _Offers:
         return Kept(blocks, cost_of(blocks.values()) + sum(self._outcomes.get(number, 0) for number in asked))
 
     def down_to_share(self, group: tuple[Keep, ...], share: float, total: float, *, spare_newest: bool) -> None:
-        """Oldest first, until the group is within `share` or all lasting items are within `total`."""
+        """Lightest and oldest first, until the group is within `share` or all lasting items are within `total`."""
         if self.cost <= total:
             return
         members = sorted((one for one in self._offers.values() if one.entry.keep in group), key=attrgetter("place"))
         used, reached = sum(offer.price for offer in members), None
         waiting = [offer for offer in (members[:-1] if spare_newest else members) if offer.place not in self._spared]
+        waiting.sort(key=attrgetter("weight"))
         for done, offer in enumerate(waiting):
             if used <= share or self.cost <= total:
                 # Each loss changes the prompt near its start, where that costs the provider's cache most. So requests
                 # leave in batches that their numbers fix, and the same ones are gone at the next few layouts.
                 batch = 1 << max((len(waiting) - done) // rules.REQUESTS_A_BATCH, 1).bit_length() - 1
-                if reached is None or offer.asks is None or offer.asks // batch > reached // batch:
+                if not reached or reached.asks is None or offer.asks is None:
+                    return
+                if (offer.weight, offer.asks // batch) > (reached.weight, reached.asks // batch):
                     return
             else:
-                reached = offer.asks
+                reached = offer
             used, self.cost = used - offer.price, self.cost - self._offers.pop(offer.place).price
             if offer.entry.keep != "constraint":
                 self._offer_rules(offer.place)
@@ -162,8 +168,12 @@ class _Offers:
         return self._add(block, entry)
 
     def _offer_rules(self, place: Place) -> None:
-        """A person's message that leaves is replaced by the rules that it states, if any."""
+        """A person's message that leaves is replaced by its rules, if any. One that corrects a pin stays as a rule."""
         mark, sentences = self._marks.get(place), self._standing.get(place[0])
+        if mark and mark.is_human and place[0] in self._of_pins:
+            block, entry = self._found(place)
+            self._add(block, replace(entry, keep="constraint"))
+            return
         if not (mark and mark.is_human and sentences):
             return
         block, entry = self._found(place)
@@ -178,7 +188,9 @@ class _Offers:
 
     def _add(self, bare: Block, entry: Entry) -> int:
         place, mark = entry.place, self._marks.get(entry.place)
-        offer = self._offers[place] = _Offer(place, bare, entry, mark.exchange if mark and mark.is_request else None)
+        asks = mark.exchange if mark and mark.is_request else None
+        weight = self._weights.get(place, 0) if entry.keep == "human" else 0
+        offer = self._offers[place] = _Offer(place, bare, entry, asks, weight)
         offer.price = entry.cost - sum([one.cost for one in bare.entries if one.place == place])
         for shared, cost in ((bare.key, bare.cost), (offer.asks, self._outcomes.get(offer.asks, 0))):
             if (payer := self._payers.setdefault(shared, place)) == place or payer not in self._offers:
@@ -187,11 +199,20 @@ class _Offers:
         return offer.price
 
 
+def _weights(structure: Structure, keeps: dict[Place, Keep]) -> dict[Place, float]:
+    weights = structure.lasting.weights()
+    newest = sorted(weights)[-rules.NEWEST_MESSAGES :]
+    raised = weights | {position: max(weights[position], rules.NEWEST_WEIGHT) for position in newest}
+    return {place: raised.get(place[0], 0) for place, keep in keeps.items() if keep == "human"}
+
+
 def _first_and_latest_request(structure: Structure, keeps: dict[Place, Keep]) -> set[Place]:
+    """With their corrections."""
     marks = [(place, mark) for place, mark in structure.lasting.marks.items() if place in keeps]
     spoken = sorted(place for place, mark in marks if mark.is_human and mark.keep != "passing")
     latest = next((place for place in reversed(spoken) if structure.lasting.marks[place].is_substantial), None)
     positions = {structure.lasting.first_request, *(place[0] for place in [latest, *spoken[-1:]] if place)}
+    positions.update([later for position in positions for later in structure.lasting.corrections_of(position)])
     in_hand = [
         place for place, mark in marks if mark.is_request and mark.exchange == structure.exchanges.all[-1].number
     ]
