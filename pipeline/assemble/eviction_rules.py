@@ -61,7 +61,7 @@ REQUESTS_A_BATCH = 3
 
 # ---- The dialogue
 
-# An outcome is the start of the answer that closed a request, in tokens.
+# An outcome is the opening and the conclusion of the answer that closed a request, in tokens.
 OUTCOME_TOKENS = 60
 # While there are few, they are longer by the first of these factors at which all of them fit this share. The added room
 # goes to the lead of each heading and list item, which is where an answer has its findings, and to the answer's end.

@@ -73,7 +73,7 @@ def standing_rules(ref: str, sentences: list[str]) -> str:
 
 
 def outcome_note(exchange: Exchange, deeds: Sequence[str], answer: Level | None, is_overtaken: bool) -> str:
-    """What follows the start of an answer, which is shown at the level `answer`. A plain, whole one needs nothing."""
+    """What follows the gist of an answer, which is shown at the level `answer`. A plain, whole one needs nothing."""
     facts, first, last = list[str](), exchange.first_step, exchange.last
     if exchange.steps > 1 or not answer:
         steps = f"{exchange.steps} steps" if exchange.steps > 1 else "1 step"

@@ -52,7 +52,7 @@ class Statement(msgspec.Struct, frozen=True, array_like=True, gc=False):
 @lru_cache(maxsize=4096)
 def statement_of(sentence: str) -> Statement:
     text = _plain(sentence)
-    words = _words_for(text)
+    words = words_for(text)
     clauses = [one.strip() for part in _CLAUSE_END.split(text) for one in words["joins"].split(part) if one.strip()]
     telling = [clause for clause in clauses if not words["asks"].search(clause)]
     if text.endswith(("?", "？")) and telling == clauses:
@@ -115,7 +115,7 @@ def files_to_follow(sentences: list[str]) -> Iterator[tuple[str, bool]]:
         names = [name for name in _FILE_NAME.finditer(text) if name[0] not in ("e.g", "i.e")]
         if not names and not earlier:
             continue
-        words = _words_for(text)
+        words = words_for(text)
         last = list(words["follow_last"].finditer(text))
         # "Follow it" points back, whatever is named next.
         ahead = [one for one in words["follow_next"].finditer(text) if all(one.start() != it.start() for it in last)]
@@ -153,7 +153,8 @@ def _languages() -> list[dict[str, str]]:
     return languages_in("statement_words.toml")
 
 
-def _words_for(text: str) -> dict[str, re.Pattern[str]]:
+def words_for(text: str) -> dict[str, re.Pattern[str]]:
+    """The patterns of `statement_words.toml` for a text in lower case."""
     scripts = dict.fromkeys(language["script"] for language in _languages())
     return _words_in(tuple(script for script in scripts if re.search(script, text)))
 

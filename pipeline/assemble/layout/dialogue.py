@@ -1,6 +1,6 @@
 """The dialogue: what lasts, with an outcome after each old request.
 
-An outcome takes the place of all the steps that served a request. It shows the start of the answer that closed the
+An outcome takes the place of all the steps that served a request. It shows the gist of the answer that closed the
 exchange, or says that there was none. A request and its outcome leave together, but for the request's rule sentences.
 """
 
@@ -27,7 +27,7 @@ _NOTE_TOKENS = 28
 _DEEDS_NAMED = 4
 # A whole answer that a lost one has overtaken is cut to between these numbers of words.
 _OVERTAKEN_WORDS, _FEWEST_WORDS = 30, 8
-_WHY = "it closed a request, so its start stays as that request's outcome"
+_WHY = "it closed a request, so its gist stays as that request's outcome"
 
 
 def outcome_costs(structure: Structure, room: int) -> dict[int | None, int]:

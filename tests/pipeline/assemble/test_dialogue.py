@@ -176,6 +176,29 @@ def test_an_outcome_shows_the_option_that_the_reply_picked(line, reply):
     assert "Page the list" in text and "Cache the titles" not in text and "Buy a larger" not in text
 
 
+FINDINGS = " ".join(f"Module {n} takes its locks in the usual order and looks sound to me." for n in range(30))
+VERDICT = "the worker holds the queue's lock while it waits for the disk"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"{FINDINGS} In short, {VERDICT}. The logs agree. Let me know if you want more.",
+        f"{FINDINGS} It hangs because {VERDICT}.",
+        f"\n\n{FINDINGS}\n\nIt hangs because {VERDICT}. That is rare.\n\nShall I mend it?",
+        f"\n\n## Root cause\n\nHere {VERDICT}.\n\n## Details\n\n{FINDINGS}\n\n- one\n- two",
+        f"\n\n{FINDINGS}\n\nBref, {VERDICT}.\n\n```\nSo this is code.\n```\n\n| a | b |",
+    ],
+    ids=["words of conclusion", "one paragraph", "last paragraph", "heading", "before code"],
+)
+def test_an_outcome_keeps_the_opening_and_the_conclusion_as_whole_sentences(rest):
+    answer = assistant(f"Great question! I went through all thirty modules of the service. {rest}")
+    session = session_of(user("Why does the service hang?"), answer, *map(job, range(5)), reads(range(20)))
+    outcome = said(assemble(session, 4000))[1][1]
+    assert "I went through all thirty modules of the service." in outcome and f"{VERDICT}." in outcome
+    assert not any(words in outcome for words in ("Great question", "Let me know", "Shall I", "is code", "Module 5"))
+
+
 def test_while_there_are_few_outcomes_they_show_the_lead_of_each_point():
     points = [f"{n}. Gap {n} is in module_{n}.py. {prose(f'gap{n}', 150)}" for n in range(1, 5)]
     review = user("Review the tests.") + assistant("\n\n".join([prose("intro", 100), *points, "Shall I close them?"]))
