@@ -153,6 +153,16 @@ def test_strings_are_listed_without_sentence_ends_and_remains_of_escapes():
     assert not {"sometimes.", "conf/rare.toml.", "nline_four", "//example.com/a_b"} & set(names)
 
 
+def test_names_that_mean_nothing_later_are_not_listed():
+    noise = "__________ 0xc000a1b2c3 -rw-r--r-- t.Fatalf .Close 120-135 10-second ...rest 2031-04-05T06:07:08.123456"
+    places = "</usage_note>\n--- a/src/old.py\n+++ b/src/old.py\nlib/hit.py:7:x\nlib/hit.py-8-y"
+    kept = "1.24.11 555-0142 4830127 48.856613 0x80070005 0x52908400098527886e0f7030 q.MaxRetries fix/slow-start"
+    names = " ".join(lists(call("grep", {"pattern": "x"}, f"{noise}\n{places}\n{kept}"))["Other"]).split()
+    assert {name for name in names if ":" not in name} >= {*kept.split(), "src/old.py", "lib/hit.py"}
+    left = ("___", "0xc", "-rw", "Fatalf", "Close", "120-", "second", "rest", "2031", "123456", "usage", "/src", "py-8")
+    assert not [name for name in names if any(piece in name for piece in left)]
+
+
 def test_keepline_does_not_claim_a_change_that_it_does_not_know_of():
     session = session_of(user("Review the modules."))
     for n in range(30):
