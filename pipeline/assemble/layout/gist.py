@@ -1,7 +1,7 @@
 """The sentences in which an answer says what it comes to.
 
 It does that at its start, in its last paragraph, or after words such as "in short". Thanks and offers of more help say
-nothing, and nor do tables and code once the rest has gone.
+nothing, nor does a piece of a table, and code concludes nothing.
 """
 
 import re
@@ -16,7 +16,7 @@ SENTENCE_END = re.compile(r"[.!?](?<!e\.g\.|i\.e\.)(?<!\bvs\.)(?<![\s*#][0-9]\.)
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _LINE = re.compile(r"^[ \t]*+[^|\n][^\n]*", re.MULTILINE)
 _IS_AN_ITEM = re.compile(r"[ \t]|[-*•] |[0-9]{1,2}[.)] ").match
-_IS_A_TITLE = re.compile(r"#.*|\*\*[^*]{1,200}\*\*\W{0,3}|.*[:：]\**").fullmatch
+_IS_A_TITLE = re.compile(r"(?:#|```).*|\*\*[^*]{1,200}\*\*\W{0,3}|.*[:：]\**").fullmatch
 # Of a long answer, this many characters at each end are read, and of a sentence this many tell what it is.
 _END_CHARS, _TELLING_CHARS = 4000, 70
 # Words of conclusion are looked for at the start of each paragraph, and in each sentence of the last few.
@@ -32,9 +32,7 @@ class Extent(NamedTuple):
 
 class Gist:
     def __init__(self, answer: str) -> None:
-        # Code is blanked out, so that the rest keeps its places.
-        self._text = _CODE.sub(lambda code: "\n" * len(code[0]), answer)
-        self._words = words_for(answer[:_TELLING_CHARS].lower())
+        self._text, self._words = answer, words_for(answer[:_TELLING_CHARS].lower())
 
     def opening(self) -> Iterator[Extent]:
         """The sentences from the start on."""
@@ -44,7 +42,9 @@ class Gist:
     def conclusion(self, after: int) -> tuple[Extent | None, bool]:
         """The last sentence with words of conclusion, or else the point of the last paragraph. Also says which."""
         after, closing, paragraphs, is_last = max(after, len(self._text) - _END_CHARS), None, 0, True
-        lines = list(_LINE.finditer(self._text, self._text.rfind("\n", 0, after) + 1))
+        # Code is blanked out, so that the rest keeps its places.
+        prose = _CODE.sub(lambda code: "\n" * len(code[0]), self._text)
+        lines = list(_LINE.finditer(prose, prose.rfind("\n", 0, after) + 1))
         for at, line in reversed(list(enumerate(lines))):
             if _IS_AN_ITEM(line[0]):
                 # A paragraph that a list follows only leads up to that.

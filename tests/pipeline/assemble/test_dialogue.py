@@ -199,6 +199,12 @@ def test_an_outcome_keeps_the_opening_and_the_conclusion_as_whole_sentences(rest
     assert not any(words in outcome for words in ("Great question", "Let me know", "Shall I", "is code", "Module 5"))
 
 
+def test_an_outcome_shows_the_command_that_was_the_answer():
+    answer = assistant(f"```sh\nrsync -a old/ new/\n```\n\nOr at more length:\n\n```\n{prose('flags', 200)}\n```")
+    session = session_of(user("How do I copy the folder?"), answer, *map(job, range(5)), reads(range(20)))
+    assert "rsync -a old/ new/" in said(assemble(session, 4000))[1][1]
+
+
 def test_while_there_are_few_outcomes_they_show_the_lead_of_each_point():
     points = [f"{n}. Gap {n} is in module_{n}.py. {prose(f'gap{n}', 150)}" for n in range(1, 5)]
     review = user("Review the tests.") + assistant("\n\n".join([prose("intro", 100), *points, "Shall I close them?"]))
