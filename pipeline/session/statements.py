@@ -18,6 +18,7 @@ _CLAUSE_END = re.compile(r"[,;:](?!\d)|[，；、：—–¿()]| - ")
 _EMAIL = re.compile(r"(?<![a-z0-9_.+-])(?!git@)[a-z0-9_.+-]{1,64}+@[a-z0-9-]{1,63}+(?:\.[a-z]{2,20}){1,4}")
 _PHONE = re.compile(
     r"(?<![0-9a-z_./#+-])(?:\+[0-9]|0[0-9]|\(?[0-9]{3}[ )-]|1[3-9](?=[0-9]{9}\b))(?:[ ()-]{0,2}[0-9]){7,12}(?![0-9a-z])"
+    r"|(?<![0-9a-z_./:#+-])[0-9]{3}-[0-9]{4}(?![0-9a-z-])"
 )
 _BARE_WORDS = 3
 _SCRIPTS_WITH_SPACES = ("[a-z]", "[а-я]")
@@ -71,7 +72,13 @@ def statement_of(sentence: str) -> Statement:
     # To speak of one's e-mail or one's phone is not to give the address or the number.
     if is_personal and (values or any(words[subject].search(told) for subject in ("health", "name", "address"))):
         weight = VITAL
-    elif is_fact or corrects or values or ("health" in subjects and words["personal"].search(text)):
+    elif (
+        is_fact
+        or corrects
+        or (changes and not asks)
+        or values
+        or ("health" in subjects and words["personal"].search(text))
+    ):
         weight = FACT
     else:
         weight = PERSONAL if is_personal or ("health" in subjects and not asks) else PLAIN

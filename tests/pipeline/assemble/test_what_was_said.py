@@ -148,6 +148,10 @@ def test_a_question_that_also_tells_something_stays_whole(message):
     assert message in prompt_of(told(OPENING, message), chat("I'm looking at route {}. Is it long?"))
 
 
+def test_a_change_of_course_lasts_though_it_is_linked_to_nothing():
+    assert "the train instead" in prompt_of(told(OPENING, ENGLISH.decision, "Take the train instead."), chat())
+
+
 def test_a_fact_outlasts_questions_that_tell_something_in_passing():
     assert ENGLISH.fact in prompt_of(told(OPENING, ENGLISH.fact), chat("Is route {} open? My map was unclear."))
 
@@ -180,6 +184,8 @@ def test_a_pin_is_never_shown_without_its_correction(between):
     ("rule", "later"),
     [
         ("Always send parcels by rail.", ["Fix the lexer.", "Parcels go by air instead."]),
+        ("Always ring 555-0142 first.", ["Fix the lexer.", "555-0199"]),
+        ("Always greet Joan first.", ["It's Jean, not the other."]),
         ("Always indent with tabs.", ["Actually, spaces."]),
         ("Always mail the report to ann@example.com.", ["Fix the lexer.", "Use bo@example.org."]),
         ("Always ring +44 20 7946 0001 first.", ["Fix the lexer.", "020 7946 0999"]),
