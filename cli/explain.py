@@ -56,6 +56,9 @@ def explain(
     output.say(f"\nhistory {found.history_tokens:,} tokens; prompt {found.tokens:,}; budget {request.budget:,}; {last}")
     if found.index_tokens:
         output.say(f"the work log and the open files take {found.index_tokens:,} of the prompt's tokens")
+    for one in found.reminders:
+        refs = f"ref{'s' * (len(one.refs) > 1)} {', '.join(one.refs)}"
+        output.say(f"a reminder of {one.tokens:,} tokens after ref {one.after} quotes from {refs}: {one.why}")
 
 
 async def whole_explanation(

@@ -75,6 +75,7 @@ def _groups(weight: Weight) -> Iterator[Group]:
     yield Group("skills", "skills", sections["skills"], listed + parts("skill"))
     yield Group("memory", "memory", sections["memory"], tiles(weight.facts))
     yield Group("work log and open files", "work-log", sections["index"], [])
+    yield Group("reminders", "work-log", sections.get("reminders", 0), [])
     spoken = [Group(name, colour, _total(parts(kind)), parts(kind)) for kind, (name, colour) in _PARTS.items()]
     yield from spoken
     framing = sections["framing"] + sections["conversation"] - sum(group.tokens for group in spoken)

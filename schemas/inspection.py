@@ -117,6 +117,16 @@ class Placement(msgspec.Struct, frozen=True):
     left_at: str | None = None
 
 
+class Reminder(msgspec.Struct, frozen=True):
+    """Text that had left the prompt, and was quoted again after the event `after`."""
+
+    after: str
+    tokens: int
+    # The events that it quotes from.
+    refs: list[str]
+    why: str
+
+
 class Explanation(msgspec.Struct, frozen=True):
     tokens: int
     history_tokens: int
@@ -126,3 +136,5 @@ class Explanation(msgspec.Struct, frozen=True):
     evicted_at: str | None
     items: list[Placement]
     next: str | None = None
+    # Those in this prompt, oldest first. With a `ref`, only those that follow it or quote from it.
+    reminders: list[Reminder] = []

@@ -33,7 +33,7 @@ def quality(
         Path | None, typer.Option(help="Write what keepline's prompts lacked here, as JSON lines.", show_default=False)
     ] = None,
     ablations: Annotated[
-        bool, typer.Option("--ablations", help="Also without labels, and without the work log.")
+        bool, typer.Option("--ablations", help="Also without labels, without the work log, and without reminders.")
     ] = False,
     plot: Annotated[Path | None, typer.Option(help="Write a plot to this image file.", show_default=False)] = None,
     encoding: options.Encoding = None,

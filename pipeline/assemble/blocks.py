@@ -12,11 +12,13 @@ from keepline.schemas.limits import MAX_MESSAGE_PARTS
 from keepline.schemas.records import Item, Labels, MediaSize, Part, PartKind, Size
 from keepline.schemas.vocabulary import Level
 
-Notice = Literal["", "memory", "skills", "share", "work log"]
+Notice = Literal["", "memory", "skills", "share", "work log", "reminder"]
 
 # A block's key is a position and a number that orders the blocks of one event. A step has 0, and a quoted result has
 # its index. The others come after those, in this order.
-INPUT, PIN, LIST_NOTICE, RECALLED_FACTS, OUTCOME, WORK_LOG = range(MAX_MESSAGE_PARTS + 1, MAX_MESSAGE_PARTS + 7)
+INPUT, PIN, LIST_NOTICE, RECALLED_FACTS, OUTCOME, WORK_LOG, REMINDER = range(
+    MAX_MESSAGE_PARTS + 1, MAX_MESSAGE_PARTS + 8
+)
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):

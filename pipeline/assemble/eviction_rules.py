@@ -96,13 +96,15 @@ SUMMARIES_SHARE = 0.4
 # Names keep this share of the log however long the lists are. They ask for this share of the whole budget, and
 # of a small budget for this many tokens.
 NAMES_LEAST_SHARE = 0.5
-NAMES_SHARE_OF_BUDGET = 0.06
+NAMES_SHARE_OF_BUDGET = 0.08
 NAMES_TOKENS = 1400
 
 # ---- Open files and the newest steps
 
 # Whatever is protected, an eviction leaves this share of the budget free if it can, or the next would follow at once.
 LEAST_FREE = 0.1
+# However much is fixed or lasts, it fills this share of the rest. What is fixed stays cached, so that costs little.
+LEAST_FILLED = 0.6
 # Files contend until they have this many characters for each token of the budget: twice what a prompt can show.
 FILE_CHARS_A_TOKEN = 6
 # A result is quoted up to this share, and as an excerpt beyond it.
@@ -142,7 +144,8 @@ def shares_of(policy: Policy, limit: int, room: int, lasting: int) -> Shares:
     protected = int(min(policy.protected_share * room, movable - log - LEAST_FREE * limit))
     # The low-water mark, raised where lasting items would leave too little below it.
     floor = limit - movable
-    target = max(min(max(int(policy.low_water * limit), floor + movable // 2), limit - policy.min_evict_tokens), floor)
+    least = floor + int(min(LEAST_FILLED, policy.low_water) * movable)
+    target = max(min(max(int(policy.low_water * limit), least), limit - policy.min_evict_tokens), floor)
     return Shares(movable, log, protected, target, target - floor)
 
 

@@ -5,6 +5,8 @@ load adds to the tools where the provider cannot take it in the conversation.
 """
 
 import math
+from itertools import takewhile
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -16,6 +18,7 @@ from keepline.pipeline.assemble.layout.plan import Plan
 from keepline.pipeline.assemble.opening import division, lists, notices
 from keepline.pipeline.assemble.opening.division import Situation
 from keepline.pipeline.assemble.opening.state import Load
+from keepline.pipeline.assemble.reminders.reminder import Record, Reminders
 from keepline.pipeline.record.equipment import Loading
 from keepline.pipeline.record.structure import Structure
 from keepline.schemas.records import Item
@@ -26,8 +29,10 @@ class Page:
         """`structure` is at the plan's cut, and must take in each later item before the page does."""
         self.plan, self._structure, self._frame = plan, structure, frame
         self.opening, self.grouping = plan.opening, Grouping(frame, structure, plan.blocks, plan.open_at)
+        self.reminders = Reminders(plan, structure, frame)
         # A layout leaves out the facts that were recalled for the request in hand, so they are recalled again.
         self._recall_facts(scale, int(frame.budget / scale) - self.cost)
+        self._cost_at_the_cut = self.cost
 
     @property
     def blocks(self) -> list[Block]:
@@ -39,7 +44,7 @@ class Page:
 
     @property
     def system_cost(self) -> int:
-        return cost_of(block for block in self.blocks if block.is_opening)
+        return cost_of(takewhile(attrgetter("is_opening"), self.blocks))
 
     def needs(self, scale: float) -> float:
         """The least budget that it fits."""
@@ -57,6 +62,12 @@ class Page:
             self._load(item.position, loading, scale)
         if kind == "memory" or (self._structure.request == item.position and item.reading.role != "assistant"):
             self._recall_facts(scale, self._frame.budget)
+
+    def remind(self, scale: float, record: Record) -> None:
+        """A reminder may overfill the page, which is then laid out afresh. It cannot overfill a fresh one."""
+        limit = int(self._frame.budget / scale)
+        room, freed = limit - self.opening.cost - self.system_cost, limit - self._cost_at_the_cut
+        self._append(self.reminders.due(self.blocks, room, freed, record))
 
     def _situation(self, scale: float) -> Situation:
         return Situation(self._frame, self._structure, scale, self.system_cost, self.plan.cut)

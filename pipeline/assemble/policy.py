@@ -24,7 +24,7 @@ class StartupPolicy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 # Raise it with any change to the record, the layout or the writers that alters a prompt. Replies carry it in `policy`.
-POLICY_VERSION = 4
+POLICY_VERSION = 5
 
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,6 +47,8 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     lasting_share: _Fraction = 0.6
     human_share: _Fraction = 0.3
     skills_share: _Fraction = 0.3
+    # False adds no reminders of file text or of earlier talk.
+    reminders: bool = True
     startup: StartupPolicy = StartupPolicy()
     # False makes every part an ordinary step, to measure what the labels contribute.
     use_labels: bool = True

@@ -13,6 +13,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from keepline.pipeline.assemble import budgets
 from keepline.pipeline.assemble import eviction_rules as rules
 from keepline.pipeline.assemble.blocks import cost_of
@@ -22,10 +24,13 @@ from keepline.pipeline.assemble.layout.plan import Plan
 from keepline.pipeline.assemble.layout.sources import system_text
 from keepline.pipeline.assemble.opening.division import Situation, divide
 from keepline.pipeline.assemble.page import Page
+from keepline.pipeline.assemble.reminders.reminder import Record
 from keepline.pipeline.assemble.scale import scale_of
+from keepline.pipeline.record.notes import Notes
 from keepline.pipeline.record.sizes import REPORTS_KEPT, UsageReport, weight_of
 from keepline.pipeline.record.snapshots import Recorder
 from keepline.pipeline.record.structure import Structure
+from keepline.pipeline.record.talk import TalkSpan
 from keepline.pipeline.session import etags
 from keepline.schemas.records import Item
 
@@ -41,15 +46,20 @@ class Start(NamedTuple):
     early_reports: tuple[UsageReport, ...]
     # False while the view also had its first page, which one that went on from here would lack.
     is_enough: bool
+    # The notes at the cut, encoded, once a view that went on from here has needed them. Reminders read the notes, and a
+    # host that edits its history with every call would otherwise have them taken from the last snapshot each time.
+    notes: list[bytes]
 
 
 class View:
     def __init__(self, frame: Frame, recorder: Recorder, head: int, start: Start | None = None) -> None:
         """It stands at `start`, or else at the last anchor that is no later than `head`."""
         self.frame, self.recorder, self.notes = frame, recorder, recorder.no_notes()
+        self.talk: list[TalkSpan] = []
         self._spacing = rules.BUDGETS_BETWEEN_ANCHORS * frame.budget
         self.head = start.plan.cut if start else self._last_anchor(head)
         self.structure = recorder.structure_at(self.head)
+        self._went_on_from = start
         # The latest cuts, from which another view can go on after an edit near the end of the history.
         self.starts = deque([start] if start else [], maxlen=2)
         # Reports of usage that name no prompt. They count only while the prompt is the whole history.
@@ -101,12 +111,22 @@ class View:
             self.frame.forget_unused()
             plan = lay_out(self.structure, self.notes, self.frame, self.scale)
             self._next_page = Page(plan, self.structure, self.frame, self.scale)
+        self._next_page.remind(self.scale, Record(self.take_notes, self._talk_up_to))
         return self._next_page
 
-    def take_notes(self) -> None:
-        """Only a layout reads the notes, so they may be taken a little later, when no request waits."""
+    def _talk_up_to(self, position: int) -> list[TalkSpan]:
+        self.recorder.bring_talk_to(self.talk, position)
+        return self.talk
+
+    def take_notes(self) -> Notes:
+        """Most turns do not read the notes, so they may be taken a little later, when no request waits."""
         notes = self.notes if self.notes.head <= self.head else self.recorder.no_notes()
-        self.notes = self.recorder.brought_to(notes, self.head)
+        if (start := self._went_on_from) and notes.head < start.plan.cut:
+            if not start.notes:
+                start.notes.append(msgspec.msgpack.encode(self.recorder.brought_to(notes, start.plan.cut)))
+            notes = msgspec.msgpack.decode(start.notes[0], type=Notes)
+        self.notes, self._went_on_from = self.recorder.brought_to(notes, self.head), None
+        return self.notes
 
     def advance(self, head: int) -> None:
         for _ in self.items_to(head):
@@ -121,7 +141,10 @@ class View:
         self.head = max(self.head, head)
 
     def _needs_a_layout(self) -> bool:
-        return self._is_past_an_anchor or self._page.needs(self.scale) > self.frame.budget
+        if self._is_past_an_anchor or self._page.needs(self.scale) > self.frame.budget:
+            return True
+        self._page.remind(self.scale, Record(self.take_notes, self._talk_up_to))
+        return self._page.needs(self.scale) > self.frame.budget
 
     def _cut_if_due(self, following: Item) -> None:
         """The model is asked once a step has its results. If some never come, its next turn shows that it was asked."""
@@ -136,7 +159,7 @@ class View:
             self._page, self._appended_cost, self._is_past_an_anchor = self._laid_out(), self.history_cost, False
             decided_at = structure.head if structure.awaits_the_model else following.position
             state = (self.history_cost, self.scale, self._early_reports)
-            self.starts.append(Start(self._page.plan, decided_at, *state, is_enough=self._first_page is None))
+            self.starts.append(Start(self._page.plan, decided_at, *state, self._first_page is None, []))
 
     def _take(self, item: Item) -> None:
         structure, page = self.structure, self._page

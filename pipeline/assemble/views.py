@@ -73,7 +73,9 @@ class CachedView:
         view, notes = self.view, self.view.notes
         runs = sum([len(stretch.runs) for file in notes.open_files.files for stretch in file.stretches])
         things = _THING_BYTES * (view.frame.things_remembered + len(view.structure.lasting.marks))
-        record = things + _NAME_BYTES * len(notes.names.worth) + _RUN_BYTES * runs
+        record = (
+            things + _NAME_BYTES * len(notes.names.worth) + _RUN_BYTES * runs + sum(span.size for span in view.talk)
+        )
         return _BASE_BYTES + _COPIES * self.renderer.size + record * (2 if self.timeline else 1)
 
     def prompt(self) -> Prompt:
@@ -182,6 +184,8 @@ class Views:
         view = View(frame, recorder, head, max(starts, key=_cut_of, default=None))
         if old is None:
             return CachedView(ledger.scope, key, view, Renderer(frame, self._meter))
+        if old.view.talk and holds(old.view, old.view.talk[-1].head):
+            view.talk, old.view.talk = old.view.talk, []
         if holds(old.view, old.view.notes.head):
             # They are moved and not shared, since the old view stays in the cache if the new one fails.
             view.notes, old.view.notes = old.view.notes, old.view.recorder.no_notes()

@@ -13,7 +13,7 @@ from keepline.pipeline.record.lasting import Place
 from keepline.pipeline.session.item_text import listing_line
 from keepline.pipeline.session.ledger import Ledger, existing_ref
 from keepline.pipeline.session.log import Lineage, part_ref
-from keepline.schemas.inspection import ExplainRequest, Explanation, Placement
+from keepline.schemas.inspection import ExplainRequest, Explanation, Placement, Reminder
 from keepline.schemas.records import Item
 from keepline.schemas.refs import Ref
 from keepline.schemas.vocabulary import Level
@@ -23,13 +23,13 @@ _KEPT = {
     "opening": "opening system text always stays",
     "state": "the provider needs it in every request",
     "system": "system text lasts",
-    "skill": "a skill lasts until its task ends",
+    "skill": "a skill, or a file to follow, lasts until its task ends",
     "snapshot": "the newest snapshot of its kind",
     "plan": "lasts until its task ends",
     "passing": "its task has ended, or no person wrote it, so it stays with its outcome for a while",
     "human": "a person's words last",
-    "constraint": "it states a rule, or bears on one",
-    "instructions": "instructions last",
+    "constraint": "it states a rule, or bears on a rule or a pin",
+    "instructions": "instructions last, as does a file that a person said to follow",
     "pinned": "pinned",
 }
 _UNKNOWN = "it left at a much later eviction; ask about this ref alone to learn which"
@@ -61,12 +61,18 @@ def explain(views: Views, ledger: Ledger, found: CachedView, request: ExplainReq
         evicted_at=str(cut) if cut else None,
         items=rows,
         next=str(last + 1) if last < wanted.last else None,
+        reminders=[
+            Reminder(str(one.after), round(one.cost * view.scale), list(map(str, one.positions)), one.why)
+            for one in view.page().reminders.added
+            if any(wanted.first <= position <= wanted.last for position in (one.after, *one.positions))
+        ],
     )
 
 
 class _Explainer:
     def __init__(self, view: View, left: dict[Place, Departure]) -> None:
         self._view, self._left, self._plan = view, left, view.page().plan
+        self._reminded = {at: one.after for one in view.page().reminders.added for at in one.positions}
         keeps = keeps_in(view.structure, view.frame)
         blocks = with_later_events([marked(block, keeps) for block in view.page().blocks])
         self._shown = {entry.place: (block, entry) for block in blocks for entry in block.entries}
@@ -88,6 +94,8 @@ class _Explainer:
                 level, why, cost = self._as_shown(place)
             else:
                 why, cost = absent or (self._why_it_left(item, index) if index in counted else "retracted"), 0
+            if level != "full" and item.position in self._reminded:
+                why += f"; the reminder after ref {self._reminded[item.position]} quotes from it"
             yield Placement(
                 ref=part_ref(item, index),
                 kind=part.kind if part.kind != "text" else str(reading.role),

@@ -95,6 +95,7 @@ class _Breakdown:
         skills += sum(entry.cost for block, entry in self._entries if entry.keep == "skill" and not block.is_opening)
         memory = sum(block.cost for block in self._blocks if block.notice == "memory")
         work_log = cost_of(block for block in self._blocks if block.notice == "work log")
+        reminders = cost_of(block for block in self._blocks if block.notice == "reminder")
         found = {
             "system text": self._real(system),
             "tools": sum(tool.tokens for tool in tools),
@@ -103,7 +104,8 @@ class _Breakdown:
             "skills": self._text(shown.skills) + self._real(skills),
             "memory": self._text(shown.memory) + self._real(memory),
             "index": self._real(work_log),
-            "conversation": self._real(cost_of(self._blocks) - work_log - system - skills - memory),
+            "reminders": self._real(reminders),
+            "conversation": self._real(cost_of(self._blocks) - work_log - reminders - system - skills - memory),
         }
         return found | {"framing": self._prompt.tokens - sum(found.values())}
 

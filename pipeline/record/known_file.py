@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from keepline.pipeline.claims.edits import Replacement
 from keepline.pipeline.claims.reads import Shown
@@ -53,6 +54,10 @@ class KnownFile(msgspec.Struct, array_like=True):
     edited: int = 0
     # The position of the latest sign that something else has changed it.
     doubted: int = 0
+
+    def copy(self) -> "KnownFile":
+        """One that later reads and edits leave alone. Runs never change, so they are shared."""
+        return replace(self, stretches=[replace(stretch, runs=list(stretch.runs)) for stretch in self.stretches])
 
     def read(self, shown: Shown, sighting: Sighting) -> None:
         lines = shown.lines

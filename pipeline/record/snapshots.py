@@ -12,15 +12,16 @@ import msgspec
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.record.notes import Notes
 from keepline.pipeline.record.structure import Structure
+from keepline.pipeline.record.talk import MAX_TALK_EVENTS, SPAN_EVENTS, TalkSpan
 from keepline.pipeline.session.allowance import Meter
 from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.ledger import Ledger
 from keepline.schemas.records import Item
 
 # Raise it with any change to what the record holds, or to how it reads an item.
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 # In events. The notes hold file text, and so are saved less often.
-EVERY: dict[type, int] = {Structure: 256, Notes: 512}
+EVERY: dict[type, int] = {Structure: 256, Notes: 512, TalkSpan: SPAN_EVENTS}
 # A host's system text is among a session's first few events.
 _OPENING_EVENTS = 64
 
@@ -72,6 +73,33 @@ class Recorder:
             half.note(item, self.branch)
         return half
 
+    def bring_talk_to(self, spans: list[TalkSpan], position: int) -> None:
+        """Make `spans` the index of the talk up to `position`. Raises `LongWork` if much of it has yet to be made."""
+        if spans and spans[-1].head == position:
+            return
+        every = EVERY[TalkSpan]
+        starts = range(0, position, every)[-MAX_TALK_EVENTS // every :]
+        held = {span.start: span for span in spans if span.head <= position}
+        spans[:] = [self._fullest(held.get(start) or TalkSpan(start, start), position) for start in starts]
+        ends = [min(span.start + every, position) for span in spans]
+        behind = [(span, end) for span, end in zip(spans, ends, strict=True) if span.head < end]
+        self._meter.check_behind(sum(self.branch.lineage.count(span.head + 1, end) for span, end in behind))
+        for span, end in behind:
+            for item in self.branch.items(span.head + 1, end):
+                span.note(item, self.branch)
+            span.head = end
+            if end == span.start + every:
+                self._shelf.save(self._ledger, *self._named(span, end), msgspec.msgpack.encode(span))
+                self._meter.check_time()
+
+    def _fullest(self, span: TalkSpan, position: int) -> TalkSpan:
+        """`span`, or the full one that was saved in its place, if that ends by `position`."""
+        end = span.start + EVERY[TalkSpan]
+        with suppress(msgspec.MsgspecError):
+            if span.head < end <= position and (saved := self._shelf.load(self._ledger, *self._named(span, end))):
+                return msgspec.msgpack.decode(saved, type=TalkSpan)
+        return span
+
     def save_before(self, half: Structure | Notes, item: Item) -> bool:
         """Save a snapshot if one lies between the last item and this one."""
         every = EVERY[type(half)]
@@ -94,7 +122,7 @@ class Recorder:
                     break
         return half
 
-    def _named(self, half: Structure | Notes, boundary: int) -> tuple[str, str]:
+    def _named(self, half: Structure | Notes | TalkSpan, boundary: int) -> tuple[str, str]:
         last, changes = self.branch.lineage.up_to(boundary)
         changes = [edit for edit in changes if edit.kind != "replace" or edit.first not in self._system_text]
         session = (self._ledger.number, self._ledger.revision, last, changes, self._system_text)

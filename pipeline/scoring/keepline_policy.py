@@ -30,7 +30,11 @@ class Contender:
         if ablations:
             policies["keepline, no labels"] = replace(self.policy, use_labels=False)
             policies["keepline, no work log"] = replace(self.policy, index_share=0)
-        return {name: partial(_Keepline, self, policy) for name, policy in policies.items()}
+            policies["keepline, no reminders"] = replace(self.policy, reminders=False)
+        return {name: self.with_policy(policy) for name, policy in policies.items()}
+
+    def with_policy(self, policy: Policy) -> PolicyFactory:
+        return partial(_Keepline, self, policy)
 
     def add(self, session: LocalSession, message: Json, headers: dict[str, str]) -> None:
         body = jsontext.dumps(message)

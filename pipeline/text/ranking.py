@@ -39,6 +39,15 @@ def terms(text: str) -> list[str]:
     return found
 
 
+def words_of(text: str) -> dict[str, str]:
+    """For each term of a text, the first word that has it."""
+    found: dict[str, str] = {}
+    for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text[:_MOST_CHARS])):
+        for term in terms(unspaced or word):
+            found.setdefault(term, term if unspaced else word)
+    return found
+
+
 @lru_cache(maxsize=50_000)
 def _word_terms(word: str) -> tuple[str, ...]:
     pieces = _HUMP.split(word)

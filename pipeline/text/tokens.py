@@ -31,6 +31,13 @@ def count(text: str, vocabulary: Vocabulary = "o200k_base") -> int:
     return total
 
 
+def rank(word: str) -> int:
+    """About how many words are more common. The vocabulary is in order of frequency, and splits only rare words."""
+    codec = encoding("o200k_base")
+    spellings = (codec.encode_ordinary(well_formed(spelling)) for spelling in (f" {word.lower()}", word.lower()))
+    return min(ids[0] + 1 if len(ids) == 1 else codec.n_vocab for ids in spellings)
+
+
 def head(text: str, tokens: int, vocabulary: Vocabulary = "o200k_base") -> str:
     """A start of `text` that is at most `tokens` long, and close to it."""
     return text[: _fitting_length(text, tokens, vocabulary)]

@@ -23,7 +23,7 @@ def test_long_work_ends_whether_or_not_snapshots_can_be_written(is_writable, tmp
     store = SimpleNamespace(files=files, progress=lambda: SimpleNamespace(store_id="one"), is_current=lambda _: True)
     shelf = DiskShelf(store)
     side = SimpleNamespace(files=files, shelf=shelf, service=Service(session, Policy(), 1 << 26, shelf))
-    monkeypatch.setattr(snapshots, "EVERY", dict(zip(snapshots.EVERY, (4, 8), strict=True)))
+    monkeypatch.setattr(snapshots, "EVERY", dict(zip(snapshots.EVERY, (4, 8, 8), strict=True)))
     monkeypatch.setattr(answering, "_SLICE", Allowance(seconds=0))
     monkeypatch.setattr(answering, "_side_service", lambda _: side)
     request = ExplainRequest(budget=2000, ref="600")

@@ -70,7 +70,7 @@ class Contest:
     def whole_blocks(self, earlier: list[Block], protected: list[Block], kept: Kept, spare: int) -> list[Block]:
         """The `protected` blocks, after as many of the `earlier` ones as win a place."""
         spare -= sum(map(kept.extra_cost, protected))
-        shown, waiting, age = _shown_whole(protected), self._contenders[::-1], _steps_in(protected)
+        shown, waiting, age = shown_whole(protected), self._contenders[::-1], _steps_in(protected)
         # The room that runs and findings have taken, by the position of the event that they come from.
         start, taken = len(earlier), Counter[int]()
         for block in reversed(earlier):
@@ -80,7 +80,7 @@ class Contest:
                 if position not in shown and (cost := self._cost(contender)) <= spare:
                     taken[position] += cost
                     spare -= cost
-            own = _shown_whole([block])
+            own = shown_whole([block])
             cost = kept.extra_cost(block) - sum(taken[position] for position in own)
             if cost > spare:
                 break
@@ -89,7 +89,7 @@ class Contest:
 
     def open_files(self, blocks: Sequence[Block], spare: int) -> Chosen:
         """What fills `spare` beside these blocks."""
-        shown, in_view = _shown_whole(blocks), {entry.place for entry in entries_in(blocks) if entry.level != "folded"}
+        shown, in_view = shown_whole(blocks), {entry.place for entry in entries_in(blocks) if entry.level != "folded"}
         runs, findings, total = dict[RunPlace, None](), list[tuple[Finding, int]](), 0
         named: set[int] = set()
         for _, _, contender, place in self._contenders:
@@ -157,7 +157,7 @@ def _least_cost(block: Block) -> int:
     return block.cost - sum(saved for saved in cut if saved > 0)
 
 
-def _shown_whole(blocks: Sequence[Block]) -> set[int]:
+def shown_whole(blocks: Sequence[Block]) -> set[int]:
     """The positions of the events that these blocks show with nothing left out."""
     entries = entries_in(blocks)
     return {entry.position for entry in entries} - {entry.position for entry in entries if entry.level != "full"}

@@ -113,6 +113,8 @@ def _plan(
         tuple(shown),
         next((at for at, block in enumerate(shown) if sources.is_open(block)), None),
         tuple(warnings),
+        tuple(file.copy() for file in files),
+        tuple(chosen.runs),
         reasons,
         frozenset((finding.position, finding.index) for finding, _ in chosen.findings),
         frozenset(at for file, part, run in chosen.runs for at in files[file].stretches[part].runs[run].positions),

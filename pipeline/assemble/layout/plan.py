@@ -4,6 +4,7 @@ import msgspec
 
 from keepline.pipeline.assemble.blocks import Block
 from keepline.pipeline.assemble.opening.state import Opening
+from keepline.pipeline.record.known_file import KnownFile
 from keepline.pipeline.record.lasting import Place
 
 
@@ -15,6 +16,9 @@ class Plan(msgspec.Struct, frozen=True):
     # The place in `blocks` of the step that still takes results.
     open_at: int | None = None
     warnings: tuple[str, ...] = ()
+    # For reminders: the known text of files at the cut, and the places in it of the runs that the open files show.
+    files: tuple[KnownFile, ...] = ()
+    runs: tuple[tuple[int, int, int], ...] = ()
     # The rest is for `explain`. Why parts have left, where that is not just their age.
     reasons: dict[Place, str] = {}
     # The results that the work log quotes, and the positions of the events whose lines the open files show.

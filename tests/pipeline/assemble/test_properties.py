@@ -126,7 +126,7 @@ def test_a_prompt_does_not_depend_on_when_requests_were_made(seed):
 
 @each_seed
 def test_a_prompt_does_not_depend_on_caches_or_snapshots(seed, monkeypatch):
-    monkeypatch.setattr(snapshots, "EVERY", dict(zip(snapshots.EVERY, (3, 5), strict=True)))
+    monkeypatch.setattr(snapshots, "EVERY", dict(zip(snapshots.EVERY, (3, 5, 7), strict=True)))
     run, saved = run_of(seed), Shelf()
     for session, expected in zip(run.again(), run.replies, strict=True):
         if session.record.head % 2:

@@ -140,3 +140,32 @@ def test_the_halves_depend_on_the_file_name_alone():
     halves = [ChatHistory(f"a/run{n}.jsonl", []).half for n in range(100)]
     assert halves == [ChatHistory(f"/b/c/run{n}.jsonl", []).half for n in range(100)]
     assert 35 < halves.count("tune") < 65
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "blind"),
+    [
+        ("Edit", {"file_path": "a.py", "old_string": FIRST, "new_string": SECOND}, 0),
+        ("Edit", {"file_path": "a.py", "old_string": SECOND, "new_string": FIRST}, 1),
+        ("MultiEdit", {"file_path": "a.py", "edits": [{"oldText": SECOND, "newText": FIRST}]}, 1),
+        (
+            "replace_in_file",
+            {"path": "a.py", "diff": f"<<<<<<< SEARCH\n{SECOND}\n=======\n{FIRST}\n>>>>>>> REPLACE"},
+            1,
+        ),
+        (
+            "apply_patch",
+            {"input": f"*** Begin Patch\n*** Update File: a.py\n@@\n {FIRST}\n+{SECOND}\n*** End Patch"},
+            0,
+        ),
+        (
+            "apply_patch",
+            {"input": f"*** Begin Patch\n*** Update File: a.py\n@@\n-{SECOND}\n+{FIRST}\n*** End Patch"},
+            1,
+        ),
+        ("Write", {"file_path": "b.py", "content": SECOND}, None),
+    ],
+)
+def test_only_the_lines_that_an_edit_must_find_can_make_it_blind(name, arguments, blind):
+    messages = [*shell("a", "cat a.py", f"{FIRST}\n{SECOND}"), call("b", name, **arguments)]
+    assert figure("blind_edits", messages, [user(FIRST)]) == blind
