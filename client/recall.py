@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
+from keepline.schemas.headers import day_text
 from keepline.schemas.limits import DEFAULT_PAGE_TOKENS
 from keepline.schemas.requests import Hit, LoadReply, Page, SearchReply
 from keepline.schemas.vocabulary import EXPAND_TOOL, LOAD_TOOL, RECALL_TOOLS, SEARCH_TOOL, Format
@@ -127,6 +128,7 @@ async def _search(session: Readable, query: str, cursor: str | None, at: str | N
 
 
 def about(hit: Hit) -> str:
-    """Where a hit is from, and what else a reader should know before trusting it."""
+    """Where and when a hit is from, and what else a reader should know before trusting it."""
+    day = day_text(hit.time_ms)
     copies = f"newest of {hit.copies} copies" if hit.copies > 1 else ""
-    return "; ".join(filter(None, (hit.source, copies, hit.outdated and f"out of date: {hit.outdated}")))
+    return "; ".join(filter(None, (hit.source, day, copies, hit.outdated and f"out of date: {hit.outdated}")))

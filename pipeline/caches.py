@@ -35,6 +35,10 @@ class SizedCache(Generic[Key, Value]):
         with self._lock:
             self._sized.pop(key, None)
 
+    def keys(self) -> list[Key]:
+        with self._lock:
+            return list(self._sized)
+
     def values(self) -> list[Value]:
         """Unlike `get`, this does not mark the values as recently used."""
         with self._lock:

@@ -12,6 +12,7 @@ from keepline.pipeline.queries.explain import explain
 from keepline.pipeline.queries.load import Loader
 from keepline.pipeline.queries.reach import AllBranches, OwnBranch, Reach
 from keepline.pipeline.queries.search import search
+from keepline.pipeline.queries.search_index import Indexes
 from keepline.pipeline.queries.state import inheritance, outline
 from keepline.pipeline.queries.steps import list_links, list_steps, prompt_position
 from keepline.pipeline.queries.team_rules import RuleLists, followed
@@ -53,8 +54,10 @@ class Service:
         self._on_prompt = on_prompt
         self._sessions = sessions
         self._meter = Meter()
-        self.views = Views(sessions.log, policy, cache_bytes * 7 // 8, self._meter, shelf or MemoryShelf(cache_bytes))
-        self._expander = Expander(cache_bytes // 8)
+        shelf = shelf or MemoryShelf(cache_bytes)
+        self.views = Views(sessions.log, policy, cache_bytes * 13 // 16, self._meter, shelf)
+        self.indexes = Indexes(cache_bytes // 8, self._meter, shelf)
+        self._expander = Expander(cache_bytes // 16)
         self._loader = Loader()
         self._rule_lists = RuleLists()
         tokens.load()
@@ -101,7 +104,8 @@ class Service:
                 page = self._expander.page(self._reach(ledger, request, request.all_branches or request.raw), request)
                 return jsontext.dumps({"text": page.text, "next": page.next})
             case requests.SearchRequest():
-                return jsontext.dumps(search(self._reach(ledger, request, request.all_branches), request))
+                index = self.indexes.of(ledger, self._log(ledger))
+                return jsontext.dumps(search(self._reach(ledger, request, request.all_branches), index, request))
             case requests.LoadRequest():
                 head = self._head_for(ledger, request)
                 return jsontext.dumps_well_formed(self._loader.answer(ledger, self._log(ledger), head, request))

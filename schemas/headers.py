@@ -144,6 +144,11 @@ def time_text(time_ms: int) -> str:
     return f"{time:%Y-%m-%dT%H:%M:%S}.{time_ms % 1000:03}Z"
 
 
+def day_text(time_ms: int) -> str:
+    """The date in UTC. Empty for 0, which stands for a time that is not known."""
+    return time_text(time_ms).partition("T")[0] if time_ms else ""
+
+
 def _usage_object(name: str, header: str) -> dict[str, Any]:
     try:
         usage = jsontext.loads(header)

@@ -95,7 +95,7 @@ class ExpandRequest(RecallRequest, frozen=True, kw_only=True, omit_defaults=True
     raw: bool = False
     # For a model or a person to read: without terminal escapes, and with the escapes of a result in JSON undone.
     plain: bool = False
-    # False lists every item of a range, however long it is.
+    # False gives one line for each item of a range, however long or short it is.
     outline: bool = True
     # For an operator: also what was retracted, dropped, replaced or left behind. `raw` implies it.
     all_branches: bool = False
@@ -125,6 +125,8 @@ class Hit(msgspec.Struct, frozen=True):
     outdated: str = ""
     # How many of the events searched have this very text. `ref` is the newest of them.
     copies: int = 1
+    # When the event happened, in Unix milliseconds. 0 if that is not known.
+    time_ms: int = 0
 
 
 class SearchReply(msgspec.Struct, frozen=True):

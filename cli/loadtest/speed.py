@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _NAMES = (
-    "Any of assemble, since, turn, eviction, load, history, bystander, gateway, ingest, replay, memory, store, "
-    "erase. Default: all."
+    "Any of assemble, since, turn, eviction, load, history, search, bystander, gateway, ingest, replay, memory, "
+    "store, erase. Default: all."
 )
 _URL = "Load this deployment, whose log keeps the events. Default: a stack of its own on loopback."
 
@@ -53,7 +53,7 @@ def speed(
 ) -> None:
     """Time keepline beside bare NATS and trim_messages. Exits with 3 if a target is missed, 1 if a call fails."""
     from keepline.loadtest.speed import plots as plotting
-    from keepline.loadtest.speed.against import compare, find_command, judge
+    from keepline.loadtest.speed.against import SERVED, compare, compare_served, find_command, judge
     from keepline.loadtest.speed.results import exit_status
     from keepline.loadtest.speed.run import Runner, chosen
     from keepline.loadtest.speed.sizes import QUICK, Sizes, changed
@@ -84,7 +84,10 @@ def speed(
         results.append(runner.run(name))
         if other:
             output.note(f"{name}: running {other}")
-            compare(results[-1], other, same_options)
+            if name == SERVED:
+                compare_served(results[-1], other, runner)
+            else:
+                compare(results[-1], other, same_options)
         judge(results[-1])
         if not as_json:
             _print(results[-1])

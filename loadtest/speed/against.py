@@ -3,16 +3,21 @@
 import json
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from keepline.loadtest.speed.results import Comparison, Result, ratio
+from keepline.loadtest.speed.run import Runner
+from keepline.loadtest.speed.search import EVERY_SEARCH
 from keepline.ops.server import SERVER
 from keepline.schemas.errors import bad_request
 
-# The targets that are stated against release 0.2.0 are for this scenario.
-_JUDGED = "load"
+# The scenario for `compare_served`: nearly all its time is the assembler's.
+SERVED = "search"
+_SEARCH = "the other's time for a search / ours, p50"
 _SATURATION, _CPU = "turns a second at saturation / the other's", "the workers' CPU for a turn / the other's"
 _CPU_FIGURE = "CPU for each turn: "
 _NOT_WORKERS = ("client", SERVER)
@@ -41,6 +46,31 @@ def compare(result: Result, command: Path, options: Sequence[str]) -> None:
         last_words = said.decode(errors="replace").strip().rpartition("\n")[2]
         result.not_compared = f"it ended with status {process.returncode}: {last_words}"
         return
+    _add_ratios(result, theirs)
+
+
+def compare_served(result: Result, command: Path, runner: Runner) -> None:
+    """The other runs its own server and workers, and our harness asks them. So it need not have the scenario."""
+    with tempfile.TemporaryDirectory(prefix="keepline-", dir=runner.folder) as folder:
+        arguments, log = [str(command), "up", "--port=0", f"--data={folder}/data"], Path(folder, "log")
+        with (
+            log.open("wb") as said,
+            subprocess.Popen(arguments, env=_environment(), stdout=subprocess.PIPE, stderr=said, text=True) as process,
+        ):
+            try:
+                assert process.stdout
+                word, _, url = process.stdout.readline().strip().partition(" ")
+                theirs = replace(runner, url=url).run(result.scenario) if word == "ready" else None
+            finally:
+                process.terminate()
+        if theirs:
+            _add_ratios(result, theirs.as_json())
+        else:
+            last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            result.not_compared = f"it did not start: {last_words}"
+
+
+def _add_ratios(result: Result, theirs: dict[str, Any]) -> None:
     if theirs["failures"] or result.failures:
         result.not_compared = f"a run failed: {(theirs['failures'] or result.failures)[0]}"
         return
@@ -54,9 +84,17 @@ def compare(result: Result, command: Path, options: Sequence[str]) -> None:
 
 def judge(result: Result) -> None:
     """Add the targets that are ratios to the other's figures. Without those figures they are skipped."""
-    if result.scenario != _JUDGED:
-        return
     why = result.not_compared or "it needs --against"
+    if result.scenario == "load":
+        _judge_load(result, why)
+    elif result.scenario == SERVED:
+        if times := next((one for one in result.compared if one.name == f"{EVERY_SEARCH}, p50"), None):
+            result.add(_SEARCH, ratio(times.theirs, times.ours), at_least=50)
+        else:
+            result.skip(_SEARCH, why)
+
+
+def _judge_load(result: Result, why: str) -> None:
     if saturation := next((one for one in result.compared if one.name == "saturation"), None):
         result.add(_SATURATION, saturation.ratio, at_least=1.5)
         why = "it reads /proc, which only Linux has"

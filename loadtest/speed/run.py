@@ -13,7 +13,19 @@ from typing import NamedTuple
 
 from keepline.bus.connection import connect
 from keepline.client import Client
-from keepline.loadtest.speed import bystander, erase, eviction, gateway, history, idle, intake, load, memory, store
+from keepline.loadtest.speed import (
+    bystander,
+    erase,
+    eviction,
+    gateway,
+    history,
+    idle,
+    intake,
+    load,
+    memory,
+    search,
+    store,
+)
 from keepline.loadtest.speed.bench import NEEDS_OWN_STACK, Bench
 from keepline.loadtest.speed.failures import FAILURES, describe
 from keepline.loadtest.speed.floor import running_floor
@@ -41,6 +53,7 @@ SCENARIOS = {
     "eviction": Scenario(eviction.eviction),
     "load": Scenario(load.load),
     "history": Scenario(history.history),
+    "search": Scenario(search.search),
     "bystander": Scenario(bystander.bystander),
     "gateway": Scenario(gateway.gateway),
     "ingest": Scenario(intake.ingest),

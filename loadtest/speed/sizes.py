@@ -30,14 +30,17 @@ class Sizes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     history_rounds: Count = 150
     # Of each kind, for each of the three histories.
     first_prompts: Annotated[int, Meta(ge=1, le=24)] = 12
+    search_events: Annotated[int, Meta(ge=20, le=15_000)] = 10_000
+    # Each has four searches.
+    search_rounds: Count = 12
     bystander_rounds: Count = 300
     cold_events: Count = 10_000
     large_result_kb: Annotated[int, Meta(ge=1, le=50_000)] = 20_000
     gateway_history_kb: Annotated[int, Meta(ge=1, le=50_000)] = 1000
     gateway_rounds: Count = 60
     ingest_events: Count = 12_000
-    # In each of four sessions.
-    store_events: Count = 3000
+    # In each of four sessions. A piece of the search index has just ended there, so nearly all of it is on disk.
+    store_events: Count = 3100
     # Before both are multiplied by 10.
     memory_sessions: Annotated[int, Meta(ge=1, le=1000)] = 20
     memory_events: Annotated[int, Meta(ge=1, le=1000)] = 15
@@ -56,6 +59,8 @@ QUICK = Sizes(
     history_events=10,
     history_rounds=10,
     first_prompts=1,
+    search_events=100,
+    search_rounds=2,
     bystander_rounds=10,
     cold_events=100,
     large_result_kb=600,

@@ -7,6 +7,7 @@ from keepline.client.events import encode
 from keepline.loadtest.speed import timing
 from keepline.loadtest.speed.agent import Agent
 from keepline.loadtest.speed.bench import Bench
+from keepline.loadtest.speed.failures import expect
 
 _SESSIONS = 4
 
@@ -25,6 +26,9 @@ async def store(bench: Bench) -> None:
             published += sum(len(encode(message)) for message in messages)
             messages = []
         await agent.audit()
+        # Only a search makes the index. The opening's last message ends with a number of its own.
+        number = agent.script.opening[-1]["content"].rpartition("\n")[2]
+        expect((await agent.session.search(number)).hits, "a search does not find the first request")
 
     bench.say(f"taking turns in {_SESSIONS} sessions, until each has {bench.sizes.store_events:,} events")
     await timing.for_each((bench.agent(f"store-{at}", bench.sizes.budget) for at in range(_SESSIONS)), work, _SESSIONS)

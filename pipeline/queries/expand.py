@@ -11,9 +11,11 @@ from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.session.item_text import item_text, listing_line
 from keepline.pipeline.session.ledger import existing_ref
 from keepline.pipeline.session.log import SessionLog
+from keepline.pipeline.session.tally import time_of
 from keepline.pipeline.text import tokens
 from keepline.pipeline.text.plain import reader_for, stretches
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
+from keepline.schemas.headers import day_text
 from keepline.schemas.jsontext import well_formed
 from keepline.schemas.records import Item
 from keepline.schemas.refs import Ref
@@ -22,8 +24,13 @@ from keepline.schemas.requests import ExpandRequest, Page
 _MAX_PAGE_CHARS = 4 * 1024 * 1024
 _MAX_PAGE_EVENTS = 5000
 _PLAIN_STRETCH_CHARS = 600
+# A range of up to this many events gives the text of each message that keeps to its share of this many tokens.
+_SHORT_RANGE, _SHORT_RANGE_TOKENS = 12, 6000
 _WORTH_CACHING = 256 * 1024
 _CURSOR = re.compile(r"([0-9]{1,15})(?:\+([0-9]{1,6}))?")
+
+# Each with the position at which it starts.
+_Entries = Iterator[tuple[int, str]]
 
 
 class Expander:
@@ -106,8 +113,8 @@ def _start_of(text: str, max_tokens: int) -> str:
     return tokens.head(text, max_tokens) or text[:1]
 
 
-def _listing(reach: Reach, ref: Ref, start: int) -> Iterator[tuple[int, str]]:
-    log = reach.log
+def _listing(reach: Reach, ref: Ref, start: int, with_text: bool = False, plain: bool = False) -> _Entries:
+    log, share = reach.log, _SHORT_RANGE_TOKENS // (ref.last - ref.first + 1)
     for item in log.items(start, ref.last):
         if not reach.has(item):
             yield item.position, f"{item.position} (no longer part of this conversation)\n"
@@ -120,16 +127,34 @@ def _listing(reach: Reach, ref: Ref, start: int) -> Iterator[tuple[int, str]]:
         may_be_named = item.reading.native_tokens and item.reading.role != "tool"
         speaker = message_of(item.reading, log.payload(item)).speaker if may_be_named else ""
         remark = reach.remark(item)
-        yield item.position, listing_line(item, remark and f", {remark}", speaker)
+        if with_text and item.reading.kind == "message" and not item.rejected and item.tokens <= share:
+            text = item_text(item, log.payload(item))
+            yield item.position, _in_full(item, remark, speaker, reader_for(text)(text) if plain else text)
+        else:
+            yield item.position, listing_line(item, remark and f", {remark}", speaker)
+
+
+def _in_full(item: Item, remark: str, speaker: str, text: str) -> str:
+    """Its further lines are indented, so that no text can pass for the start of another event."""
+    facts = ", ".join(filter(None, (f"{item.tokens} tokens", day_text(time_of(item)), remark)))
+    # The text starts with its speaker's name.
+    who = f"{item.reading.role}{'' if speaker else ':'}{' error' * any(one.labels.error for one in item.reading.parts)}"
+    lines = "  ".join(well_formed(text).rstrip().splitlines(keepends=True))
+    return f"{item.position} ({facts}) {who} {lines}\n"
+
+
+def _entries(reach: Reach, ref: Ref, start: int, request: ExpandRequest) -> _Entries:
+    if request.outline and ref.last - ref.first >= LONGEST_LISTED:
+        return outline_entries(reach, ref, start)
+    return _listing(reach, ref, start, request.outline and ref.last - ref.first < _SHORT_RANGE, request.plain)
 
 
 def _range_page(reach: Reach, ref: Ref, start: int, within: int, request: ExpandRequest) -> Page:
     if not ref.first <= start <= ref.last:
         raise bad_request(f"the cursor {start} is outside the range {ref}")
-    entries = outline_entries if request.outline and ref.last - ref.first >= LONGEST_LISTED else _listing
     room = request.max_tokens
     shown: list[str] = []
-    for position, entry in entries(reach, ref, start):
+    for position, entry in _entries(reach, ref, start, request):
         entry = entry[within:]
         room -= (cost := tokens.count(entry))
         if room < 0 or position - start >= _MAX_PAGE_EVENTS:

@@ -1,7 +1,9 @@
 """What the events after a text say about it. Only what the log shows is said: a doubt is not reported as a change."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Literal, NamedTuple
 
 from keepline.pipeline.claims.actions import runs_of, status_of
 from keepline.pipeline.claims.edits import Replacement, replacements_in
@@ -14,7 +16,8 @@ from keepline.pipeline.formats.fields import arguments_object
 from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.queries.reach import Reach
-from keepline.pipeline.session.log import SessionLog, part_ref
+from keepline.pipeline.session.log import part_ref
+from keepline.pipeline.text.brief import digest
 from keepline.pipeline.text.plain import plain
 from keepline.schemas.records import Evidence, FileChange, Item, Labels, Part
 
@@ -23,121 +26,155 @@ _MOST_EDITS = 64
 # A shorter line may stand in many places of a file.
 _TELLING_LINE_CHARS = 12
 _WHOLE_FILE = {"written": "written", "added": "written", "deleted": "deleted", "moved": "moved"}
+_IN_PART = ("replaced", "patched")
 
 
-class LaterEdit(NamedTuple):
-    path: str
-    change: FileChange
-    call: Item
-    part: int
+class _Replaced(NamedTuple):
+    """The lines of a replacement's old text, and those of them that its new text lacks."""
+
+    old: set[str]
+    gone: set[str]
+    everywhere: bool
+
+
+def marks_of(item: Item) -> set[int]:
+    """The keys under which `LaterEvents` looks for this item. Two may collide, so it reads what it finds."""
+    if item.rejected:
+        return set()
+    marks = {_mark(item.reading.kind)} if item.reading.kind in ("memory", "tools") else set()
+    for part in item.reading.parts:
+        if part.kind == "call":
+            for change in _changes_meant(part):
+                marks.add(_mark("whole" if change.how in _WHOLE_FILE else "edit", base_name(change.path)))
+        elif part.labels.slot:
+            marks.add(_mark("slot", part.labels.slot))
+        if part.kind == "result":
+            marks.add(_mark("result", str(part.call_at)))
+            if part.labels.identity:
+                marks.add(_mark("run", part.labels.identity))
+    return marks
+
+
+def _mark(kind: str, name: str = "") -> int:
+    return digest(kind, name)
 
 
 class LaterEvents:
-    """Is told of a session's items, newest first, and answers for the parts of the item that comes next."""
+    """For one request. `marked` gives the positions, oldest first, of the items that have one of `marks_of`."""
 
-    def __init__(self, reach: Reach) -> None:
-        self._reach, self._lineage = reach, reach.lineage
-        # By each file's base name: what last became of the whole file at each path, and the edits of its parts.
-        self._writes: dict[str, dict[str, str]] = {}
-        self._edits: dict[str, list[LaterEdit]] = {}
-        self._snapshots: dict[str, str] = {}
-        self._runs: dict[str, tuple[str, int]] = {}
-        # By the position and the id of their call.
-        self._results: dict[tuple[int, str], tuple[str, Part]] = {}
-        self._call_comes_next = False
+    def __init__(self, reach: Reach, marked: Callable[[int], list[int]]) -> None:
+        self._reach, self._lineage, self._marked = reach, reach.lineage, marked
+        # The hits of one request are often about the same file.
+        self._item, self._places = cache(reach.log.item), cache(self._find_places)
+        self._changes, self._replacements = cache(self._find_changes), cache(self._read_replacements)
 
-    def note(self, item: Item) -> None:
-        if item.rejected or not self._lineage.includes(item.position):
-            return
-        if item.reading.parts:
-            self._call_comes_next = self.leads_to_a_call(item)
-        results = 0
-        for index, part in enumerate(item.reading.parts):
-            labels = part.labels
-            results += part.kind == "result"
-            if part.kind == "call":
-                _, result = self._results.pop((item.position, part.call_id), ("", None))
-                if result:
-                    self._note_changes(item, index, result)
-            elif not self._lineage.hides(item.position, results if part.kind == "result" else None):
-                ref = part_ref(item, index)
-                if labels.slot:
-                    self._snapshots.setdefault(labels.slot, ref)
-                if part.kind == "result":
-                    self._results[part.call_at, part.call_id] = ref, part
-                    if labels.identity:
-                        self._runs.setdefault(labels.identity, (ref, part.digest))
-
-    def _note_changes(self, item: Item, index: int, result: Part) -> None:
-        for path, change in _changes_made(item.reading.parts[index], result, item.position):
-            if change.how in _WHOLE_FILE:
-                said = f"{base_name(path)} was {_WHOLE_FILE[change.how]} at ref {item.position}"
-                self._writes.setdefault(base_name(path), {}).setdefault(path, said)
-            elif change.how in ("replaced", "patched"):
-                edits = self._edits.setdefault(base_name(path), [])
-                edits.append(LaterEdit(path, change, item, index))
-                del edits[:-_MOST_EDITS]
-
-    def edits_after(self, part: Part) -> tuple[LaterEdit, ...]:
-        """Of the files whose text the part holds. Which of its passages they touch is for `passage_outdated`."""
-        if self._is_confirmed(part):
-            return ()
-        edits = ((path, edit) for path in _files_in(part) for edit in self._edits.get(base_name(path), ()))
-        return tuple(edit for path, edit in edits if _is_same_file(path, edit.path))
-
-    def _is_confirmed(self, part: Part) -> bool:
-        """The newest run gave the same text, so what was written in between did not change it."""
-        newest, digest = self._runs.get(part.labels.identity, ("", 0))
-        return part.kind == "result" and bool(newest) and digest == part.digest
-
-    def leads_to_a_call(self, item: Item) -> bool:
-        """Whether the agent went on working after this item. Some formats spread one turn over several events."""
-        has_call = any(part.kind == "call" for part in item.reading.parts)
-        return item.reading.role == "assistant" and (has_call or self._call_comes_next)
+    def newest(self, kind: Literal["memory", "tools"], after: int) -> int:
+        """The position of the newest list of this kind, or 0 if none came later."""
+        later = map(self._item, reversed(self._after(after, kind)))
+        return next((item.position for item in later if item.reading.kind == kind), 0)
 
     def result_of(self, item: Item, call: Part) -> tuple[str, Part] | None:
-        return self._results.get((item.position, call.call_id))
+        for ref, part in self._parts(self._after(0, "result", str(item.position))):
+            if part.kind == "result" and (part.call_at, part.call_id) == (item.position, call.call_id):
+                return ref, part
+        return None
 
-    def outdated(self, item: Item, part: Part | None) -> str:
-        """Why the part no longer holds, or nothing if the log does not say so."""
+    def outdated(self, item: Item, part: Part | None, passage: str, text: str) -> str:
+        """Why this passage of the part's text no longer holds, or nothing if the log does not say so."""
         if remark := self._reach.remark(item):
             return remark
         if part is None:
             return ""
         labels = part.labels
-        if part.kind != "call" and labels.slot in self._snapshots:
-            return f"replaced by ref {self._snapshots[labels.slot]}"
-        if self._is_confirmed(part):
+        if part.kind != "call" and labels.slot:
+            for ref, later in self._parts(reversed(self._after(item.position, "slot", labels.slot))):
+                if later.labels.slot == labels.slot:
+                    return f"replaced by ref {ref}"
+        run = self._newest_run(item, part)
+        if run and run[1].digest == part.digest:
+            # The newest run gave the same text, so what was written in between did not change it.
             return ""
+        if written := self._written_whole(item, part):
+            return written
+        return f"the same call gave another result at ref {run[0]}" if run else self._edited(item, part, passage, text)
+
+    def _newest_run(self, item: Item, part: Part) -> tuple[str, Part] | None:
+        if part.kind == "result" and (identity := part.labels.identity):
+            for ref, later in self._parts(reversed(self._after(item.position, "run", identity))):
+                if later.kind == "result" and later.labels.identity == identity:
+                    return ref, later
+        return None
+
+    def _written_whole(self, item: Item, part: Part) -> str:
         for path in _files_in(part):
-            for written, said in self._writes.get(base_name(path), {}).items():
-                if _is_same_file(path, written):
-                    return said
-        if part.kind == "result" and labels.identity in self._runs:
-            return f"the same call gave another result at ref {self._runs[labels.identity][0]}"
+            for position in reversed(self._after(item.position, "whole", base_name(path))):
+                for _, change in self._changes(position, path):
+                    if change.how in _WHOLE_FILE:
+                        return f"{base_name(path)} was {_WHOLE_FILE[change.how]} at ref {position}"
         return ""
 
-
-def passage_outdated(passage: str, text: str, edits: tuple[LaterEdit, ...], log: SessionLog) -> str:
-    """Which later edit took a line out of this passage of `text`, if any did."""
-    if not edits:
+    def _edited(self, item: Item, part: Part, passage: str, text: str) -> str:
+        """Which later edit took a line out of the passage, if any did."""
+        edits = [
+            (path, position)
+            for path in _files_in(part)
+            for position in self._after(item.position, "edit", base_name(path))[:_MOST_EDITS]
+        ]
+        if not edits:
+            return ""
+        passage, text = " ".join(passage.split()), " ".join(plain(text).split())
+        for path, position in edits:
+            if any(_touches(lines, passage, text) for lines in self._replacements(position, path)):
+                return f"{base_name(path)} was written at ref {position}"
         return ""
-    passage, text = " ".join(passage.split()), " ".join(plain(text).split())
-    for edit in edits:
-        call = message_of(edit.call.reading, log.payload(edit.call)).parts[edit.part]
-        assert isinstance(call, Call)
-        replacements = replacements_in(edit.change, list(values(arguments_object(call.arguments))))
-        if any(_touches(replacement, passage, text) for replacement in replacements):
-            return f"{base_name(edit.path)} was written at ref {edit.call.position}"
-    return ""
+
+    def _read_replacements(self, position: int, path: str) -> list[_Replaced]:
+        item, found = self._item(position), list[Replacement]()
+        for index, change in self._changes(position, path):
+            if change.how in _IN_PART:
+                call = message_of(item.reading, self._reach.log.payload(item)).parts[index]
+                assert isinstance(call, Call)
+                found += replacements_in(change, list(values(arguments_object(call.arguments))))
+        return [_Replaced(old := _lines(one.old), old - _lines(one.new) - {""}, one.everywhere) for one in found]
+
+    def _find_changes(self, position: int, path: str) -> list[tuple[int, FileChange]]:
+        """What an item's calls are known to have done to a file, each with the index of its call."""
+        item, found = self._item(position), list[tuple[int, FileChange]]()
+        for index, call in enumerate(item.reading.parts):
+            if _changes_meant(call) and (result := self.result_of(item, call)):
+                made = _changes_made(call, result[1], position)
+                found += [(index, change) for changed, change in made if _is_same_file(path, changed)]
+        return found
+
+    def _after(self, position: int, kind: str, name: str = "") -> list[int]:
+        """The places of the later items with a mark that count, oldest first."""
+        places = self._places(kind, name)
+        return places[bisect_right(places, position) :]
+
+    def _find_places(self, kind: str, name: str) -> list[int]:
+        places = filter(None, map(self._reach.place_of, self._marked(_mark(kind, name))))
+        return sorted(filter(self._lineage.includes, places))
+
+    def _parts(self, positions: Iterable[int]) -> Iterator[tuple[str, Part]]:
+        """Those that are no calls and are not hidden, each with its ref."""
+        for item in map(self._item, positions):
+            results = 0
+            for index, part in enumerate(item.reading.parts):
+                results += part.kind == "result"
+                is_hidden = self._lineage.hides(item.position, results if part.kind == "result" else None)
+                if part.kind != "call" and not is_hidden:
+                    yield part_ref(item, index), part
 
 
-def _touches(replacement: Replacement, passage: str, text: str) -> bool:
-    old, new = ({" ".join(line.split()) for line in side.split("\n")} for side in (replacement.old, replacement.new))
-    shown = [line for line in old - new if line and line in passage]
+def _lines(text: str) -> set[str]:
+    return {" ".join(line.split()) for line in text.split("\n")}
+
+
+def _touches(replacement: _Replaced, passage: str, text: str) -> bool:
+    shown = [line for line in replacement.gone if line in passage]
     if replacement.everywhere:
         return bool(shown)
-    has_all = bool(shown) and all(line in text for line in old)
+    has_all = bool(shown) and all(line in text for line in replacement.old)
     return any(text.count(line) == 1 and (has_all or len(line) >= _TELLING_LINE_CHARS) for line in shown)
 
 
@@ -145,6 +182,14 @@ def _files_in(part: Part) -> tuple[str, ...]:
     if part.kind == "call":
         return part.labels.writes
     return part.labels.reads if part.labels.shows_file else ()
+
+
+def _changes_meant(call: Part) -> list[FileChange]:
+    if not call.purpose:
+        return []
+    commands = call.purpose.script.commands if call.purpose.script else ()
+    changes = [*call.purpose.changes, *(change for command in commands for change in command.changes)]
+    return [change for change in changes if change.how in (*_WHOLE_FILE, *_IN_PART)]
 
 
 def _changes_made(call: Part, result: Part, position: int) -> Iterator[tuple[str, FileChange]]:

@@ -15,8 +15,12 @@ class Reach(Protocol):
     log: SessionLog
     head: int
     lineage: Lineage
+    all_branches: bool
 
     def has(self, item: Item) -> bool: ...
+
+    def place_of(self, position: int) -> int | None:
+        """Where `log` shows the event that was published at a position. None if the history has lost it."""
 
     def may_read(self, item: Item, result: int | None) -> bool:
         """Whether `expand` may return the item or, if `result` is given, that one result in it."""
@@ -26,11 +30,16 @@ class Reach(Protocol):
 
 
 class AllBranches:
+    all_branches = True
+
     def __init__(self, log: SessionLog, head: int) -> None:
         self.log, self.head, self.lineage = log, head, Lineage(log.edits(), head)
 
     def has(self, item: Item) -> bool:
         return True
+
+    def place_of(self, position: int) -> int | None:
+        return None if self.lineage.is_retracted(position) else position
 
     def may_read(self, item: Item, result: int | None) -> bool:
         return True
@@ -45,9 +54,12 @@ class AllBranches:
 
 
 class OwnBranch:
+    all_branches = False
+
     def __init__(self, log: SessionLog, head: int) -> None:
         self.head, self.lineage = head, Lineage(log.edits(), head)
         self._published, self.log = log, self.lineage.shown(log)
+        self._places = {source: place for place, source in self.lineage.replacements.items()}
 
     def has(self, item: Item) -> bool:
         reading, lineage = item.reading, self.lineage
@@ -59,6 +71,10 @@ class OwnBranch:
         if reading.kind == "tools":
             return not any(later.reading.kind == "tools" for later in lineage.items(self.log, item.position))
         return reading.kind != "summary" or bool(item.rejected) or still_holds(self._published, item, lineage)
+
+    def place_of(self, position: int) -> int | None:
+        place = self._places.get(position, position)
+        return place if position not in self.lineage.replacements and self.lineage.includes(place) else None
 
     def may_read(self, item: Item, result: int | None) -> bool:
         lineage, position = self.lineage, item.position

@@ -1,131 +1,145 @@
-"""Ranked search in one session. It keeps no index: each request reads the events, newest first, up to a limit."""
+"""Ranked search in one session. The index ranks the texts, and only those that may become hits are read."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
 
-from keepline.pipeline.queries.later_events import passage_outdated
+import numpy as np
+
+from keepline.pipeline.queries.later_events import LaterEvents
 from keepline.pipeline.queries.reach import Reach
-from keepline.pipeline.queries.searched_texts import Searched, SearchedTexts
+from keepline.pipeline.queries.search_index import Index
+from keepline.pipeline.queries.search_scores import Scores
+from keepline.pipeline.queries.search_window import Window
+from keepline.pipeline.queries.searched_texts import Searched, Sort, texts_of
 from keepline.pipeline.session.item_text import item_text
-from keepline.pipeline.session.log import SessionLog
-from keepline.pipeline.text.matching import MatchedPassage, Matcher
+from keepline.pipeline.session.tally import time_of
+from keepline.pipeline.text.matching import Query
+from keepline.pipeline.text.snippets import CUT
 from keepline.schemas import jsontext
 from keepline.schemas.errors import bad_request, quoted
-from keepline.schemas.records import Item
+from keepline.schemas.records import Item, Part
 from keepline.schemas.requests import Hit, SearchReply, SearchRequest
 
 # A request stops after this much and says where to go on. Work is the bound, not the clock, so that every replica
 # gives the same answer.
 MAX_SEARCHED_EVENTS = 20_000
 MAX_SEARCHED_BYTES = 32 * 1024 * 1024
-_READ_BACKWARDS = 256
 # A match beyond this many characters may not be on `expand`'s first page, so its hit gets a cursor.
 _WORTH_A_CURSOR = 2000
-# What the person and the agent said to each other states what happened. Files and outputs mostly just share its words.
-_DIALOGUE_WEIGHT = 1.5
-# A hit that scores less than this fraction of the best one is left out.
-_WEAKEST_FRACTION = 0.1
-# Snippets are made for this many hits beyond the limit, since some will turn out to show the same thing.
+# This many texts beyond the limit are looked at, since some will turn out to show the same thing.
 _SPARE_HITS = 50
 _LINE_NUMBERS = re.compile(r"\b\d+(?:[→:|]|\b)")
+_NOT_IN_MEMORY = " [no longer in memory]"
 
 
-@dataclass
-class _Found:
-    """One distinct text that matches, at its newest place."""
-
+class _Found(NamedTuple):
+    text: int
     item: Item
     searched: Searched
-    passages: list[MatchedPassage]
-    copies: int = 1
+    snippet: str
+    offset: int
 
 
-def search(reach: Reach, request: SearchRequest) -> SearchReply:
-    log, head, matcher = reach.log, reach.head, Matcher(request.query)
+def search(reach: Reach, index: Index, request: SearchRequest) -> SearchReply:
+    query = Query(request.query)
     if request.cursor is not None and not re.fullmatch("[0-9]{1,15}", request.cursor):
         raise bad_request(f"{quoted(request.cursor)} is not a cursor; pass the `next` of the search before")
-    found, resume = _scan(reach, min(head, int(request.cursor or head)), matcher)
-    # Hits that show the same thing become one. It is the newest of them, at the rank of the best.
-    distinct: dict[object, tuple[_Found, str, int]] = {}
-    for one, passage in _ranked(found, matcher)[: request.limit + _SPARE_HITS]:
-        snippet, offset = matcher.snippet(one.searched.text, passage)
-        key = _sameness(one.searched, snippet)
-        if key not in distinct or one.item.position > distinct[key][0].item.position:
-            distinct[key] = one, jsontext.well_formed(snippet), offset
-    hits = []
-    for one, snippet, offset in list(distinct.values())[: request.limit]:
-        cursor = _cursor(log, one, matcher, offset)
-        searched = one.searched
-        outdated = searched.outdated or passage_outdated(snippet, searched.text, searched.later_edits, log)
-        hits.append(Hit(searched.ref, snippet, cursor, searched.source, outdated, one.copies))
-    return SearchReply(hits, resume)
+    last = min(reach.head, int(request.cursor or reach.head))
+    if not last:
+        return SearchReply([])
+    sizes = index.sizes(max(last - MAX_SEARCHED_EVENTS, 0) + 1, last)[::-1]
+    first = last - int(np.searchsorted(sizes[:-1].cumsum(), MAX_SEARCHED_BYTES))
+    segments = index.segments(first, last)
+    later = LaterEvents(reach, index.marked(first, reach.head))
+    hits = _Hits(reach, later, Window(reach, later, segments, first, last), query).best(request.limit)
+    return SearchReply(hits, str(first - 1) if first > 1 else None)
 
 
-def _scan(reach: Reach, start: int, matcher: Matcher) -> tuple[list[_Found], str | None]:
-    log, head, texts = reach.log, reach.head, SearchedTexts(reach)
-    for item in _backwards(log, min(head, start + MAX_SEARCHED_EVENTS), start + 1):
-        texts.pass_over(item)
-    # None stands for a text that does not match, so that its copies are not read either.
-    by_text: dict[int, _Found | None] = {}
-    searched_bytes, resume = 0, None
-    for item in _backwards(log, start, 1):
-        if start - item.position >= MAX_SEARCHED_EVENTS or searched_bytes >= MAX_SEARCHED_BYTES:
-            resume = str(item.position)
-            break
-        searched_bytes += item.bytes
-        for searched in texts.of(item):
-            if (key := hash(searched.text)) not in by_text:
-                passages = list(matcher.read(searched.text, searched.source))
-                by_text[key] = _Found(item, searched, passages) if passages else None
-            elif newer := by_text[key]:
-                newer.copies += 1
-    return [one for one in by_text.values() if one], resume
+class _Hits:
+    def __init__(self, reach: Reach, later: LaterEvents, window: Window, query: Query) -> None:
+        self._log, self._later, self._window, self._query = reach.log, later, window, query
+        self._scores = Scores(window, query)
+        self._read = lru_cache(maxsize=8)(self._texts_at)
+
+    def best(self, limit: int) -> list[Hit]:
+        # Hits that show the same thing become one. It is the newest of them, at the rank of the best.
+        distinct: dict[object, _Found] = {}
+        for passage in islice(self._ranked(), limit + _SPARE_HITS):
+            if len(distinct) >= limit and not self._may_renew(passage, distinct):
+                continue
+            found = self._found(passage)
+            key = _sameness(found.searched, found.snippet)
+            if found.item.position > distinct[key].item.position if key in distinct else len(distinct) < limit:
+                distinct[key] = found
+            if len(distinct) >= limit and not any(_files_shown(one.searched.part) for one in distinct.values()):
+                break
+        return [self._hit(found) for found in distinct.values()]
+
+    def _ranked(self) -> Iterator[int]:
+        """The best passage of each text that matches. The whole phrase beats any score."""
+        window, with_phrase = self._window, set[int]()
+        for passage in self._scores.phrase_candidates():
+            text = window.owner_of(passage)
+            if text not in with_phrase and self._query.starts_in(self._text(text)[1].text, *window.bounds_of(passage)):
+                with_phrase.add(text)
+                yield passage
+        if not (self._query.is_one_name and with_phrase):
+            yield from (one for one in self._scores.best_passages() if window.owner_of(one) not in with_phrase)
+
+    def _may_renew(self, passage: int, distinct: dict[object, _Found]) -> bool:
+        """Whether it is from a newer read of a file than some hit. That can be told without its payload."""
+        place = int(self._window.places[self._window.owner_of(passage)])
+        older = {_files_shown(one.searched.part) for one in distinct.values() if one.item.position < place} - {()}
+        return bool(older) and any(_files_shown(part) in older for part in self._log.item(place).reading.parts)
+
+    def _texts_at(self, place: int) -> tuple[Item, list[Searched]]:
+        item = self._log.item(place)
+        return item, texts_of(item, self._log)
+
+    def _text(self, text: int) -> tuple[Item, Searched]:
+        item, texts = self._read(int(self._window.places[text]))
+        return item, texts[self._window.texts["number"][text]]
+
+    def _found(self, passage: int) -> _Found:
+        text = self._window.owner_of(passage)
+        item, searched = self._text(text)
+        snippet, offset = self._query.snippet(searched.text, *self._window.bounds_of(passage), self._scores.worth)
+        return _Found(text, item, searched, jsontext.well_formed(snippet), offset)
+
+    def _hit(self, found: _Found) -> Hit:
+        text, item, searched, snippet, _ = found
+        source, part = searched.source, searched.part
+        if part and part.kind == "call" and (result := self._later.result_of(item, part)):
+            source += f", {'failed' if result[1].labels.error else 'answered'} at ref {result[0]}"
+        outdated = self._later.outdated(item, part, snippet, searched.text)
+        if searched.sort == Sort.FACT and (newer := self._later.newest("memory", item.position)):
+            snippet, outdated = snippet + _NOT_IN_MEMORY, f"replaced by ref {newer}"
+        copies = self._window.copies_of(text)
+        return Hit(searched.ref, snippet, self._cursor(found), source, outdated, copies, time_of(item))
+
+    def _cursor(self, found: _Found) -> str | None:
+        """The cursor at which `expand` shows the match.
+
+        The text that `expand` returns holds every part of an event, and writes calls differently. Where the offset in
+        it is not known, the match is looked for again there.
+        """
+        query, worth, offset = self._query, self._scores.worth, 0
+        if found.searched.offset is not None:
+            offset = found.offset + found.searched.offset
+        elif len(text := item_text(found.item, self._log.payload(found.item))) > _WORTH_A_CURSOR:
+            _, offset = query.snippet(text, *query.best_passage(text, worth), worth)
+        return str(offset) if offset > _WORTH_A_CURSOR else None
 
 
-def _backwards(log: SessionLog, newest: int, oldest: int) -> Iterator[Item]:
-    for last in range(newest, oldest - 1, -_READ_BACKWARDS):
-        yield from reversed(list(log.items(max(last - _READ_BACKWARDS + 1, oldest), last)))
-
-
-def _ranked(found: list[_Found], matcher: Matcher) -> list[tuple[_Found, MatchedPassage]]:
-    """Each text with its best passage. The whole phrase beats any score, and of equal scores the newer comes first."""
-    scored = []
-    for one in found:
-        passage = _best(one.passages, matcher)
-        weight = _DIALOGUE_WEIGHT if one.searched.is_dialogue else 1
-        # Rounded, because the last bit of a logarithm differs between platforms.
-        scored.append((round(matcher.score(passage) * weight, 6), one, passage))
-    scored.sort(key=lambda each: (not each[2].has_phrase, -each[0]))
-    least = _WEAKEST_FRACTION * max((score for score, _, _ in scored), default=0)
-    exact_only = matcher.is_one_name and any(passage.has_phrase for _, _, passage in scored)
-    return [
-        (one, passage) for score, one, passage in scored if passage.has_phrase or (score >= least and not exact_only)
-    ]
-
-
-def _best(passages: list[MatchedPassage], matcher: Matcher) -> MatchedPassage:
-    return max(passages, key=lambda passage: (passage.has_phrase, round(matcher.score(passage), 6)))
+def _files_shown(part: Part | None) -> tuple[str, ...]:
+    return part.labels.reads if part and part.kind == "result" and part.labels.shows_file else ()
 
 
 def _sameness(searched: Searched, snippet: str) -> object:
     """Two reads of a file that differ elsewhere, or only in line numbers, show the same thing."""
-    labels = searched.part.labels if searched.part else None
-    if labels and labels.shows_file and searched.part and searched.part.kind == "result":
-        return labels.reads, " ".join(_LINE_NUMBERS.sub("", snippet).split())[:150]
+    if files := _files_shown(searched.part):
+        return files, " ".join(_LINE_NUMBERS.sub("", snippet.removeprefix(CUT)).split())[:150]
     return searched.ref, snippet
-
-
-def _cursor(log: SessionLog, found: _Found, matcher: Matcher, offset: int) -> str | None:
-    """The cursor at which `expand` shows the match.
-
-    The text that `expand` returns holds every part of an event, and writes calls differently. Where the offset in it is
-    not known, the match is looked for again there.
-    """
-    if found.searched.offset is not None:
-        offset += found.searched.offset
-    else:
-        text = item_text(found.item, log.payload(found.item))
-        passages = list(matcher.read(text)) if len(text) > _WORTH_A_CURSOR else []
-        offset = matcher.snippet(text, _best(passages, matcher))[1] if passages else 0
-    return str(offset) if offset > _WORTH_A_CURSOR else None

@@ -1,4 +1,4 @@
-"""The record's snapshots on disk: a cache beside the store, with one file for each. A damaged one is ignored."""
+"""The record's snapshots and the search index on disk: a cache of files beside the store. A damaged one is ignored."""
 
 import logging
 import os

@@ -8,8 +8,15 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
+from typing import TYPE_CHECKING, TypeVar
 
 import snowballstemmer
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Amount = TypeVar("Amount", float, "NDArray[np.float64]")
 
 # BM25's k1 and b, at their usual values.
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75
@@ -48,29 +55,37 @@ def words_of(text: str) -> dict[str, str]:
     return found
 
 
+def unstemmed(text: str) -> list[str]:
+    """The words whose stems `terms` gives, without the scripts that have no spaces. It is much faster."""
+    runs = _RUN.findall(unicodedata.normalize("NFKC", text))
+    return [piece for _, word in runs if word for piece in _pieces(word[:_LONGEST_STEMMED])]
+
+
 @lru_cache(maxsize=50_000)
 def _word_terms(word: str) -> tuple[str, ...]:
+    # Porter's algorithm no longer changes, so every version of the library gives the same stems. A stemmer has state,
+    # so threads cannot share one.
+    return tuple(snowballstemmer.stemmer("porter").stemWords(_pieces(word)))
+
+
+def _pieces(word: str) -> list[str]:
     pieces = _HUMP.split(word)
     if len(pieces) > 1:
         # The whole word is a term too, so that "github" finds "GitHub".
         pieces.insert(0, word)
-    words = [piece.casefold() for piece in pieces]
-    # Porter's algorithm no longer changes, so every version of the library gives the same stems. A stemmer has state,
-    # so threads cannot share one.
-    stemmer = snowballstemmer.stemmer("porter")
-    return tuple(stemmer.stemWord(each) for each in words if not _FUNCTION_WORD.fullmatch(each))
+    return [each for each in map(str.casefold, pieces) if not _FUNCTION_WORD.fullmatch(each)]
 
 
 def rarity(documents_with_term: int, documents: int) -> float:
     return math.log(1 + (documents - documents_with_term + 0.5) / (documents_with_term + 0.5))
 
 
-def length_factor(length: float, mean_length: float) -> float:
+def length_factor(length: Amount, mean_length: float) -> Amount:
     """What a term's frequency is divided by, since a longer document has every word more often."""
     return 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * length / mean_length
 
 
-def saturated(frequency: float) -> float:
+def saturated(frequency: Amount) -> Amount:
     """Each further occurrence of a term adds less than the one before."""
     return frequency / (_SATURATION + frequency)
 

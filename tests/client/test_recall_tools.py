@@ -2,6 +2,7 @@
 
 import pytest
 
+from keepline.schemas.headers import day_text
 from support.messages import step
 
 pytestmark = pytest.mark.anyio
@@ -12,8 +13,10 @@ async def test_hits_say_where_they_are_from_and_pages_have_no_escapes(session):
     reads = [event for id in "ab" for event in step(id, "read_file", {"path": "limits.py"}, text)]
     for body, _ in reads + step("c", "Edit", edit, "ok"):
         await session.publish(body)
+    day = day_text((await session.search("quotas")).hits[0].time_ms)
     assert await session.run_tool("keepline_search", {"query": "quotas"}) == (
-        "ref 4: [result of read_file limits.py; newest of 2 copies; out of date: limits.py was written at ref 5] "
+        f"ref 4: [result of read_file limits.py; {day}; newest of 2 copies; "
+        "out of date: limits.py was written at ref 5] "
         "QUOTA = 1"
     )
     assert await session.run_tool("keepline_expand", {"ref": "4"}) == "QUOTA = 1"

@@ -2,9 +2,9 @@
 
 A request is tried in up to three places, and moves on when it passes that place's allowance. A turn, or a page of a
 small item, is answered on the event loop. Work that a budget bounds, such as starting a view, goes to a thread. The
-rest, such as making the record of a long history or showing a huge payload, goes to a side process with a service of
-its own. There sessions take turns, a slice of the record at a time. The snapshots that it makes are on disk, so the
-next turn is quick again.
+rest, such as making the record or the index of a long history, or showing a huge payload, goes to a side process with a
+service of its own. There sessions take turns, a slice at a time. The snapshots and the index that it makes are on disk,
+so the next request is quick again.
 """
 
 from contextlib import suppress
@@ -118,6 +118,7 @@ class Answerer:
             ledger = self._store.ledger(cached.scope)
             if ledger is None or ledger.number != cached.key.session:
                 self.service.views.forget(cached.scope)
+        self.service.indexes.keep_only(self._store.ledger)
         # Work in hand may yet leave a view of a session that is gone. Then this must be done again.
         if not self._in_thread:
             self._forgotten = forgotten

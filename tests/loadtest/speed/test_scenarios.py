@@ -48,6 +48,7 @@ def assert_judged(result, bounds):
         ("turn", [(None, 3.5)]),
         ("eviction", [(None, 3)]),
         ("bystander", [(None, 50)] * 4),
+        ("search", []),
         ("ingest", [(15, None)]),
     ],
 )

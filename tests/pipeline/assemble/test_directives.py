@@ -92,7 +92,7 @@ def test_after_a_rewind_the_prompt_is_the_one_of_that_time_and_the_rest_stays_re
     then = assemble(session, 3000, format, at="31")
     assert assemble(extend(session, directive("rewind", ref="31")), 3000, format)["request"] == then["request"]
     assert pages(session, "34", all_branches=True) == [PAGE]
-    listing = "".join(pages(session, "31-32", all_branches=True))
+    listing = "".join(pages(session, "31-32", all_branches=True, outline=False))
     assert ["rewind" in line for line in listing.splitlines()] == [False, True]
 
 

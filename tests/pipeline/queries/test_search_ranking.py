@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from keepline.client.recall import about
 from keepline.pipeline.queries import search
+from keepline.schemas.requests import Hit
 from support.messages import FORMATS, assistant, directive, prose, results, session_of, step, user, with_headers
 
 
@@ -162,3 +164,53 @@ def test_a_replaced_snapshot_names_its_successor():
     session = session_of(*(with_headers(user(f"Weather: {sky}"), key="weather") for sky in ("rain", "sun")))
     assert hits(session, "sun")[0]["outdated"] == ""
     assert hits(session, "rain")[0]["outdated"] == "replaced by ref 2"
+
+
+def test_a_match_beside_a_better_one_goes_before_the_same_match_alone():
+    filler = [user(f"Unrelated remark {n}.") for n in range(3)]
+    session = session_of(
+        user("Which harbour does the ferry leave from?"),
+        assistant("The north harbour."),
+        *filler,
+        user("The south harbour."),
+    )
+    assert refs(session, "ferry harbour") == ["1", "2", "6"]
+
+
+def test_long_answers_of_one_stretch_make_way_for_another_stretch():
+    def answer(name):
+        return [*assistant(f"The ferry. {prose('same', 200)} {name}"), *user(f"Go on, {name}."), *user(f"{name}?")]
+
+    apart = [user(f"Unrelated remark {n}.") for n in range(9)]
+    session = session_of(answer("aa"), *apart, answer("bb"), answer("cc"))
+    assert refs(session, "any ferries") == ["16", "1", "13"]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "between"),
+    [
+        ("Item {} of the list is long enough, e.g. as words go.", " "),
+        ("line {} = call(x)", "\n"),
+        ("第{}句话在这里。", ""),
+    ],
+)
+def test_a_snippet_is_whole_sentences_or_lines_and_says_where_it_was_cut(sentence, between):
+    sentences = [sentence.format(1000 + n) for n in range(200)]
+    session = session_of(user(between.join(sentences)))
+    for n in range(200):
+        (hit,) = hits(session, f'"{1000 + n}"')
+        shown = [one for one in sentences if one in hit["snippet"]]
+        before, after = "[…] " * (sentences[0] not in shown), " […]" * (sentences[-1] not in shown)
+        assert sentences[n] in shown and len(hit["snippet"]) < 320
+        assert hit["snippet"] == before + (between and " ").join(shown) + after
+
+
+def test_a_snippet_of_one_endless_sentence_is_cut_between_words():
+    (hit,) = hits(session_of(user("lengthy " * 300 + "needle " + "lengthy " * 300)), "needle")
+    assert set(hit["snippet"].split()) == {"[…]", "lengthy", "needle"} and hit["snippet"].count("[…]") == 2
+
+
+def test_a_hit_has_the_time_of_its_event_and_a_model_is_told_the_day():
+    session = session_of(with_headers(user("We moved."), time="2024-03-01T23:30:00-02:00"), user("We moved again."))
+    again, first = sorted((Hit(**hit) for hit in hits(session, "moved")), key=lambda hit: hit.time_ms)
+    assert (first.time_ms, about(first), about(again)) == (1709343000000, "user; 2024-03-02", "user")

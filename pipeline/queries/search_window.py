@@ -1,0 +1,115 @@
+"""The texts that one search may see: those of a range of events, with the edits of the history applied.
+
+All that is counted for the ranking is counted here, so nothing that is hidden can sway it.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keepline.pipeline.queries.later_events import LaterEvents
+from keepline.pipeline.queries.reach import Reach
+from keepline.pipeline.queries.search_index import Segment
+from keepline.pipeline.queries.searched_texts import Sort
+from keepline.pipeline.text.word_index import Numbers, WordIndex
+
+Flags = NDArray[np.bool_]
+
+
+class Window:
+    """The texts and the passages of its segments are numbered through. An array has a value for each of either."""
+
+    def __init__(self, reach: Reach, later: LaterEvents, segments: list[Segment], first: int, last: int) -> None:
+        self._reach = reach
+        self.texts = texts = np.concatenate([segment.texts for segment in segments])
+        self.lengths = np.concatenate([segment.lengths for segment in segments]).astype(np.int64)
+        ends = np.cumsum([len(segment.lengths) for segment in segments])
+        self._indexes = [
+            (one.words, slice(end - len(one.lengths), end)) for one, end in zip(segments, ends, strict=True)
+        ]
+        self._firsts = np.concatenate([[0], texts["passages"].cumsum()])
+        # The text of each passage.
+        self.owners = np.repeat(np.arange(len(texts)), texts["passages"])
+        # Where each text is shown, or 0. A replacement stands in the place of an earlier message.
+        self.places = np.where((first <= texts["position"]) & (texts["position"] <= last), texts["position"], 0)
+        # A result's title quotes its call as it was published, so it does not count once that is hidden or replaced.
+        self.titled = np.ones(len(self.owners), bool)
+        if reach.lineage.last_edit:
+            self._apply_edits()
+        if not reach.all_branches:
+            self.places[(texts["sort"] == Sort.TOOLS) & (self.places < later.newest("tools", 0))] = 0
+        self.withdrawn = (texts["sort"] == Sort.FACT) & (self.places < later.newest("memory", 0))
+        self._shown = np.argsort(self.places, kind="stable")[np.count_nonzero(self.places == 0) :]
+        # The texts that can be searched, in the order of the conversation.
+        self.order = self._shown[texts["passages"][self._shown] > 0]
+        # Of equal texts only the newest counts, and it has the number of copies.
+        _, newest, copies = np.unique(texts["digest"][self.order[::-1]], return_index=True, return_counts=True)
+        self._copies = np.zeros(len(texts), np.int64)
+        self._copies[self.order[::-1][newest]] = copies
+        self.counts = self._copies[self.owners] > 0
+
+    def find(self, lookup: Callable[[WordIndex], Numbers | None]) -> Flags:
+        """The passages that count, of those that a lookup gives. None is all of its segment's."""
+        found = np.zeros(len(self.owners), bool)
+        for words, own in self._indexes:
+            listed = lookup(words)
+            found[own][slice(None) if listed is None else listed] = True
+        return found & self.counts
+
+    def counted(self, start: str) -> Iterator[tuple[str, int, Numbers]]:
+        """As `WordIndex.counted`. It lists passages that do not count too."""
+        for words, own in self._indexes:
+            yield from ((word, times, passages + own.start) for word, times, passages in words.counted(start))
+
+    def owner_of(self, passage: int) -> int:
+        return int(self.owners[passage])
+
+    def passages_of(self, text: int) -> slice:
+        return slice(int(self._firsts[text]), int(self._firsts[text + 1]))
+
+    def bounds_of(self, passage: int) -> tuple[int, int]:
+        """Where it starts and ends in its text."""
+        start = int(self.lengths[self._firsts[self.owners[passage]] : passage].sum())
+        return start, start + int(self.lengths[passage])
+
+    def copies_of(self, text: int) -> int:
+        return 1 if self.texts["sort"][text] == Sort.FACT else int(self._copies[text])
+
+    def answers(self) -> Flags:
+        """What the agent said at the end of a turn, as opposed to what it says while it works."""
+        sorts = np.append(self.texts["sort"][self._shown], Sort.OTHER)
+        # Some formats spread one turn over several events, so the call may be in a later one.
+        said, others = np.flatnonzero(sorts == Sort.SAID), np.flatnonzero((sorts != Sort.SAID) & (sorts != Sort.WORK))
+        is_answer = np.zeros(len(self.texts), bool)
+        is_answer[self._shown[said]] = sorts[others[np.searchsorted(others, said)]] != Sort.CALL
+        return is_answer
+
+    def _apply_edits(self) -> None:
+        reach, texts = self._reach, self.texts
+        edited = np.flatnonzero(self._may_be_edited(texts["position"]) & (self.places > 0))
+        self.places[edited] = [self._place(*text) for text in texts[["position", "result", "sort"]][edited].tolist()]
+        calls = np.unique(texts["call"][self._may_be_edited(texts["call"])]).tolist()
+        self.titled = ~np.isin(texts["call"], [call for call in calls if reach.place_of(call) != call])[self.owners]
+
+    def _place(self, position: int, result: int, sort: int) -> int:
+        reach, lineage = self._reach, self._reach.lineage
+        if not (place := reach.place_of(position)):
+            is_kept = sort == Sort.SHARE and not lineage.is_retracted(position) and reach.has(reach.log.item(position))
+            return position if is_kept else 0
+        return (
+            0 if result and (lineage.is_retracted(place, result) or lineage.is_retracted(position, result)) else place
+        )
+
+    def _may_be_edited(self, positions: Numbers) -> Flags:
+        """Only these need a closer look."""
+        lineage, head = self._reach.lineage, self._reach.head
+        changes = lineage.changes_to(1, head)
+        named = [*((edit.first, edit.last) for edit in changes), *((edit.position, edit.position) for edit in changes)]
+        return (_within(named, positions) | ~_within(lineage.spans, positions)) & (positions > 0)
+
+
+def _within(ranges: list[tuple[int, int]], positions: Numbers) -> Flags:
+    """A position is in some range if more have begun by it than have ended before it."""
+    firsts, lasts = np.sort(np.array(ranges, np.int64).reshape(-1, 2), axis=0).T
+    return np.searchsorted(firsts, positions, "right") > np.searchsorted(lasts, positions, "left")
