@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from keepline.pipeline.queries.search_scores import Scores
 from keepline.pipeline.queries.search_window import Window
 from keepline.pipeline.queries.searched_texts import Searched, Sort, texts_of
 from keepline.pipeline.session.item_text import item_text
+from keepline.pipeline.session.log import SessionLog
 from keepline.pipeline.session.tally import time_of
 from keepline.pipeline.text.matching import Query
 from keepline.pipeline.text.snippets import CUT
@@ -62,7 +63,7 @@ class _Hits:
     def __init__(self, reach: Reach, later: LaterEvents, window: Window, query: Query) -> None:
         self._log, self._later, self._window, self._query = reach.log, later, window, query
         self._scores = Scores(window, query)
-        self._read = lru_cache(maxsize=8)(self._texts_at)
+        self._read = lru_cache(maxsize=8)(partial(_texts_at, reach.log))
 
     def best(self, limit: int) -> list[Hit]:
         # Hits that show the same thing become one. It is the newest of them, at the rank of the best.
@@ -94,10 +95,6 @@ class _Hits:
         place = int(self._window.places[self._window.owner_of(passage)])
         older = {_files_shown(one.searched.part) for one in distinct.values() if one.item.position < place} - {()}
         return bool(older) and any(_files_shown(part) in older for part in self._log.item(place).reading.parts)
-
-    def _texts_at(self, place: int) -> tuple[Item, list[Searched]]:
-        item = self._log.item(place)
-        return item, texts_of(item, self._log)
 
     def _text(self, text: int) -> tuple[Item, Searched]:
         item, texts = self._read(int(self._window.places[text]))
@@ -132,6 +129,11 @@ class _Hits:
         elif len(text := item_text(found.item, self._log.payload(found.item))) > _WORTH_A_CURSOR:
             _, offset = query.snippet(text, *query.best_passage(text, worth), worth)
         return str(offset) if offset > _WORTH_A_CURSOR else None
+
+
+def _texts_at(log: SessionLog, place: int) -> tuple[Item, list[Searched]]:
+    item = log.item(place)
+    return item, texts_of(item, log)
 
 
 def _files_shown(part: Part | None) -> tuple[str, ...]:

@@ -31,6 +31,7 @@ _TIMES = "\u00d7"
 # A table for `bytes.translate` that turns ASCII punctuation into spaces, as FTS5 does. Splitting text into words this
 # way is several times as fast as with a regular expression.
 _ONLY_WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 0x20 for byte in range(256))
+_UNSPACED_RUN = re.compile(f"{UNSPACED.pattern}+")
 _DIGIT = re.compile("[0-9]")
 _SHORTEST_CODE = 4
 # A longer word with a digit is a hash or encoded data, whose capitals mark no parts.
@@ -65,7 +66,7 @@ class _Counted(dict[bytes, list[str]]):
         return counted
 
     def of(self, text: str) -> Iterator[str]:
-        spelled = (text if text.isascii() else UNSPACED.sub(" ", text)).encode(errors="replace")
+        spelled = (text if text.isascii() else _UNSPACED_RUN.sub(" ", text)).encode(errors="replace")
         return chain.from_iterable(map(self.__getitem__, spelled.translate(_ONLY_WORDS).split()))
 
 
@@ -164,7 +165,7 @@ def _numbers(listed: str | None) -> Numbers:
 
 def _spaced(text: str) -> str:
     """With spaces for punctuation, and with each character of a script without spaces as a word."""
-    text = text if text.isascii() else UNSPACED.sub(r" \g<0> ", text)
+    text = text if text.isascii() else _UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
     return text.encode(errors="replace").translate(_ONLY_WORDS).decode()
 
 
