@@ -1,7 +1,7 @@
 """How well each text in a window matches a query: BM25 of its best passage, and a share of its neighbours' scores."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -32,7 +32,7 @@ Values = NDArray[np.float64]
 class Scores:
     def __init__(self, window: Window, query: Query) -> None:
         self._window, self._query = window, query
-        self._counted = cache(lambda start: list(window.counted(start)))
+        self._counted = cache(window.counted)
         self._passages = int(window.counts.sum())
         mean = int(window.lengths[window.counts].sum()) / self._passages if self._passages else 1
         self._factors = length_factor(window.lengths.astype(np.float64), mean)
@@ -85,13 +85,10 @@ class Scores:
 
     def _times(self, clue: Clue) -> tuple[Numbers, Flags]:
         """How often each passage has a word with the clue's stem, and whether its title has one."""
-        window, has_stem = self._window, cache(lambda word: terms(word) == [clue.stem])
-        times, in_title = np.zeros(len(window.owners), np.int64), np.zeros(len(window.owners), bool)
-        for word, count, passages in self._counted(clue.needle):
-            if has_stem(word) and count:
-                times[passages] += count
-            elif has_stem(word):
-                in_title[passages] = True
+        window, in_title = self._window, np.zeros(len(self._window.owners), bool)
+        passages, counts = self._uses(clue.needle, lambda word: terms(word) == [clue.stem])
+        times = np.bincount(passages, counts, len(window.owners)).astype(np.int64)
+        in_title[passages[counts == 0]] = True
         if is_code(clue.stem):
             times = np.maximum(times, window.find(lambda words: words.starting(clue.stem)))
         return times * window.counts, in_title & window.titled
@@ -103,10 +100,17 @@ class Scores:
             return window.find(lambda words: words.holding(needle))
         # Most of a plain word's passages have been listed for its stem already.
         found = window.find(lambda words: words.inside(needle))
-        for word, count, passages in self._counted(starts[0]):
-            if count and word.startswith(needle):
-                found[passages] = True
+        passages, counts = self._uses(starts[0], lambda word: word.startswith(needle))
+        found[passages[counts > 0]] = True
         return found & window.counts
+
+    def _uses(self, start: str, is_meant: Callable[[str], bool]) -> tuple[Numbers, Numbers]:
+        """Of some of the words that start so: each passage that has one, and how often."""
+        found = self._counted(start)
+        meant = set(filter(is_meant, set(found.words)))
+        sizes = np.array(found.sizes, np.int64)
+        kept = np.repeat(np.array([word in meant for word in found.words], bool), sizes)
+        return found.passages[kept], np.repeat(np.array(found.times, np.int64), sizes)[kept]
 
     def _enough(self, having: dict[Clue, Flags]) -> Flags:
         if self._query.is_one_name and (words := [flags for clue, flags in having.items() if clue.stem]):

@@ -3,7 +3,7 @@
 All that is counted for the ranking is counted here, so nothing that is hidden can sway it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from keepline.pipeline.queries.later_events import LaterEvents
 from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.queries.search_index import Segment
 from keepline.pipeline.queries.searched_texts import Sort
-from keepline.pipeline.text.word_index import Numbers, WordIndex
+from keepline.pipeline.text.word_index import Counts, Numbers, WordIndex
 
 Flags = NDArray[np.bool_]
 
@@ -57,10 +57,14 @@ class Window:
             found[own][slice(None) if listed is None else listed] = True
         return found & self.counts
 
-    def counted(self, start: str) -> Iterator[tuple[str, int, Numbers]]:
-        """As `WordIndex.counted`. It lists passages that do not count too."""
-        for words, own in self._indexes:
-            yield from ((word, times, passages + own.start) for word, times, passages in words.counted(start))
+    def counted(self, start: str) -> Counts:
+        """It lists passages that do not count too."""
+        words, times, sizes, passages = list[str](), list[int](), list[int](), list[Numbers]()
+        for index, own in self._indexes:
+            found = index.counted(start)
+            words, times, sizes = words + found.words, times + found.times, sizes + found.sizes
+            passages.append(found.passages + own.start)
+        return Counts(words, times, sizes, np.concatenate(passages))
 
     def owner_of(self, passage: int) -> int:
         return int(self.owners[passage])

@@ -10,6 +10,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,16 @@ _ALTERNATIVES_AT_ONCE = 200
 _SHORTEST_ENDING = 3
 
 Numbers = NDArray[np.int64]
+
+
+class Counts(NamedTuple):
+    """Rows of a word, a count, and how many passages have the word so often. A count of 0 is for only the title."""
+
+    words: list[str]
+    times: list[int]
+    sizes: list[int]
+    # Those of one row after another.
+    passages: Numbers
 
 
 def folded(text: str) -> str:
@@ -79,11 +90,12 @@ class WordIndex:
         if saved:
             self._db.deserialize(saved)
         self._db.executescript("PRAGMA temp_store = MEMORY;" + ("" if saved else _TABLES))
-        self._vocabulary: str | None = None
+        # Every word, between spaces. It is listed when it is first needed.
+        self._vocabulary, self._most_vocabulary = "", 0
 
     def add(self, first: int, passages: Iterable[tuple[str, str, str]]) -> None:
         """Each comes as its text, the text that follows it, and its title."""
-        counted = _Counted()
+        counted, added = _Counted(), set[str]()
         with self._db:
             for number, (text, following, title) in enumerate(passages, first):
                 times = dict.fromkeys(counted.of(title), 0) | Counter(counted.of(text))
@@ -91,7 +103,12 @@ class WordIndex:
                 words = _spaced(folded(text) + folded(following)[:OVERLAP_CHARS])
                 self._db.execute("INSERT INTO words (rowid, row) VALUES (?, ?)", (number, words))
                 self._db.execute("INSERT INTO counts (rowid, row) VALUES (?, ?)", (number, counts))
-        self._vocabulary = None
+                if self._vocabulary:
+                    added.update(words.split(" "))
+        # Listing all words again would take a growing index longer than the rest of a search. Repeats do no harm.
+        self._vocabulary += " ".join([*added, ""])
+        if len(self._vocabulary) > self._most_vocabulary:
+            self._vocabulary = ""
 
     def packed(self) -> bytes:
         self._db.executescript(
@@ -105,12 +122,13 @@ class WordIndex:
         (size,) = self._db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()
         return 200_000 + 2 * int(size)
 
-    def counted(self, start: str) -> Iterator[tuple[str, int, Numbers]]:
-        """Each word that starts so, with a count and the passages that have it so often. 0 is only in the title."""
-        asked = "SELECT term, group_concat(doc) FROM each_count WHERE term >= ? AND term < ? GROUP BY term"
-        for term, numbers in self._db.execute(asked, (start, start + "\U0010ffff")).fetchall():
-            word, _, times = term.rpartition(_TIMES)
-            yield word, int(times), _numbers(numbers)
+    def counted(self, start: str) -> Counts:
+        """The words that start so."""
+        asked = "SELECT term, count(*), group_concat(doc) FROM each_count WHERE term >= ? AND term < ? GROUP BY term"
+        rows = self._db.execute(asked, (start, start + "\U0010ffff")).fetchall()
+        terms = [term.rpartition(_TIMES) for term, _, _ in rows]
+        words, times = [word for word, _, _ in terms], [int(times) for _, _, times in terms]
+        return Counts(words, times, [size for _, size, _ in rows], _numbers(",".join(row[2] for row in rows)))
 
     def starting(self, start: str) -> Numbers:
         """The passages with a word that starts so."""
@@ -141,14 +159,15 @@ class WordIndex:
         return self._matching([_phrase([first, *words[1:]]) + ending for first in firsts]) if words else None
 
     def _words_with(self, part: str, at_end: bool) -> list[str]:
-        if self._vocabulary is None:
+        if not self._vocabulary:
             (listed,) = self._db.execute("SELECT group_concat(term, ' ') FROM each_word").fetchone()
             self._vocabulary = f" {listed or ''} "
+            self._most_vocabulary = 2 * len(self._vocabulary)
         listed, part, found, end = self._vocabulary, part + " " * at_end, [], 0
         while (at := listed.find(part, end)) >= 0:
             end = listed.index(" ", at)
             found.append(listed[listed.rindex(" ", 0, at) + 1 : end])
-        return found
+        return list(dict.fromkeys(found))
 
     def _matching(self, phrases: list[str]) -> Numbers:
         found = []

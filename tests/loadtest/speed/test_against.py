@@ -1,10 +1,15 @@
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
-from keepline.loadtest.speed.against import compare, find_command, judge
+from keepline.loadtest.speed.against import compare, compare_served, find_command, judge
 from keepline.loadtest.speed.results import Result
+from keepline.loadtest.speed.run import Runner
+from keepline.loadtest.speed.search import EVERY_SEARCH
+from keepline.loadtest.speed.sizes import QUICK
+from keepline.loadtest.speed.workload import Workload
 from keepline.schemas.errors import KeeplineError
 
 
@@ -66,3 +71,17 @@ def test_a_scenario_that_the_other_lacks_is_not_compared(tmp_path):
 def test_a_folder_without_the_command_is_refused(tmp_path):
     with pytest.raises(KeeplineError, match="neither a keepline command"):
         find_command(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("starts", [True, False])
+def test_a_search_is_timed_on_the_others_own_stack(tmp_path, starts):
+    other = find_command(Path(sys.executable).parent) if starts else installed(tmp_path, "sys.exit('no server')")
+    ours = Result("search")
+    ours.new_series(EVERY_SEARCH).record(10)
+    compare_served(ours, other, Runner(QUICK, Workload.generated(1), say=lambda _: None, folder=tmp_path))
+    judge(ours)
+    assert (ours.verdict, ours.not_compared) == (
+        ("missed", "") if starts else ("skipped", "it did not start: no server")
+    )
+    assert list(tmp_path.glob("keepline-*")) == []

@@ -131,3 +131,9 @@ def test_a_relabelled_session_does_not_use_the_index_of_its_old_labels():
     session.memory.stored = session_of(*(user(f"limit {number}") for number in range(8))).memory.stored
     session.record.revision += 1
     assert hits(session, "quota") == []
+
+
+def test_a_part_of_a_word_is_found_in_what_came_since_the_last_search():
+    session = session_of(user(text_of(Random(1), 100)))
+    assert hits(session, "reachab") == []
+    assert [hit["ref"] for hit in hits(extend(session, user("unreachable")), "reachab")] == ["2"]
