@@ -52,11 +52,12 @@ async def search(bench: Bench) -> None:
         finally:
             every.record(perf_counter() - start)
 
-    for number in timing.rounds(bench.sizes.search_rounds, kinds):
-        for series, (query, check) in timing.shuffled(list(zip(kinds, next(queries), strict=True)), number):
-            await agent.publish(agent.script.step())
-            await agent.settle()
-            await series.time_idle(partial(timed, query), check)
+    with bench.cpu_for_each("step and search", lambda: every.count):
+        for number in timing.rounds(bench.sizes.search_rounds, kinds):
+            for series, (query, check) in timing.shuffled(list(zip(kinds, next(queries), strict=True)), number):
+                await agent.publish(agent.script.step())
+                await agent.settle()
+                await series.time_idle(partial(timed, query), check)
 
 
 async def _ask(agent: Agent, query: str) -> SearchReply:
