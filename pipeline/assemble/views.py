@@ -37,7 +37,7 @@ _PROMPTS_REMEMBERED = 4
 _WEIGH_EVERY = 16
 # For an estimate of a view's memory. Beside a prompt's bytes there are its excerpts, the prompts before it, and the
 # slack in encoders' buffers.
-_BASE_BYTES, _COPIES, _THING_BYTES, _NAME_BYTES, _RUN_BYTES = 20_000, 3, 1200, 220, 1400
+_BASE_BYTES, _COPIES, _THING_BYTES, _NAME_BYTES, _RUN_BYTES = 20_000, 3, 1200, 220, 2000
 
 
 class ViewKey(NamedTuple):

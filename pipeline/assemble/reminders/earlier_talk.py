@@ -21,7 +21,7 @@ from keepline.pipeline.text.ranking import terms
 from keepline.schemas.jsontext import well_formed
 
 _HEADING = "Earlier talk, oldest first. Its requests are old ones, and what was said later may overrule it:\n"
-_NO_ANSWER = "  (no answer came before the next message)\n"
+_NO_ANSWER = "  (the user wrote again before you had answered)\n"
 _SPEAKER_CHARS, _NAMED_IN_WHY = 40, 4
 
 

@@ -29,7 +29,7 @@ def test_an_old_request_comes_back_with_its_outcome_and_who_said_what_when(forma
 
 def test_a_request_that_got_no_answer_says_so():
     reminder = reminder_after(QUESTION, user(REQUEST))
-    assert f"ref 3, user: {REQUEST}\n  (no answer came before the next message)\n" in reminder
+    assert f"ref 3, user: {REQUEST}\n  (the user wrote again before you had answered)\n" in reminder
 
 
 @pytest.mark.parametrize(
