@@ -17,8 +17,13 @@ MAX_FILE_BYTES = 256 << 20
 
 
 class _Memory(msgspec.Struct):
-    content: str
+    # Mostly a sentence, and sometimes an object.
+    content: object
     source_content_snapshot: str | None = None
+
+    @property
+    def key(self) -> str:
+        return str(self.content)
 
 
 class _Turn(msgspec.Struct):
@@ -59,13 +64,13 @@ def read_chat(path: Path, encoding: str | None = None) -> list[ChatMessage]:
             role = "user" if turn.speaker.lower() == "user" else "assistant"
             chat.append(ChatMessage(role, turn.content, day[0] if day else "", dialogue.session_uuid))
             if turn.is_query and answer:
-                used = frozenset(sources[one.content] for one in answer.memory_used or () if one.content in sources)
+                used = frozenset(sources[one.key] for one in answer.memory_used or () if one.key in sources)
                 needed = frozenset(earlier.intersection(answer.memory_session_uuids or ()))
                 chat[-1] = chat[-1]._replace(conversations=needed, messages=used)
         places = {turn.content: at for at, turn in enumerate(turns, first)}
         for memory in dialogue.extracted_memory or ():
             if (at := places.get(memory.source_content_snapshot or "")) is not None:
-                sources[memory.content] = at
+                sources[memory.key] = at
     return chat
 
 

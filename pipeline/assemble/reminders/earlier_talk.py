@@ -4,7 +4,6 @@ They come from the talk up to the cut, since all that came later is in view. So 
 """
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 
 from keepline.pipeline.assemble.blocks import entries_in
 from keepline.pipeline.assemble.layout.answers import shown_of
@@ -18,6 +17,7 @@ from keepline.pipeline.session.tally import time_of
 from keepline.pipeline.text.brief import one_line
 from keepline.pipeline.text.plain import plain
 from keepline.pipeline.text.ranking import terms
+from keepline.schemas.headers import day_text
 from keepline.schemas.jsontext import well_formed
 
 _HEADING = "Earlier talk, oldest first. Its requests are old ones, and what was said later may overrule it:\n"
@@ -111,5 +111,5 @@ class EarlierTalk:
         item = self._frame.item(position)
         speaker = one_line(self._frame.branch.message(position, item).speaker, _SPEAKER_CHARS)
         who = f"{item.reading.role} {speaker}".rstrip()
-        when = f", {datetime.fromtimestamp(time // 1000, UTC):%Y-%m-%d}" if (time := time_of(item)) else ""
-        return {position: f"ref {position}{when}, {who}: {text}\n{ending}"}
+        about = ", ".join(filter(None, (f"ref {position}", day_text(time_of(item)), who)))
+        return {position: f"{about}: {text}\n{ending}"}

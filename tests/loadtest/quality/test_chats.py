@@ -16,7 +16,7 @@ def dialogue(id, request, answer, **more):
 
 
 def chat():
-    memory = {"content": "The glaze is copper.", "source_content_snapshot": NEEDED}
+    memory = {"content": {"glaze": "copper"}, "source_content_snapshot": NEEDED}
     last = dialogue("last", "Which glaze was it for the raku kiln?", "Copper.")
     last["dialogue_turns"][0]["is_query"] = True
     last["dialogue_turns"][1] |= {"memory_session_uuids": ["pots", "later"], "memory_used": [memory]}
