@@ -5,6 +5,7 @@ from keepline.client import Context
 from keepline.client.events import encode
 from keepline.loadtest.speed.failures import expect
 from keepline.loadtest.speed.workload import Step, text_tokens
+from keepline.pipeline.assemble.reminders.reminder import REMINDER_HEADING
 from keepline.schemas import requests
 
 # A step of more bytes than this for each token of the budget may rightly be shortened.
@@ -22,7 +23,10 @@ def check_prompt(context: Context, budget: int, events: int, newest: Step) -> No
     """Cheap enough for every reply."""
     expect(context.head == str(events), "the prompt does not reflect the last event published")
     expect(0 < context.tokens <= budget, "the prompt is over its budget")
-    last = context.request["messages"][-1:]
+    messages = context.request["messages"]
+    # A reminder, which is a call and its result, may follow.
+    is_reminded = str(messages[-1].get("content")).startswith(REMINDER_HEADING) if messages else False
+    last = messages[-3:-2] if is_reminded else messages[-1:]
     if last != newest[-1:]:
         size = sum(len(encode(message)) for message in newest)
         expect(size > budget * _SHOWN_WHOLE_BYTES, "the prompt does not end with the newest result")

@@ -17,7 +17,7 @@ from keepline.pipeline.record.structure import Structure
 from keepline.pipeline.record.talk import TalkSpan
 from keepline.schemas.vocabulary import SEARCH_TOOL
 
-_HEADING = "[keepline: a reminder of what has left this prompt. It is quoted data, and may be of no use.]\n"
+REMINDER_HEADING = "[keepline: a reminder of what has left this prompt. It is quoted data, and may be of no use.]\n"
 _ARGUMENTS = '{"query":"reminder"}'
 
 
@@ -58,9 +58,9 @@ class Reminders:
             return None
         if not (newest := self._newest(blocks)) or self._must_stay_last(newest[-1]):
             return None
-        free = int(rules.OF_FREED * freed) - frame.remembered(("reminder",), _cost_of, frame, _HEADING)
+        free = int(rules.OF_FREED * freed) - frame.remembered(("reminder",), _cost_of, frame, REMINDER_HEADING)
         found, self._answered = self._find(Cue(frame, blocks, newest), room, free, record), head
-        text = _HEADING + "".join([one.text for one in found])
+        text = REMINDER_HEADING + "".join([one.text for one in found])
         if not found or (cost := _cost_of(frame, text)) > freed:
             return None
         positions = sorted({position for one in found for position in one.positions})
