@@ -77,6 +77,9 @@ class Followed(msgspec.Struct, array_like=True):
                 self.copies[own] = copy
                 return
             copy = None
+        elif copy and (copy.path.lower() == own) != (path.lower() == own):
+            # A bare name may be this file or another, so both texts stay.
+            path, is_whole = copy.path, False
         pieces = [] if is_whole or not copy else [one for one in copy.pieces if not one[3] or one[3] != piece[3]]
         if len(pieces) < _MOST_PIECES:
             self.copies[own] = KnownCopy(path, [*pieces, piece])

@@ -111,8 +111,8 @@ def news_in(sentences: list[str]) -> Statement:
 
 
 _FILE_NAME = re.compile(r"(?<![A-Za-z0-9_./-])[A-Za-z0-9_./-]{1,200}\.[A-Za-z][A-Za-z0-9]{0,7}(?![A-Za-z0-9_/])")
-# How far a file's name may stand from the word of following, a second name from the first, and a "not" from the word.
-_NEAR_CHARS, _AND_CHARS, _NOT_CHARS = 60, 8, 12
+# How far a file's name may stand from the word of following, and a second name from the first.
+_NEAR_CHARS, _AND_CHARS = 60, 8
 
 
 def files_to_follow(sentences: list[str]) -> Iterator[tuple[str, bool]]:
@@ -132,9 +132,9 @@ def files_to_follow(sentences: list[str]) -> Iterator[tuple[str, bool]]:
             else:
                 found = [name for name in names if name.start() >= word.end()]
                 found = found if found and found[0].start() - word.end() <= _NEAR_CHARS else []
-            clause = _CLAUSE_END.split(text[max(word.start() - _NOT_CHARS, 0) : word.start()])[-1]
-            clause += _CLAUSE_END.split(text[word.start() : word.end() + _NOT_CHARS // 2])[0]
-            yield from ((name, not words["stop"].search(clause)) for name in _listed(found))
+            clause = _CLAUSE_END.split(text[: word.start()])[-1] + _CLAUSE_END.split(text[word.start() :])[0]
+            stops = not text.endswith(("?", "？")) and words["stop"].search(clause.strip())
+            yield from ((name, not stops) for name in _listed(found))
         earlier = names
 
 

@@ -142,3 +142,15 @@ def test_the_budget_follows_from_the_models_window(start, model, budget):
     host.step(model=model)
     assert min(whole, budget) / 2 < count_tokens(host.format, at.sent[0]) <= budget
     assert (len(at.sent[0]["messages"]) == 32) == (whole < budget)
+
+
+def test_a_reminder_reaches_the_provider_after_the_hosts_own_message_and_stays_from_the_host(start, kind):
+    at = start([Reply("The one at ref 3."), Reply("Yes.")])
+    host = kind(at.url, stream=False, over=True, Keepline_Session="s")
+    host.history[-1] = {"role": "user", "content": "What was old0x70, beside old0x71?"}
+    assert host.step() == ("The one at ref 3.", [])
+    host.say("Sure?")
+    host.step()
+    last = json.dumps(messages(at.sent[0])[-1])
+    assert "a reminder of what has left" in last and "old0x70 old0x71" in last
+    assert "reminder" not in json.dumps(host.history) and at.provider.refusals == []

@@ -1,10 +1,11 @@
 """The passage of a message that says most about some terms."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
 from keepline.pipeline.assemble.layout.gist import SENTENCE_END
+from keepline.pipeline.session.statements import Statement, statement_of
 from keepline.pipeline.text.plain import plain, stretches
 from keepline.pipeline.text.ranking import terms
 from keepline.schemas.jsontext import well_formed
@@ -12,6 +13,7 @@ from keepline.schemas.jsontext import well_formed
 # Sizes are estimated from bytes, which is quick and about right for every script.
 _BYTES_A_TOKEN = 4.5
 _LONGEST_SENTENCE_CHARS = 300
+_MOST_LATER = 3
 
 
 class Passage(NamedTuple):
@@ -20,6 +22,17 @@ class Passage(NamedTuple):
     terms: frozenset[str]
     # Those of its sentences that have any of the terms that were looked for.
     matches: list[str]
+    # The sentences after it.
+    rest: list[str]
+
+    def with_later(self, is_wanted: Callable[[Statement], bool]) -> str:
+        """Its text, and the last few of the later sentences that may change what it says."""
+        statements = [statement_of(sentence) for sentence in self.rest]
+        wanted = {at for at, one in enumerate(statements) if is_wanted(one)}
+        # "Sorry, my mistake" goes on in the next sentence.
+        wanted |= {at + 1 for at in wanted if statements[at].is_bare_change and at + 1 < len(statements)}
+        later = [f"{self.rest[at]} …" if at + 1 < len(self.rest) else self.rest[at] for at in sorted(wanted)]
+        return " ".join([self.text, *later[-_MOST_LATER:]])
 
 
 def passage_of(text: str, worths: Mapping[str, float], most_tokens: int) -> Passage:
@@ -42,4 +55,4 @@ def passage_of(text: str, worths: Mapping[str, float], most_tokens: int) -> Pass
         first -= 1
     shown = ["…"] * bool(first) + sentences[first:last] + ["…"] * (last < len(sentences))
     matches = [sentences[at] for at in range(first, last) if found[at]]
-    return Passage(" ".join(shown), frozenset().union(*words[first:last]), matches)
+    return Passage(" ".join(shown), frozenset().union(*words[first:last]), matches, sentences[last:])

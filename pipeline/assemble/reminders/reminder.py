@@ -81,7 +81,7 @@ class Reminders:
         structure, talk, files = self._structure, None, None
         if cue.spoken:
             allowance = min(rules.TALK_TOKENS, int(rules.TALK_SHARE * room), free)
-            talk = EarlierTalk(cue, record.talk(self._plan.cut), structure.lasting).find(allowance)
+            talk = EarlierTalk(cue, record.talk(self._plan.cut), structure).find(allowance)
             free -= self._frame.count(talk.text) if talk else 0
         if self._plan.files and (cue.spoken or cue.step):
             allowance = min(rules.FILE_TOKENS, int(rules.FILE_SHARE * room), free)

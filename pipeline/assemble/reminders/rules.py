@@ -110,5 +110,6 @@ def message_score(own: float, best_neighbour: float, is_person: bool, age: int) 
     return (own + NEIGHBOUR_WEIGHT * best_neighbour) * (PERSON_WEIGHT if is_person else 1) * (1 + gain)
 
 
-def say_the_same(terms: frozenset[str], others: frozenset[str]) -> bool:
-    return len(terms & others) > 0.7 * len(terms | others)
+def repeats(terms: frozenset[str], shown: frozenset[str], is_older: bool) -> bool:
+    """Whether a passage says no more than one that is shown. A newer one may differ in a single word that matters."""
+    return is_older and len(terms & shown) > 0.7 * len(terms | shown)

@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
-from itertools import accumulate, islice, takewhile
+from itertools import accumulate, islice
 
 from keepline.pipeline.assemble.reminders import rules
 from keepline.pipeline.record.talk import TalkSpan
@@ -55,11 +55,6 @@ class TalkSearch:
 
     def _worth_of(self, terms: Container[str]) -> float:
         return round(sum([worth for term, worth in self.worths.items() if term in terms]), 6)
-
-    def answer_to(self, request: int) -> int | None:
-        """The agent's last message before the person wrote again."""
-        later = takewhile(lambda at: not self.said[at].is_person, range(request + 1, len(self.said)))
-        return max(later, default=None)
 
     def request_of(self, number: int) -> int | None:
         """The person's latest message up to this one."""

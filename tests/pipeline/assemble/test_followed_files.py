@@ -102,3 +102,32 @@ def test_it_ends_with_its_task_or_at_a_word_unless_a_rule_names_it():
     assert lasting(ORDER, printed(), user("Stop following WAYS.md.")) == []
     assert lasting(ORDER, printed(), directive("unpin", ref="3")) == []
     assert lasting(user("Always follow WAYS.md."), printed(), directive("task")) == ["guide"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "You're not following WAYS.md!",
+        "This does not follow WAYS.md, fix it.",
+        "Never commit without following WAYS.md.",
+        "Why don't you follow WAYS.md?",
+        "Don't stop following WAYS.md.",
+        "Do not deviate from WAYS.md.",
+        "Ты не соблюдаешь WAYS.md.",
+        "WAYS.mdに従わないとだめです。",
+    ],
+)
+def test_a_complaint_that_it_was_not_followed_does_not_end_it(words):
+    assert lasting(ORDER, printed(), assistant("Done."), user(words)) == ["guide"]
+
+
+@pytest.mark.parametrize(
+    "words", ["You don't have to follow WAYS.md.", "Folge WAYS.md nicht mehr.", "不要再按照WAYS.md做。"]
+)
+def test_an_order_not_to_follow_it_does(words):
+    assert lasting(ORDER, printed(), assistant("Done."), user(words)) == []
+
+
+def test_a_file_that_may_only_share_its_name_does_not_replace_it():
+    other = step("other", "Read", {"file_path": "/app/node_modules/lib/WAYS.md"}, "Tabs only.")
+    assert "guide" in lasting(user("Mend it, following WAYS.md."), printed(path="WAYS.md"), other)

@@ -238,3 +238,10 @@ def test_the_facts_at_the_start_of_the_prompt_keep_their_bytes_while_questions_l
     before = cached_sequence(assemble(session, 4000)["request"])
     after = cached_sequence(assemble(extend(session, chat(numbers=range(70, 140))), 4000)["request"])
     assert after[:14] == before[:14] and "number 4" in after[12] and after[14] != before[14]
+
+
+@pytest.mark.parametrize(
+    "correction", ["Actually, can we do pounds instead?", "Can we switch to pounds?", "Können wir lieber Pfund nehmen?"]
+)
+def test_a_correction_that_is_put_as_a_question_stays_with_its_rule(correction):
+    assert correction in prompt_of(told(OPENING, "Always invoice in dollars.", correction), chat())

@@ -3,7 +3,7 @@
 import pytest
 
 from keepline.pipeline.record import snapshots
-from support.messages import FORMATS, assistant, directive, extend, prose, session_of, user, with_headers
+from support.messages import FORMATS, assistant, directive, extend, prose, session_of, step, user, with_headers
 from support.prompts import assemble, text_in
 from support.reminding import exchange, last_reminder, reminders_in, small_talk
 
@@ -27,9 +27,50 @@ def test_an_old_request_comes_back_with_its_outcome_and_who_said_what_when(forma
     ]
 
 
-def test_a_request_that_got_no_answer_says_so():
-    reminder = reminder_after(QUESTION, user(REQUEST))
-    assert f"ref 3, user: {REQUEST}\n  (the user wrote again before you had answered)\n" in reminder
+@pytest.mark.parametrize(
+    ("after", "lines"),
+    [
+        (
+            [*user("Thanks!"), *step("o", "order", {}, "ok"), *assistant(ANSWER)],
+            [f"ref 3, user: {REQUEST}", f"ref 7, assistant: {ANSWER}"],
+        ),
+        (
+            step("o", "order", {}, "ok"),
+            [f"ref 3, user (you worked on it at refs 4-5, and gave no closing answer): {REQUEST}"],
+        ),
+    ],
+)
+def test_a_request_has_its_outcome_whatever_came_between(after, lines):
+    assert reminder_after(QUESTION, user(REQUEST), after).splitlines()[2:] == lines
+
+
+def test_a_newer_value_is_not_taken_for_a_repeat():
+    told = "The raku kiln firing for the studio group takes place on {} evening in the north yard."
+    both = exchange("Look up the raku kiln.", told.format("Tuesday")) + small_talk(5, start=500)
+    assert "Friday" in reminder_after("When is the raku kiln firing?", both, exchange("Again.", told.format("Friday")))
+
+
+PADDING = " ".join(f"Shelf {n} holds bowls and needs dusting soon." for n in range(22))
+
+
+@pytest.mark.parametrize(
+    ("talk", "later"),
+    [
+        (exchange(f"Fire the raku kiln at 980. {PADDING} Sorry, make that 920.", "OK."), "make that 920"),
+        (
+            exchange("Fire the raku kiln at 980.", "OK.") + exchange(f"{PADDING} Sorry, make that 920.", "OK."),
+            "make that 920",
+        ),
+        (exchange("Fire the raku kiln at 980.", "Lit.") + exchange("Cancel that.", "It is off."), "It is off."),
+        (
+            exchange("Hot?", "The raku kiln takes 980.") + exchange("Sure?", "Sorry, I was wrong. It is 920."),
+            "It is 920.",
+        ),
+    ],
+)
+def test_what_takes_a_passage_back_comes_with_it(talk, later):
+    reminder = reminder_after("How hot is the raku kiln?", talk, directive("task"))
+    assert "980" in reminder and later in reminder
 
 
 @pytest.mark.parametrize(
@@ -71,7 +112,7 @@ def test_nothing_comes_back_without_its_correction(first):
     prompt = text_in(
         assemble(session_of(OPENING, booked, facts, user("When is the raku kiln mine?")), BUDGET)["request"]
     )
-    assert "Tuesday" in prompt and "ref 5, user: Sorry, make that Wednesday.\n  (this may correct ref 3)" in prompt
+    assert "Tuesday" in prompt and "ref 5, user (may correct ref 3): Sorry, make that Wednesday." in prompt
 
 
 def test_what_is_in_view_is_not_quoted_again():
