@@ -6,7 +6,8 @@ import re
 import pytest
 
 from support.checker import count_tokens
-from support.gateway import RULE, AnthropicHost, ChatHost, ResponsesHost
+from support.gateway import RULE, AnthropicHost, ChatHost, ResponsesHost, old_work
+from support.messages import prose
 from support.provider_stand_in import Reply
 
 SEARCH = ("keepline_search", {"query": "push"})
@@ -146,11 +147,13 @@ def test_the_budget_follows_from_the_models_window(start, model, budget):
 
 def test_a_reminder_reaches_the_provider_after_the_hosts_own_message_and_stays_from_the_host(start, kind):
     at = start([Reply("The one at ref 3."), Reply("Yes.")])
-    host = kind(at.url, stream=False, over=True, Keepline_Session="s")
-    host.history[-1] = {"role": "user", "content": "What was old0x70, beside old0x71?"}
+    host = kind(at.url, stream=False, over=True, Keepline_Session="s", Keepline_Budget="5000")
+    host.history += old_work()[:4]
+    host.history[1]["content"] = f"{prose('a', 200)}\nThe raku kiln takes a copper glaze.\n{prose('b', 200)}"
+    host.history[-1] = {"role": "user", "content": "Which glaze was it for the raku kiln?"}
     assert host.step() == ("The one at ref 3.", [])
     host.say("Sure?")
     host.step()
     last = json.dumps(messages(at.sent[0])[-1])
-    assert "a reminder of what has left" in last and "old0x70 old0x71" in last
+    assert "a reminder of what has left" in last and "a copper glaze" in last
     assert "reminder" not in json.dumps(host.history) and at.provider.refusals == []

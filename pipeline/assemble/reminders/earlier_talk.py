@@ -36,7 +36,7 @@ class EarlierTalk:
     def find(self, allowance: int) -> Quoted | None:
         frame, search = self._frame, self._search
         lines, shown, left = dict[int, str](), dict[int, Passage](), allowance - frame.count_line(_HEADING)
-        for number, passage in self._hits():
+        for number, passage in self._hits(left // 2):
             if any(rules.repeats(passage.terms, other.terms, number < at) for at, other in shown.items()):
                 continue
             new: dict[int, str] = {}
@@ -56,7 +56,7 @@ class EarlierTalk:
         why = f"earlier talk shares rare words with the message: {', '.join(list(words)[:_NAMED_IN_WHY])}"
         return Quoted(_HEADING + "".join([lines[at] for at in sorted(lines)]), sorted(lines), why)
 
-    def _hits(self) -> Iterator[tuple[int, Passage]]:
+    def _hits(self, most_tokens: int) -> Iterator[tuple[int, Passage]]:
         """Best first. A long message has many words by chance, so it is the passage that must be worth its room."""
         search, cue = self._search, self._cue
         quoting = [block.lead for block in cue.blocks if block.shape == "outcome" or block.notice == "reminder"]
@@ -69,7 +69,7 @@ class EarlierTalk:
             if self._digests.issuperset(part.digest for part in self._frame.item(said.position).reading.parts):
                 continue
             most = rules.PERSON_TOKENS if said.is_person else rules.AGENT_TOKENS
-            passage = passage_of(self._lines.text(said.position), search.worths, most)
+            passage = passage_of(self._lines.text(said.position), search.worths, min(most, most_tokens))
             is_new = 2 * sum(map(quoted.__contains__, passage.matches)) < len(passage.matches)
             if is_new and search.is_telling(passage.terms):
                 yield number, passage

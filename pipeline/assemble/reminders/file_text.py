@@ -21,7 +21,7 @@ from keepline.pipeline.record.stretches import Run
 
 _HEADING = "Text as last known:\n"
 # As compilers, test runners and grep give a place.
-_PLACE = re.compile(r'(?<![\w.-])([\w.-]{1,100}+)(?::|\(|", line )([0-9]{1,7})')
+_PLACE = re.compile(r'(?<![\w./-])([\w./-]{1,300}+)(?::|\(|", line )([0-9]{1,7})')
 _PLACES_CHARS = 20_000
 _TELLING_LINE_CHARS = 12
 _NAMED_IN_WHY = 3
@@ -33,14 +33,14 @@ class _Signs:
     def __init__(self, cue: Cue, hidden: HiddenRuns) -> None:
         self._hidden = hidden
         self.identifiers, self.files = defaultdict[rules.Where, set[str]](set), defaultdict[rules.Where, set[str]](set)
-        # The paths that were read or edited, and the line numbers that results give for each file.
-        self._paths, self.lines = set[str](), defaultdict[str, set[int]](set)
+        # The paths that were read or edited, and the line numbers that results give for each path.
+        self._paths, self._lines = set[str](), defaultdict[str, set[int]](set)
         for entry in (*cue.step, *cue.spoken):
             if entry.kind == "result":
                 self._add_result(entry, cue)
             else:
                 self._add("call" if entry.kind == "call" else "words", entry)
-        self.files["place"], self.files["touched"] = set(self.lines), set(map(name_of, self._paths))
+        self.files["place"], self.files["touched"] = set(map(name_of, self._lines)), set(map(name_of, self._paths))
         steps = [block for block in cue.blocks[-3 * rules.RECENT_STEPS :] if block.shape == "step"]
         for block in steps[-1 - rules.RECENT_STEPS : -1]:
             for entry in block.entries:
@@ -58,16 +58,18 @@ class _Signs:
         self._add("file" if labels.shows_file else "result", entry)
         self._paths.update(map(_ending_of, (*labels.reads, *labels.writes)))
         if self.files["result"] and not labels.shows_file:
-            for name, line in _PLACE.findall(cue.text_of(entry)[:_PLACES_CHARS]):
-                self.lines[name].add(int(line))
+            for path, line in _PLACE.findall(cue.text_of(entry)[:_PLACES_CHARS]):
+                self._lines[_ending_of(path)].add(int(line))
 
-    def touches(self, one: HiddenRun) -> bool:
-        """Another folder may have a file of the same name."""
-        own = _ending_of(one.file.path)
-        return any(own.endswith(path) or path.endswith(own) for path in self._paths)
+    def are_of(self, where: rules.Where, one: HiddenRun) -> bool:
+        """Whether the signs of one kind mean its file, and not one of the same name in another folder."""
+        paths = self._paths if where == "touched" else self._lines if where == "place" else [f"/{one.name}"]
+        return one.name in self.files[where] and any(_may_be(one, path) for path in paths)
 
     def point_into(self, one: HiddenRun) -> bool:
-        lines = self.lines.get(one.name, ()) if one.line else ()
+        if not one.line or one.name not in self.files["place"]:
+            return False
+        lines = (line for path, own in self._lines.items() if _may_be(one, path) for line in own)
         return any(-rules.NEAR_LINES <= line - one.line < one.run.length + rules.NEAR_LINES for line in lines)
 
 
@@ -109,7 +111,7 @@ class FileReminders:
         for number, lift in lifts.items():
             one = self._hidden.runs[number]
             worth = lift * rules.run_worth(one.file, one.run, turn)
-            worth *= rules.PLACE_LIFT if one.name in signs.lines and signs.point_into(one) else 1
+            worth *= rules.PLACE_LIFT if signs.point_into(one) else 1
             if (worth := round(worth, 6)) >= rules.LEAST_WORTH:
                 worths.append((-worth, number))
         return [number for _, number in sorted(worths)]
@@ -120,7 +122,7 @@ class FileReminders:
         for name in hidden.of_file.keys() & signs.files[where] if where in rules.FILE_LIFTS else ():
             lift = rules.file_lift(where, hidden.tokens[name])
             for number in hidden.runs.keys() & hidden.of_file[name]:
-                if where != "touched" or signs.touches(hidden.runs[number]):
+                if signs.are_of(where, hidden.runs[number]):
                     yield number, lift
         shared = defaultdict[int, float](float)
         # Sorted, since the order of a sum can change its last bit.
@@ -156,9 +158,9 @@ class FileReminders:
             rarest = sorted((len(self._hidden.with_piece[word]), word) for word in shared)[:_NAMED_IN_WHY]
             words = [word for holders, word in rarest if holders <= rules.MOST_HOLDERS]
             facts = [
-                "was read or edited" if any(map(signs.touches, own)) else "",
+                "was read or edited" if any(signs.are_of("touched", one) for one in own) else "",
                 "was named" if name in signs.files["words"] else "",
-                "has lines that a result points to" if name in signs.lines else "",
+                "has lines that a result points to" if any(signs.are_of("place", one) for one in own) else "",
                 f"has {', '.join(words)}" if words else "",
             ]
             reasons.append(f"{name} {' and '.join(filter(None, facts))}")
@@ -166,7 +168,12 @@ class FileReminders:
 
 
 def _ending_of(path: str) -> str:
-    return "/" + path.rpartition("../")[2].removeprefix("/")
+    return "/" + path.rpartition("../")[2].removeprefix("./").removeprefix("/")
+
+
+def _may_be(one: HiddenRun, ending: str) -> bool:
+    """Either path may be given from a folder further down."""
+    return ending.endswith(one.name) and ((own := _ending_of(one.file.path)).endswith(ending) or ending.endswith(own))
 
 
 def _telling_lines(run: Run) -> set[str]:

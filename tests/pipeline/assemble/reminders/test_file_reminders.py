@@ -57,12 +57,13 @@ def test_rare_names_in_a_step_or_in_a_persons_message_bring_their_lines_back(cue
     "cue",
     [
         step("s", "Bash", {"command": "git status"}, "nothing to commit"),
+        step("s", "Bash", {"command": "ruff check"}, "vendor/billing.py:245: line too long"),
         step("s", "keepline_search", {"query": "billing_rate_20"}, FAILURE),
         assistant("I will look at billing_task_20 and billing_rate_20 in billing.py."),
         assistant("", [("a", "Bash", {"command": "python -m app"}), ("b", "Bash", {"command": "ls"})])
         + results([("a", FAILURE)]),
     ],
-    ids=["unrelated", "a recall", "an answer", "a step that lacks a result"],
+    ids=["unrelated", "a namesake", "a recall", "an answer", "a step that lacks a result"],
 )
 def test_other_steps_get_none(cue):
     assert last_reminder(assemble(session_of(after_reading(), cue), BUDGET)) == ""
