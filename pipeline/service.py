@@ -55,8 +55,8 @@ class Service:
         self._sessions = sessions
         self._meter = Meter()
         shelf = shelf or MemoryShelf(cache_bytes)
-        self.views = Views(sessions.log, policy, cache_bytes * 13 // 16, self._meter, shelf)
-        self.indexes = Indexes(cache_bytes // 8, self._meter, shelf)
+        self.views = Views(sessions.log, policy, cache_bytes * 7 // 8, self._meter, shelf)
+        self.indexes = Indexes(cache_bytes // 16, self._meter, shelf)
         self._expander = Expander(cache_bytes // 16)
         self._loader = Loader()
         self._rule_lists = RuleLists()

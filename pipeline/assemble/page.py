@@ -29,7 +29,8 @@ class Page:
         """`structure` is at the plan's cut, and must take in each later item before the page does."""
         self.plan, self._structure, self._frame = plan, structure, frame
         self.opening, self.grouping = plan.opening, Grouping(frame, structure, plan.blocks, plan.open_at)
-        self.reminders = Reminders(plan, structure, frame)
+        # The head at which a reminder was last looked for.
+        self.reminders, self.reminded_at = Reminders(plan, structure, frame), 0
         # A layout leaves out the facts that were recalled for the request in hand, so they are recalled again.
         self._recall_facts(scale, int(frame.budget / scale) - self.cost)
         self._cost_at_the_cut = self.cost
@@ -68,6 +69,7 @@ class Page:
         limit = int(self._frame.budget / scale)
         room, freed = limit - self.opening.cost - self.system_cost, limit - self._cost_at_the_cut
         self._append(self.reminders.due(self.blocks, room, freed, record))
+        self.reminded_at = self._structure.head
 
     def _situation(self, scale: float) -> Situation:
         return Situation(self._frame, self._structure, scale, self.system_cost, self.plan.cut)

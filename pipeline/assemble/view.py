@@ -11,6 +11,7 @@ has a few budgets' worth of items to read, however long the session is.
 import math
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -55,7 +56,8 @@ class View:
     def __init__(self, frame: Frame, recorder: Recorder, head: int, start: Start | None = None) -> None:
         """It stands at `start`, or else at the last anchor that is no later than `head`."""
         self.frame, self.recorder, self.notes = frame, recorder, recorder.no_notes()
-        self.talk: list[TalkSpan] = []
+        # The full spans of the talk that a reminder has needed, by their starts.
+        self.talk: dict[int, TalkSpan] = {}
         self._spacing = rules.BUDGETS_BETWEEN_ANCHORS * frame.budget
         self.head = start.plan.cut if start else self._last_anchor(head)
         self.structure = recorder.structure_at(self.head)
@@ -111,12 +113,12 @@ class View:
             self.frame.forget_unused()
             plan = lay_out(self.structure, self.notes, self.frame, self.scale)
             self._next_page = Page(plan, self.structure, self.frame, self.scale)
-        self._next_page.remind(self.scale, Record(self.take_notes, self._talk_up_to))
+        self._remind(self._next_page)
         return self._next_page
 
-    def _talk_up_to(self, position: int) -> list[TalkSpan]:
-        self.recorder.bring_talk_to(self.talk, position)
-        return self.talk
+    def _remind(self, page: Page) -> None:
+        if page.plan.cut and page.reminded_at != self.structure.head:
+            page.remind(self.scale, Record(self.take_notes, partial(self.recorder.talk_before, held=self.talk)))
 
     def take_notes(self) -> Notes:
         """Most turns do not read the notes, so they may be taken a little later, when no request waits."""
@@ -143,7 +145,7 @@ class View:
     def _needs_a_layout(self) -> bool:
         if self._is_past_an_anchor or self._page.needs(self.scale) > self.frame.budget:
             return True
-        self._page.remind(self.scale, Record(self.take_notes, self._talk_up_to))
+        self._remind(self._page)
         return self._page.needs(self.scale) > self.frame.budget
 
     def _cut_if_due(self, following: Item) -> None:

@@ -15,6 +15,7 @@ from keepline.pipeline.assemble.view import Start, View
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.formats.profiles import find_profile
 from keepline.pipeline.record.snapshots import Recorder, Shelf
+from keepline.pipeline.record.talk import SPAN_EVENTS
 from keepline.pipeline.session.allowance import LongWork, Meter
 from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.ledger import Ledger
@@ -37,7 +38,7 @@ _PROMPTS_REMEMBERED = 4
 _WEIGH_EVERY = 16
 # For an estimate of a view's memory. Beside a prompt's bytes there are its excerpts, the prompts before it, and the
 # slack in encoders' buffers.
-_BASE_BYTES, _COPIES, _THING_BYTES, _NAME_BYTES, _RUN_BYTES = 20_000, 3, 1200, 220, 2000
+_BASE_BYTES, _COPIES, _THING_BYTES, _NAME_BYTES, _RUN_BYTES = 20_000, 3, 1200, 220, 1700
 
 
 class ViewKey(NamedTuple):
@@ -74,7 +75,10 @@ class CachedView:
         runs = sum([len(stretch.runs) for file in notes.open_files.files for stretch in file.stretches])
         things = _THING_BYTES * (view.frame.things_remembered + len(view.structure.lasting.marks))
         record = (
-            things + _NAME_BYTES * len(notes.names.worth) + _RUN_BYTES * runs + sum(span.size for span in view.talk)
+            things
+            + _NAME_BYTES * len(notes.names.worth)
+            + _RUN_BYTES * runs
+            + sum(span.size for span in (*view.talk.values(), notes.talk))
         )
         return _BASE_BYTES + _COPIES * self.renderer.size + record * (2 if self.timeline else 1)
 
@@ -184,8 +188,8 @@ class Views:
         view = View(frame, recorder, head, max(starts, key=_cut_of, default=None))
         if old is None:
             return CachedView(ledger.scope, key, view, Renderer(frame, self._meter))
-        if old.view.talk and holds(old.view, old.view.talk[-1].head):
-            view.talk, old.view.talk = old.view.talk, []
+        if old.view.talk and holds(old.view, max(old.view.talk) + SPAN_EVENTS):
+            view.talk = dict(old.view.talk)
         if holds(old.view, old.view.notes.head):
             # They are moved and not shared, since the old view stays in the cache if the new one fails.
             view.notes, old.view.notes = old.view.notes, old.view.recorder.no_notes()

@@ -14,6 +14,7 @@ from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.record.known_file import within_limit
 from keepline.pipeline.record.names import Names
 from keepline.pipeline.record.open_files import OpenFiles
+from keepline.pipeline.record.talk import TalkSpan
 from keepline.pipeline.record.work import Deed, Work
 from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.log import part_ref
@@ -82,6 +83,7 @@ class Notes(msgspec.Struct, array_like=True):
     # A word or two for what each call did, with the call's position. An old request's outcome names a few.
     deeds: list[tuple[int, str]] = []
     bytes_since_trim: int = 0
+    talk: TalkSpan = msgspec.field(default_factory=TalkSpan)
 
     def note(self, item: Item, branch: Branch) -> None:
         """Take in the branch's next item."""
@@ -93,6 +95,7 @@ class Notes(msgspec.Struct, array_like=True):
                 self._note_share(share)
         if reading.kind != "message":
             return
+        self.talk.note(item, branch)
         is_from_person = any(part.kind != "result" and part.labels.origin == "human" for _, part in parts)
         if item.turn == item.position:
             self._close_step(item, branch)

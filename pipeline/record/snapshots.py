@@ -70,34 +70,38 @@ class Recorder:
             # Stopping here loses nothing, since the next attempt finds the snapshot.
             if self.save_before(half, item) and position - item.position >= EVERY[type(half)]:
                 self._meter.check_time()
+            if isinstance(half, Notes) and item.position > half.talk.start + (every := EVERY[TalkSpan]):
+                self._save_span(half.talk)
+                half.talk = TalkSpan((item.position - 1) // every * every)
             half.note(item, self.branch)
         return half
 
-    def bring_talk_to(self, spans: list[TalkSpan], position: int) -> None:
-        """Make `spans` the index of the talk up to `position`. Raises `LongWork` if much of it has yet to be made."""
-        if spans and spans[-1].head == position:
-            return
+    def talk_before(self, start: int, held: dict[int, TalkSpan]) -> list[TalkSpan]:
+        """The full spans before the one at `start`, kept in `held`. Raises `LongWork` if many must be made anew."""
         every = EVERY[TalkSpan]
-        starts = range(0, position, every)[-MAX_TALK_EVENTS // every :]
-        held = {span.start: span for span in spans if span.head <= position}
-        spans[:] = [self._fullest(held.get(start) or TalkSpan(start, start), position) for start in starts]
-        ends = [min(span.start + every, position) for span in spans]
-        behind = [(span, end) for span, end in zip(spans, ends, strict=True) if span.head < end]
-        self._meter.check_behind(sum(self.branch.lineage.count(span.head + 1, end) for span, end in behind))
-        for span, end in behind:
-            for item in self.branch.items(span.head + 1, end):
+        starts = range(max(start + every - MAX_TALK_EVENTS, 0) // every * every, start, every)
+        for old in held.keys() - starts:
+            del held[old]
+        held |= {at: span for at in starts if at not in held and (span := self._saved_span(at))}
+        missing = [at for at in starts if at not in held]
+        self._meter.check_behind(sum(self.branch.lineage.count(at + 1, at + every) for at in missing))
+        for at in missing:
+            span = TalkSpan(at)
+            for item in self.branch.items(at + 1, at + every):
                 span.note(item, self.branch)
-            span.head = end
-            if end == span.start + every:
-                self._shelf.save(self._ledger, *self._named(span, end), msgspec.msgpack.encode(span))
-                self._meter.check_time()
+            held[at] = self._save_span(span)
+            self._meter.check_time()
+        return [held[at] for at in starts]
 
-    def _fullest(self, span: TalkSpan, position: int) -> TalkSpan:
-        """`span`, or the full one that was saved in its place, if that ends by `position`."""
-        end = span.start + EVERY[TalkSpan]
+    def _saved_span(self, start: int) -> TalkSpan | None:
         with suppress(msgspec.MsgspecError):
-            if span.head < end <= position and (saved := self._shelf.load(self._ledger, *self._named(span, end))):
+            if saved := self._shelf.load(self._ledger, *self._named(TalkSpan, start + EVERY[TalkSpan])):
                 return msgspec.msgpack.decode(saved, type=TalkSpan)
+        return None
+
+    def _save_span(self, span: TalkSpan) -> TalkSpan:
+        name = self._named(TalkSpan, span.start + EVERY[TalkSpan])
+        self._shelf.save(self._ledger, *name, msgspec.msgpack.encode(span))
         return span
 
     def save_before(self, half: Structure | Notes, item: Item) -> bool:
@@ -106,7 +110,7 @@ class Recorder:
         boundary = (item.position - 1) // every * every
         if not 0 < half.head <= boundary or self._shelved.get(type(half)) == boundary:
             return False
-        self._shelf.save(self._ledger, *self._named(half, boundary), msgspec.msgpack.encode(half))
+        self._shelf.save(self._ledger, *self._named(type(half), boundary), msgspec.msgpack.encode(half))
         self._shelved[type(half)] = boundary
         return True
 
@@ -116,18 +120,18 @@ class Recorder:
             return half
         for boundary in range(position // every * every, half.head, -every):
             with suppress(msgspec.MsgspecError):
-                if saved := self._shelf.load(self._ledger, *self._named(half, boundary)):
+                if saved := self._shelf.load(self._ledger, *self._named(type(half), boundary)):
                     half = msgspec.msgpack.decode(saved, type=type(half))
                     self._shelved[type(half)] = boundary
                     break
         return half
 
-    def _named(self, half: Structure | Notes | TalkSpan, boundary: int) -> tuple[str, str]:
+    def _named(self, kind: type, boundary: int) -> tuple[str, str]:
         last, changes = self.branch.lineage.up_to(boundary)
         changes = [edit for edit in changes if edit.kind != "replace" or edit.first not in self._system_text]
         session = (self._ledger.number, self._ledger.revision, last, changes, self._system_text)
         depends_on = msgspec.msgpack.encode((RECORD_VERSION, self._protected, self.branch.use_labels, session))
-        return f"{type(half).__name__.lower()}-{boundary}", hashlib.sha256(depends_on).hexdigest()[:32]
+        return f"{kind.__name__.lower()}-{boundary}", hashlib.sha256(depends_on).hexdigest()[:32]
 
     def _replaced_system_text(self) -> dict[int, bytes]:
         """What the record takes from each opening message that was replaced.

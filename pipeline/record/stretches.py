@@ -1,5 +1,6 @@
 """Stretches of a file's text. Each is held as runs of a few lines, so that a change costs only the runs it touches."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -15,6 +16,9 @@ from keepline.pipeline.text import tokens
 _LONGEST_LINE_CHARS = 1900
 _SHORTEST_RUN, _LONGEST_RUN = 10, 28
 _MOST_POSITIONS = 6
+
+# A plain word, such as a folder's name, is in unrelated code by chance.
+_is_identifier = re.compile(r"[a-z0-9][A-Z]|[A-Za-z]_|[A-Z]{2}[a-z]").search
 
 _length_of, _text_of = attrgetter("length"), attrgetter("text")
 
@@ -42,11 +46,15 @@ class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
     is_written: bool
     # How many lines the read or the edit that showed it had. A narrow look means a closer interest.
     seen_with: int
+    # The parts of its names that are identifiers, by which a reminder finds it.
+    identifiers: tuple[str, ...] = ()
 
     def with_lines(self, lines: list[str]) -> "Run":
         text = "\n".join([*lines, ""])
         names = tuple(map(sys.intern, exact_strings(text)))
-        return replace(self, text=text, length=len(lines), tokens=tokens.count(text), names=names)
+        identifiers = tuple(map(sys.intern, filter(_is_identifier, dict.fromkeys(pieces_of(" ".join(names))))))
+        sizes = {"length": len(lines), "tokens": tokens.count(text)}
+        return replace(self, text=text, names=names, identifiers=identifiers, **sizes)
 
     def edited(self, sighting: Sighting) -> "Run":
         positions = self.positions if sighting.position in self.positions else (*self.positions, sighting.position)
@@ -135,6 +143,11 @@ class Stretch(msgspec.Struct, array_like=True):
             runs.append(run if is_whole else run.with_lines(run.text.split("\n")[kept]))
             offset += run.length
         return Stretch(self.first and self.first + start, runs, self.is_number_exact)
+
+
+def pieces_of(names: str) -> list[str]:
+    """The parts of a dotted name or a path count by themselves, since code names one thing in several ways."""
+    return names.replace(".", " ").replace("/", " ").replace("-", " ").split()
 
 
 def _run_seen(sighting: Sighting, lines: int) -> Run:

@@ -1,7 +1,7 @@
 """The record's index of the talk: the words of a person's messages and of the agent's answers.
 
-It is kept in spans of a fixed number of events. A full span never changes, so it is saved once and not with every
-snapshot. It holds places and stemmed words, and the text stays in the store.
+It is kept in spans of a fixed number of events, and the notes hold the newest. A full span never changes, so it is
+saved once and not with every snapshot. It holds places and stemmed words, and the text stays in the store.
 """
 
 from collections import Counter
@@ -33,9 +33,8 @@ class Said(msgspec.Struct, array_like=True, gc=False):
 
 
 class TalkSpan(msgspec.Struct, array_like=True):
-    # Its events are those after `start`, up to `head`.
-    start: int
-    head: int
+    # Its events are those after this position.
+    start: int = 0
     said: list[Said] = []
     # For each term, a byte for each time that a message has it: that message's number in `said`.
     terms: dict[str, bytes] = {}
@@ -51,13 +50,18 @@ class TalkSpan(msgspec.Struct, array_like=True):
             self.said.append(Said(item.position, item.reading.role != "assistant", found.total()))
             for term, times in found.items():
                 self.terms[term] = self.terms.get(term, b"") + bytes([number]) * min(times, _MOST_TIMES)
-        self.head = item.position
+
+    def copy(self) -> "TalkSpan":
+        return TalkSpan(self.start, list(self.said), dict(self.terms))
 
 
 def talk_in(item: Item, branch: Branch) -> str:
     """A person's own words, or an answer. What the agent says beside a call is about that step, and is left out."""
-    reading, parts = item.reading, branch.parts(item)
-    if reading.kind != "message" or item.bytes > _MAX_OPENED_BYTES or any(part.kind == "call" for _, part in parts):
+    reading = item.reading
+    if reading.kind != "message" or reading.role not in ("user", "assistant") or item.bytes > _MAX_OPENED_BYTES:
+        return ""
+    parts = branch.parts(item)
+    if any(part.kind == "call" for _, part in parts):
         return ""
     origin = "agent" if reading.role == "assistant" else "human"
     own = [index for index, part in parts if part.kind == "text" and part.labels.origin == origin]

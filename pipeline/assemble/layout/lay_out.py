@@ -115,6 +115,7 @@ def _plan(
         tuple(warnings),
         tuple(file.copy() for file in files),
         tuple(chosen.runs),
+        notes.talk.copy(),
         reasons,
         frozenset((finding.position, finding.index) for finding, _ in chosen.findings),
         frozenset(at for file, part, run in chosen.runs for at in files[file].stretches[part].runs[run].positions),

@@ -15,9 +15,9 @@ from keepline.pipeline.assemble.layout.open_files import open_files
 from keepline.pipeline.assemble.layout.plan import Plan
 from keepline.pipeline.assemble.reminders import rules
 from keepline.pipeline.assemble.reminders.cue import Cue, Quoted
-from keepline.pipeline.assemble.reminders.hidden_runs import HiddenRun, HiddenRuns, name_of, pieces_of
+from keepline.pipeline.assemble.reminders.hidden_runs import HiddenRun, HiddenRuns, name_of
 from keepline.pipeline.record.notes import Notes
-from keepline.pipeline.record.stretches import Run
+from keepline.pipeline.record.stretches import Run, pieces_of
 
 _HEADING = "Text as last known:\n"
 # As compilers, test runners and grep give a place.
@@ -35,6 +35,7 @@ class _Signs:
         self.identifiers, self.files = defaultdict[rules.Where, set[str]](set), defaultdict[rules.Where, set[str]](set)
         # The paths that were read or edited, and the line numbers that results give for each path.
         self._paths, self._lines = set[str](), defaultdict[str, set[int]](set)
+        self._means: dict[tuple[rules.Where, str], bool] = {}
         for entry in (*cue.step, *cue.spoken):
             if entry.kind == "result":
                 self._add_result(entry, cue)
@@ -49,7 +50,7 @@ class _Signs:
 
     def _add(self, where: rules.Where, entry: Entry) -> None:
         if strings := entry.part.strings:
-            self.identifiers[where].update(self._hidden.identifiers_in(strings))
+            self.identifiers[where].update(self._hidden.with_identifier.keys() & pieces_of(strings))
             if where not in ("call", "file"):
                 self.files[where].update(self._hidden.of_file.keys() & map(name_of, strings.split()))
 
@@ -63,8 +64,10 @@ class _Signs:
 
     def are_of(self, where: rules.Where, one: HiddenRun) -> bool:
         """Whether the signs of one kind mean its file, and not one of the same name in another folder."""
-        paths = self._paths if where == "touched" else self._lines if where == "place" else [f"/{one.name}"]
-        return one.name in self.files[where] and any(_may_be(one, path) for path in paths)
+        if (key := (where, one.file.path)) not in self._means:
+            paths = self._paths if where == "touched" else self._lines if where == "place" else [f"/{one.name}"]
+            self._means[key] = one.name in self.files[where] and any(_may_be(one, path) for path in paths)
+        return self._means[key]
 
     def point_into(self, one: HiddenRun) -> bool:
         if not one.line or one.name not in self.files["place"]:
@@ -127,7 +130,7 @@ class FileReminders:
         shared = defaultdict[int, float](float)
         # Sorted, since the order of a sum can change its last bit.
         for identifier in sorted(signs.identifiers[where]):
-            if len(holders := hidden.with_piece[identifier]) <= rules.MOST_HOLDERS:
+            if len(holders := hidden.with_identifier[identifier]) <= rules.MOST_HOLDERS:
                 for number in hidden.runs.keys() & holders:
                     shared[number] += 1 / len(holders)
         yield from ((number, rules.names_lift(where, rarity)) for number, rarity in shared.items())
@@ -154,8 +157,8 @@ class FileReminders:
         reasons = []
         for name in dict.fromkeys(one.name for one in used):
             own = [one for one in used if one.name == name]
-            shared = in_cue & pieces_of(" ".join([word for one in own for word in one.run.names]))
-            rarest = sorted((len(self._hidden.with_piece[word]), word) for word in shared)[:_NAMED_IN_WHY]
+            shared = in_cue.intersection(word for one in own for word in one.run.identifiers)
+            rarest = sorted((len(self._hidden.with_identifier[word]), word) for word in shared)[:_NAMED_IN_WHY]
             words = [word for holders, word in rarest if holders <= rules.MOST_HOLDERS]
             facts = [
                 "was read or edited" if any(signs.are_of("touched", one) for one in own) else "",

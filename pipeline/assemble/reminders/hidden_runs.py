@@ -1,17 +1,12 @@
 """The runs of file text that a layout left out, by their files and their identifiers."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from keepline.pipeline.assemble.layout.contest import shown_whole
 from keepline.pipeline.assemble.layout.plan import Plan
 from keepline.pipeline.record.known_file import KnownFile
 from keepline.pipeline.record.stretches import Run
-
-# A plain word, such as a folder's name, is in unrelated code by chance.
-_is_identifier = re.compile(r"[a-z0-9][A-Z]|[A-Za-z]_|[A-Z]{2}[a-z]").search
 
 
 class HiddenRun(NamedTuple):
@@ -30,16 +25,16 @@ class HiddenRuns:
         self._cut, self._whole = plan.cut, shown_whole(plan.blocks)
         self.quoted = {plan.files[file].stretches[part].runs[at].text for file, part, at in plan.runs}
         self.runs: dict[int, HiddenRun] = {}
-        # The hidden runs of each file with their tokens, and all the runs that have a piece of a name.
+        # The hidden runs of each file with their tokens, and all the runs that have an identifier.
         self.of_file, self.tokens = defaultdict[str, list[int]](list), Counter[str]()
-        self.with_piece, number = defaultdict[str, list[int]](list), 0
+        self.with_identifier, number = defaultdict[str, list[int]](list), 0
         for file in plan.files:
             name = name_of(file.path)
             for stretch in file.stretches:
                 line = stretch.first
                 for run in stretch.runs:
-                    for piece in pieces_of(" ".join(run.names)):
-                        self.with_piece[piece].append(number)
+                    for identifier in run.identifiers:
+                        self.with_identifier[identifier].append(number)
                     if self.is_hidden(run):
                         self.runs[number] = HiddenRun(file, name, line, run)
                         self.of_file[name].append(number)
@@ -48,17 +43,8 @@ class HiddenRuns:
 
     def is_hidden(self, run: Run) -> bool:
         """All that was read or written since the cut is in view."""
-        earlier = [position for position in run.positions if position <= self._cut]
+        earlier = run.positions if run.positions[-1] <= self._cut else [at for at in run.positions if at <= self._cut]
         return not self._whole.issuperset(earlier) and run.text not in self.quoted
-
-    def identifiers_in(self, names: str) -> Iterator[str]:
-        """Those that some known run has too."""
-        return filter(_is_identifier, self.with_piece.keys() & pieces_of(names))
-
-
-def pieces_of(names: str) -> set[str]:
-    """The parts of a dotted name or a path count by themselves, since code names one thing in several ways."""
-    return set(names.replace(".", " ").replace("/", " ").replace("-", " ").split())
 
 
 def name_of(path: str) -> str:

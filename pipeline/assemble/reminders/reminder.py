@@ -25,7 +25,7 @@ class Record(NamedTuple):
     """The parts of the record that take time to bring up to date, and so are asked for only when they are needed."""
 
     notes: Callable[[], Notes]
-    # Up to a position.
+    # The full spans before a position.
     talk: Callable[[int], list[TalkSpan]]
 
 
@@ -52,9 +52,9 @@ class Reminders:
         return FileReminders(self._plan)
 
     def due(self, blocks: Sequence[Block], room: int, freed: int, record: Record) -> Block | None:
-        """The reminder at the structure's head. A second call there gives none. `freed` is what the cut left free."""
+        """The reminder at the structure's head. `freed` is what the cut left free."""
         structure, frame, head = self._structure, self._frame, self._structure.head
-        if self._answered == head or not (self._plan.cut and frame.policy.reminders and structure.awaits_the_model):
+        if not (frame.policy.reminders and structure.awaits_the_model):
             return None
         if not (newest := self._newest(blocks)) or self._must_stay_last(newest[-1]):
             return None
@@ -81,7 +81,7 @@ class Reminders:
         structure, talk, files = self._structure, None, None
         if cue.spoken:
             allowance = min(rules.TALK_TOKENS, int(rules.TALK_SHARE * room), free)
-            talk = EarlierTalk(cue, record.talk(self._plan.cut), structure).find(allowance)
+            talk = EarlierTalk(cue, [*record.talk(self._plan.talk.start), self._plan.talk], structure).find(allowance)
             free -= self._frame.count(talk.text) if talk else 0
         if self._plan.files and (cue.spoken or cue.step):
             allowance = min(rules.FILE_TOKENS, int(rules.FILE_SHARE * room), free)

@@ -3,6 +3,8 @@
 import pytest
 
 from keepline.pipeline.record import snapshots
+from keepline.pipeline.session.allowance import Allowance
+from keepline.schemas.requests import AssembleRequest
 from support.messages import FORMATS, assistant, directive, extend, prose, session_of, step, user, with_headers
 from support.prompts import assemble, text_in
 from support.reminding import exchange, last_reminder, reminders_in, small_talk
@@ -147,3 +149,15 @@ def test_only_so_many_events_are_searched(monkeypatch):
     monkeypatch.setattr(snapshots, "MAX_TALK_EVENTS", 256)
     session = session_of(OPENING, exchange(REQUEST, ANSWER), small_talk(160), user(QUESTION))
     assert last_reminder(assemble(session, BUDGET)) == ""
+
+
+def test_the_index_is_made_with_the_record_so_a_long_rewind_is_no_long_work(monkeypatch):
+    monkeypatch.setattr(snapshots, "EVERY", dict.fromkeys(snapshots.EVERY, 16))
+    monkeypatch.setattr(snapshots, "MAX_TALK_EVENTS", 200)
+    session = session_of(OPENING, small_talk(40), exchange(REQUEST, ANSWER), small_talk(400, start=40))
+    assemble(session, BUDGET)
+    extend(session, directive("rewind", ref="240"), user(QUESTION))
+    monkeypatch.setattr(snapshots, "MAX_TALK_EVENTS", 2000)
+    request = AssembleRequest(budget=BUDGET)
+    reply = session.service.answer(session.record.scope, session.record, request, Allowance(events_behind=60))
+    assert ANSWER.encode() in reply
