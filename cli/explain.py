@@ -58,7 +58,8 @@ def explain(
         output.say(f"the work log and the open files take {found.index_tokens:,} of the prompt's tokens")
     for one in found.reminders:
         refs = f"ref{'s' * (len(one.refs) > 1)} {', '.join(one.refs)}"
-        output.say(f"a reminder of {one.tokens:,} tokens after ref {one.after} quotes from {refs}: {one.why}")
+        line = f"a reminder of {one.tokens:,} tokens after ref {one.after} quotes from {refs}: {one.why}"
+        output.say(textwrap.fill(line, width, subsequent_indent=_INDENT))
 
 
 async def whole_explanation(

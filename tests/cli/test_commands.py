@@ -10,7 +10,9 @@ import pytest
 from keepline.client import BlockingClient
 from support import messages
 from support.command import KEEPLINE, keepline, keepline_json, on_a_terminal
+from support.messages import user
 from support.prompts import faults
+from support.reminding import exchange, small_talk
 
 pytestmark = pytest.mark.slow
 
@@ -127,6 +129,17 @@ def test_explain_gives_a_row_for_each_item(run, ask, imported):
     assert [row["ref"] for row in found["items"]] == [str(n) for n in range(1, 43)]
     assert {"full", "folded"} <= {row["level"] for row in found["items"]}
     assert f"prompt {found['tokens']:,}" in run("explain", *imported, "--budget", 3000).stdout.decode()
+
+
+def test_explain_says_why_a_reminder_was_added(stack, sessions, name):
+    session = sessions(name, "talk")
+    earlier = exchange("Help me with this handbook.", "Gladly.") + exchange(
+        "Which glaze suits the raku kiln?", "Copper."
+    )
+    for body, _ in [*earlier, *small_talk(60), *user("Which glaze was it for the raku kiln?")]:
+        session.publish(body)
+    shown = " ".join(keepline("explain", name, "talk", "--budget", 4000, url=stack.url).stdout.decode().split())
+    assert "after ref 125 quotes from refs 3, 4: earlier talk shares rare words with the message: " in shown
 
 
 def test_sessions_shows_names_as_they_were_given(run, imported):
