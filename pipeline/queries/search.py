@@ -11,7 +11,7 @@ import numpy as np
 from keepline.pipeline.queries.later_events import LaterEvents
 from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.queries.search_index import Index
-from keepline.pipeline.queries.search_scores import Scores
+from keepline.pipeline.queries.search_scores import PassageScores
 from keepline.pipeline.queries.search_window import Window
 from keepline.pipeline.queries.searched_texts import Searched, Sort, texts_of
 from keepline.pipeline.session.item_text import item_text
@@ -62,7 +62,7 @@ def search(reach: Reach, index: Index, request: SearchRequest) -> SearchReply:
 class _Hits:
     def __init__(self, reach: Reach, later: LaterEvents, window: Window, query: Query) -> None:
         self._log, self._later, self._window, self._query = reach.log, later, window, query
-        self._scores = Scores(window, query)
+        self._scores = PassageScores(window, query)
         self._read = lru_cache(maxsize=8)(partial(_texts_at, reach.log))
 
     def best(self, limit: int) -> list[Hit]:

@@ -50,7 +50,7 @@ TEXT = np.dtype(
 _LENGTH = np.dtype("<u2")
 
 
-class _Packed(NamedTuple):
+class _SavedSegment(NamedTuple):
     last: int
     texts: bytes
     lengths: bytes
@@ -94,8 +94,8 @@ class Segment:
         self.lengths = np.concatenate([self.lengths, np.array(lengths, _LENGTH)])
         self.last = last
 
-    def packed(self) -> _Packed:
-        return _Packed(self.last, self.texts.tobytes(), self.lengths.tobytes(), self.words.packed())
+    def packed(self) -> _SavedSegment:
+        return _SavedSegment(self.last, self.texts.tobytes(), self.lengths.tobytes(), self.words.packed())
 
     @property
     def size(self) -> int:
@@ -191,7 +191,7 @@ class Index:
         if isinstance(held, Segment) and held.is_shelved:
             return held
         # Another process may have filled the segment that was growing here.
-        if saved := self._load(name, _Packed):
+        if saved := self._load(name, _SavedSegment):
             held = Segment(*saved)
             self._held.put(self._key(name), held, held.size)
         return held if isinstance(held, Segment) else Segment(first - 1)

@@ -29,7 +29,7 @@ _WEAKEST_FRACTION = 0.1
 Values = NDArray[np.float64]
 
 
-class Scores:
+class PassageScores:
     def __init__(self, window: Window, query: Query) -> None:
         self._window, self._query = window, query
         self._counted = cache(window.counted)
