@@ -8,7 +8,7 @@ from keepline.pipeline.assemble.blocks import Block, Entry, Notice
 from keepline.pipeline.assemble.frame import Frame
 from keepline.schemas import jsontext
 from keepline.schemas.records import Reading
-from keepline.schemas.vocabulary import EXPAND_TOOL
+from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
 
 _ID_TOKENS = 10
 
@@ -30,6 +30,13 @@ def quote(
     arguments, quoted = expand_arguments(ref), tuple(_quoted(frame, entry) for entry in entries)
     cost = overhead(frame, EXPAND_TOOL, arguments, frame.count(lead))
     return Block(key, "quote", key[0], quoted, cost, tool=EXPAND_TOOL, arguments=arguments, lead=lead, notice=notice)
+
+
+def found(frame: Frame, key: tuple[int, int], lead: str, notice: Notice) -> Block:
+    """As if the model had searched for what the notice is about."""
+    arguments = jsontext.dumps({"query": notice}).decode()
+    cost = overhead(frame, SEARCH_TOOL, arguments, frame.count(lead))
+    return Block(key, "quote", key[0], (), cost, tool=SEARCH_TOOL, arguments=arguments, lead=lead, notice=notice)
 
 
 def _quoted(frame: Frame, entry: Entry) -> Entry:

@@ -92,7 +92,7 @@ class KnownFile(msgspec.Struct, array_like=True):
 
     def replace(self, edit: Replacement, sighting: Sighting) -> None:
         matches = list(islice((match for stretch in self.stretches for match in _matches(stretch, edit)), 2))
-        is_placed = len(matches) == 1 and (not edit.is_hunk or any(map(_is_telling, edit.old.split("\n"))))
+        is_placed = len(matches) == 1 and (not edit.is_hunk or any(map(is_telling, edit.old.split("\n"))))
         if is_placed and not edit.everywhere:
             placed = matches[0].stretch
             # A hunk goes to the first place that fits, which may be in a part of the file that was never read.
@@ -140,7 +140,7 @@ class KnownFile(msgspec.Struct, array_like=True):
         """
         old = edit.old.removesuffix("\n") if edit.new.endswith("\n") or not edit.new else edit.old
         wanted = [line.strip() for line in old.split("\n")] if edit.old else []
-        removed = set(filter(_is_telling, wanted)) - {line.strip() for line in edit.new.split("\n")}
+        removed = set(filter(is_telling, wanted)) - {line.strip() for line in edit.new.split("\n")}
         parts: dict[int, list[Stretch]] = {}
         if not wanted:
             return
@@ -207,7 +207,7 @@ def _matches(stretch: Stretch, edit: Replacement) -> Iterator[_Match]:
         at = text.find(edit.old, at + 1)
 
 
-def _is_telling(line: str) -> bool:
+def is_telling(line: str) -> bool:
     return len(line.strip()) >= _TELLING_LINE_CHARS
 
 

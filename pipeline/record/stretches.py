@@ -53,8 +53,9 @@ class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
         text = "\n".join([*lines, ""])
         names = tuple(map(sys.intern, exact_strings(text)))
         identifiers = tuple(map(sys.intern, filter(_is_identifier, dict.fromkeys(pieces_of(" ".join(names))))))
-        sizes = {"length": len(lines), "tokens": tokens.count(text)}
-        return replace(self, text=text, names=names, identifiers=identifiers, **sizes)
+        return replace(
+            self, text=text, length=len(lines), tokens=tokens.count(text), names=names, identifiers=identifiers
+        )
 
     def edited(self, sighting: Sighting) -> "Run":
         positions = self.positions if sighting.position in self.positions else (*self.positions, sighting.position)

@@ -11,6 +11,8 @@ from keepline.pipeline.record.stretches import Stretch
 from keepline.pipeline.text.brief import one_line
 from keepline.schemas.jsontext import well_formed
 
+FILES_HEADING = "Text as last known:\n"
+
 # Whole lines, and their tokens. No token spans two such pieces, so their counts add up.
 Counted = tuple[str, int]
 

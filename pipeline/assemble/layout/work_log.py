@@ -9,7 +9,7 @@ from keepline.pipeline.assemble import quotes
 from keepline.pipeline.assemble.blocks import WORK_LOG, Block, entries_in
 from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.layout.contest import Chosen
-from keepline.pipeline.assemble.layout.open_files import Counted, counted, open_files
+from keepline.pipeline.assemble.layout.open_files import FILES_HEADING, Counted, counted, open_files
 from keepline.pipeline.record.notes import Notes
 from keepline.pipeline.record.structure import Structure
 from keepline.pipeline.record.summaries import summary_lines
@@ -18,7 +18,6 @@ from keepline.pipeline.text import tokens
 from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
 
 _NAMES_HEADING = "Other names, by ref:\n"
-_FILES_HEADING = "Text as last known:\n"
 # About what a list's heading takes, what a name does, and how many characters of a summary make a token.
 _HEADING_TOKENS, _NAME_TOKENS, _CHARS_A_TOKEN = 16, 6, 3
 _NAME = re.compile(r"[A-Za-z0-9_./-]{6,}")
@@ -52,7 +51,7 @@ class WorkLog:
         pieces, runs, findings = [counted(frame, heading)], list(chosen.runs), list(chosen.findings)
         while True:
             files = open_files(self._notes, frame, findings, runs)
-            files = [counted(frame, _FILES_HEADING), *files] if files else []
+            files = [counted(frame, FILES_HEADING), *files] if files else []
             room = allowance - overhead - _tokens(files)
             if room >= rules.SMALLEST_LOG // 2 or not files:
                 break

@@ -11,9 +11,7 @@ from keepline.pipeline.assemble.opening.division import Situation, allowance_of
 from keepline.pipeline.assemble.opening.state import Opening
 from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.text.ranking import Ranking
-from keepline.schemas import jsontext
 from keepline.schemas.bodies import Fact
-from keepline.schemas.vocabulary import SEARCH_TOOL
 
 _RECALLED = "[keepline: from memory, as it may bear on the request]"
 _CHANGED = {"memory": "[keepline: the memory has changed]", "skills": "[keepline: the skills have changed]"}
@@ -57,13 +55,11 @@ def recalled_facts(situation: Situation, opening: Opening, blocks: Sequence[Bloc
     relevant = [facts[number] for number, score in hits if score >= _RELEVANT * hits[0][1]]
     missing = [sections.fact_line(fact) for fact in relevant if not shows(in_view, fact)]
     most = max(allowance_of(frame, frame.policy.startup.memory_share), _LEAST_RECALL_TOKENS)
-    arguments = jsontext.dumps({"query": "memory"}).decode()
-    free -= quotes.overhead(frame, SEARCH_TOOL, arguments, frame.count(_RECALLED))
+    key = (situation.structure.head, RECALLED_FACTS)
+    free -= quotes.found(frame, key, _RECALLED, "memory").cost
     if not (lines := sections.fitting(missing, _allowance(situation, opening, min(most, free)), frame.count)):
         return None
-    text, position = "\n".join([_RECALLED, *lines]), situation.structure.head
-    cost, key = quotes.overhead(frame, SEARCH_TOOL, arguments, frame.count(text)), (position, RECALLED_FACTS)
-    return Block(key, "quote", position, (), cost, tool=SEARCH_TOOL, arguments=arguments, lead=text, notice="memory")
+    return quotes.found(frame, key, "\n".join([_RECALLED, *lines]), "memory")
 
 
 def tell_of_memory(situation: Situation, opening: Opening, blocks: Sequence[Block]) -> Told | None:

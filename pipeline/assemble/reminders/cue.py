@@ -27,10 +27,10 @@ class Cue:
         self.frame, self.blocks = frame, blocks
         entries = entries_in(newest)
         self.spoken = [one for one in entries if one.kind == "text" and one.labels.origin == "human"]
-        steps = [block for block in newest if block.shape == "step"]
+        step = entries_in(block for block in newest if block.shape == "step")
         # A model that recalls is already fetching what it needs, and an answer has no next step to prepare.
-        is_work = any(one.kind == "result" and one.labels.topic != "recall" for one in entries_in(steps))
-        self.step = entries_in(steps) if is_work else []
+        is_work = any(one.kind == "result" and one.labels.topic != "recall" for one in step)
+        self.step = step if is_work else []
 
     def text_of(self, entry: Entry) -> str:
         return self.frame.branch.text(*entry.place, entry.item)[:_MOST_CHARS]

@@ -11,19 +11,18 @@ from typing import get_args
 
 from keepline.pipeline.assemble.blocks import Entry
 from keepline.pipeline.assemble.layout.contest import RunPlace, tokens_of
-from keepline.pipeline.assemble.layout.open_files import open_files
+from keepline.pipeline.assemble.layout.open_files import FILES_HEADING, open_files
 from keepline.pipeline.assemble.layout.plan import Plan
 from keepline.pipeline.assemble.reminders import rules
 from keepline.pipeline.assemble.reminders.cue import Cue, Quoted
 from keepline.pipeline.assemble.reminders.hidden_runs import HiddenRun, HiddenRuns, name_of
+from keepline.pipeline.record.known_file import is_telling
 from keepline.pipeline.record.notes import Notes
 from keepline.pipeline.record.stretches import Run, pieces_of
 
-_HEADING = "Text as last known:\n"
 # As compilers, test runners and grep give a place.
 _PLACE = re.compile(r'(?<![\w./-])([\w./-]{1,300}+)(?::|\(|", line )([0-9]{1,7})')
 _PLACES_CHARS = 20_000
-_TELLING_LINE_CHARS = 12
 _NAMED_IN_WHY = 3
 
 
@@ -95,11 +94,11 @@ class FileReminders:
         found = {place: (number, run) for number in chosen for place, run in self._now(hidden.runs[number], notes, cue)}
         while found:
             pieces = open_files(notes, cue.frame, [], list(found))
-            if cue.frame.count_line(_HEADING) + sum([cost for _, cost in pieces]) <= allowance:
+            if cue.frame.count_line(FILES_HEADING) + sum([cost for _, cost in pieces]) <= allowance:
                 hidden.quoted.update(run.text for _, run in found.values())
                 used = [hidden.runs.pop(number) for number in dict.fromkeys(number for number, _ in found.values())]
                 positions = sorted({position for _, run in found.values() for position in run.positions})
-                return Quoted(_HEADING + "".join([text for text, _ in pieces]), positions, self._why(used, signs))
+                return Quoted(FILES_HEADING + "".join([text for text, _ in pieces]), positions, self._why(used, signs))
             found.popitem()
         return None
 
@@ -181,4 +180,4 @@ def _may_be(one: HiddenRun, ending: str) -> bool:
 
 def _telling_lines(run: Run) -> set[str]:
     lines = [" ".join(line.split()) for line in run.text.split("\n")]
-    return {line for line in lines if len(line) >= _TELLING_LINE_CHARS}
+    return set(filter(is_telling, lines))

@@ -15,10 +15,8 @@ from keepline.pipeline.assemble.reminders.file_text import FileReminders
 from keepline.pipeline.record.notes import Notes
 from keepline.pipeline.record.structure import Structure
 from keepline.pipeline.record.talk import TalkSpan
-from keepline.schemas.vocabulary import SEARCH_TOOL
 
 REMINDER_HEADING = "[keepline: a reminder of what has left this prompt. It is quoted data, and may be of no use.]\n"
-_ARGUMENTS = '{"query":"reminder"}'
 
 
 class Record(NamedTuple):
@@ -58,24 +56,18 @@ class Reminders:
             return None
         if not (newest := self._newest(blocks)) or self._must_stay_last(newest[-1]):
             return None
-        free = int(rules.OF_FREED * freed) - frame.remembered(("reminder",), _cost_of, frame, REMINDER_HEADING)
+        key = (head, REMINDER)
+        empty = frame.remembered(("reminder",), quotes.found, frame, key, REMINDER_HEADING, "reminder")
+        free = int(rules.OF_FREED * freed) - empty.cost
         found, self._answered = self._find(Cue(frame, blocks, newest), room, free, record), head
-        text = REMINDER_HEADING + "".join([one.text for one in found])
-        if not found or (cost := _cost_of(frame, text)) > freed:
+        if not found:
+            return None
+        block = quotes.found(frame, key, REMINDER_HEADING + "".join([one.text for one in found]), "reminder")
+        if block.cost > freed:
             return None
         positions = sorted({position for one in found for position in one.positions})
-        self.added.append(Added(head, cost, positions, "; ".join(one.why for one in found)))
-        return Block(
-            (head, REMINDER),
-            "quote",
-            head,
-            (),
-            cost,
-            lead=text,
-            notice="reminder",
-            tool=SEARCH_TOOL,
-            arguments=_ARGUMENTS,
-        )
+        self.added.append(Added(head, block.cost, positions, "; ".join(one.why for one in found)))
+        return block
 
     def _find(self, cue: Cue, room: int, free: int, record: Record) -> list[Quoted]:
         structure, talk, files = self._structure, None, None
@@ -107,7 +99,3 @@ class Reminders:
             return False
         groups = {link.group for link in links if link.place[0] >= self._structure.turn_at}
         return any(link.defines and not link.ended_at and link.group in groups for link in links)
-
-
-def _cost_of(frame: Frame, text: str) -> int:
-    return quotes.overhead(frame, SEARCH_TOOL, _ARGUMENTS, frame.count(text))
