@@ -174,6 +174,8 @@ def within_limit(files: list[KnownFile]) -> list[KnownFile]:
 
 
 def _without_runs(stretch: Stretch, gone: set[int]) -> list[Stretch]:
+    if gone.isdisjoint(map(id, stretch.runs)):
+        return [stretch] if stretch.runs else []
     edges = pairwise(accumulate((run.length for run in stretch.runs), initial=0))
     return stretch.without(lines for run, lines in zip(stretch.runs, edges, strict=True) if id(run) in gone)
 

@@ -29,15 +29,39 @@ _DEEDS_NAMED = 4
 _OVERTAKEN_WORDS, _FEWEST_WORDS = 30, 8
 _WHY = "it closed a request, so its gist stays as that request's outcome"
 
+_number_of = attrgetter("number")
 
-def outcome_costs(structure: Structure, room: int) -> dict[int | None, int]:
-    """About what each closed exchange's outcome will cost, by the exchange's number."""
-    length = _usual_length(structure, room)
-    return {one.number: _NOTE_TOKENS + min(one.answer_tokens, length) for one in structure.exchanges.all[:-1]}
+
+class OutcomeSizes:
+    """How long the outcomes of one layout may be."""
+
+    def __init__(self, structure: Structure, room: int) -> None:
+        self._exchanges, turns = structure.exchanges.all, structure.turns
+        marks = structure.lasting.marks.values()
+        asked = {
+            one.exchange for one in marks if one.is_request and not (one.keep == "passing" and one.has_expired(turns))
+        }
+        most = rules.OUTCOMES_SHARE * budgets.stepped(room)
+        # The length falls in a few large steps, since each step writes the whole dialogue again.
+        lengths = (factor * rules.OUTCOME_TOKENS for factor in rules.OUTCOME_FACTORS)
+        self.usual = next((length for length in lengths if length * len(asked) <= most), rules.OUTCOME_TOKENS)
+        self.last = max(int(rules.LAST_ANSWER_SHARE * budgets.stepped(room)), self.usual)
+
+    def cost(self, number: int | None) -> int:
+        """About what the outcome of the exchange with this number will cost. One that is not closed has none."""
+        exchanges = self._exchanges
+        at = len(exchanges) if number is None else bisect_left(exchanges, number, key=_number_of)
+        is_closed = at < len(exchanges) - 1 and exchanges[at].number == number
+        return _NOTE_TOKENS + min(exchanges[at].answer_tokens, self.usual) if is_closed else 0
 
 
 def dialogue(
-    structure: Structure, notes: Notes, frame: Frame, lasting: Iterable[Block], whole: Sequence[Block], room: int
+    structure: Structure,
+    notes: Notes,
+    frame: Frame,
+    lasting: Iterable[Block],
+    whole: Sequence[Block],
+    sizes: OutcomeSizes,
 ) -> list[Block]:
     """The blocks that stand before those that stay `whole`."""
     keys, marks, exchanges = (
@@ -54,18 +78,17 @@ def dialogue(
             if not entry.quotes_rules:
                 in_full.add(mark.exchange)
     whole_from = next((block.first for block in whole if not block.why_gone), structure.head + 1)
-    steps, usual = {block.first for block in blocks if block.shape == "step"}, _usual_length(structure, room)
+    steps = {block.first for block in blocks if block.shape == "step"}
     is_overtaken, oldest = False, min(requests, default=exchanges[-1].number)
     # Newest first, since an answer is overtaken if any later one is lost.
-    for at in range(len(exchanges) - 2, bisect_left(exchanges, oldest, key=attrgetter("number")) - 1, -1):
-        exchange, following = exchanges[at], exchanges[at + 1]
+    for at in range(len(exchanges) - 2, bisect_left(exchanges, oldest, key=_number_of) - 1, -1):
+        exchange = exchanges[at]
+        if is_overtaken and exchange.number not in requests:
+            continue
         if exchange.last_step >= whole_from or (exchange.answer and exchange.last_step in steps):
             continue
-        length = usual
-        if following is exchanges[-1]:
-            length = max(int(rules.LAST_ANSWER_SHARE * budgets.stepped(room)), usual)
-        if exchange.number not in in_full:
-            length = 0
+        following = exchanges[at + 1]
+        length = 0 if exchange.number not in in_full else sizes.last if following is exchanges[-1] else sizes.usual
         is_overtaken = is_overtaken or exchange.last_step < structure.exchanges.lost_answer
         if exchange.number in requests:
             # After a repeat, the next exchange in the list is not the one that replied.
@@ -76,17 +99,6 @@ def dialogue(
             blocks.append(frame.remembered(key, _outcome, frame, notes, exchange, *form))
         is_overtaken = is_overtaken or (bool(exchange.answer) and not length)
     return sorted(blocks, key=lambda block: (not block.is_opening, block.key))
-
-
-def _usual_length(structure: Structure, room: int) -> int:
-    """It falls in a few large steps, since each step writes the whole dialogue again."""
-    live = (mark for mark in structure.lasting.marks.values() if not mark.has_expired(structure.turns))
-    exchanges, most = (
-        len({mark.exchange for mark in live if mark.is_request}),
-        rules.OUTCOMES_SHARE * budgets.stepped(room),
-    )
-    lengths = (factor * rules.OUTCOME_TOKENS for factor in rules.OUTCOME_FACTORS)
-    return next((length for length in lengths if length * exchanges <= most), rules.OUTCOME_TOKENS)
 
 
 def _outcome(

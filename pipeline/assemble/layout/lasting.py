@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from keepline.pipeline.assemble import eviction_rules as rules
 from keepline.pipeline.assemble.blocks import Block, Entry, cost_of, entries_in
-from keepline.pipeline.assemble.layout import dialogue, limits, shorten
+from keepline.pipeline.assemble.layout import limits, shorten
+from keepline.pipeline.assemble.layout.dialogue import OutcomeSizes
 from keepline.pipeline.assemble.layout.sources import Sources
 from keepline.pipeline.record.lasting import Keep, Place
 from keepline.pipeline.record.structure import Structure
@@ -52,11 +53,13 @@ class _Offer(msgspec.Struct):
     price: int = 0
 
 
-def keep_lasting(sources: Sources, earlier: list[Block], current: list[Block], room: int) -> Kept:
+def keep_lasting(
+    sources: Sources, earlier: list[Block], current: list[Block], room: int, outcomes: OutcomeSizes
+) -> Kept:
     """`earlier` and `current` are the newest blocks, as far as they have been cut."""
     policy = sources.frame.policy
     most, crowded = int(max(rules.MOST_LASTING, policy.lasting_share) * room), policy.lasting_share * room
-    items = _Offers(sources, earlier, current, room, most)
+    items = _Offers(sources, earlier, current, room, most, outcomes)
     for keep, share in rules.STRICT_SHARES.items():
         items.down_to_share((keep,), share * room, 0, spare_newest=keep != "passing")
     shares: dict[Keep, float] = {**rules.SHARES_WHEN_CROWDED, "skill": policy.skills_share, "human": policy.human_share}
@@ -74,10 +77,12 @@ def keep_lasting(sources: Sources, earlier: list[Block], current: list[Block], r
 class _Offers:
     """The lasting items that are still in the running. Of each group, only as many are read as could fit alone."""
 
-    def __init__(self, sources: Sources, earlier: list[Block], current: list[Block], room: int, most: int) -> None:
+    def __init__(
+        self, sources: Sources, earlier: list[Block], current: list[Block], room: int, most: int, outcomes: OutcomeSizes
+    ) -> None:
         structure, self._frame, self._sources, self._room = sources.structure, sources.frame, sources, room
         self._marks, self._standing = structure.lasting.marks, structure.lasting.rules.standing()
-        self._outcomes = dialogue.outcome_costs(structure, room)
+        self._outcomes = outcomes
         self._blocks = {entry.place: block for block in (*earlier, *current) for entry in block.entries}
         # Any number of messages may come while a step is open, so only that step and the last of them are spared.
         self._current = {entry.place for entry in entries_in(current[:1] + current[-1:])}
@@ -87,12 +92,14 @@ class _Offers:
         # The offer that has paid for each block, by its key, and for each outcome, by its exchange's number.
         self._payers: dict[object, Place] = {}
         self.cost, used = 0, dict.fromkeys(get_args(Keep), 0)
-        places = sorted({*self._marks, *sources.held}, reverse=True)
-        for place in sorted(places, key=lambda place: -self._weights.get(place, 0)):
-            keep = sources.keeps.get(place, "")
+        # Heaviest first, and then newest first. The marks are nearly in order already, which makes sorting them quick.
+        weights = dict.fromkeys([*self._marks, *sources.held], 0.0) | self._weights
+        keeps, with_rules = sources.keeps, {*self._standing, *self._of_pins}
+        for place in sorted(sorted(weights, reverse=True), key=weights.__getitem__, reverse=True):
+            keep = keeps.get(place, "")
             if keep and keep != "opening" and (used[keep] <= most or place in self._spared or keep == "state"):
                 used[keep] += self._offer_whole(place)
-            elif keep != "opening":
+            elif place[0] in with_rules and keep != "opening":
                 self._offer_rules(place)
 
     def kept(self) -> Kept:
@@ -100,7 +107,7 @@ class _Offers:
         for offer in self._offers.values():
             blocks[offer.bare.key] = blocks.get(offer.bare.key, offer.bare).with_entries([offer.entry])
         asked = {offer.asks for offer in self._offers.values()}
-        return Kept(blocks, cost_of(blocks.values()) + sum(self._outcomes.get(number, 0) for number in asked))
+        return Kept(blocks, cost_of(blocks.values()) + sum(map(self._outcomes.cost, asked)))
 
     def down_to_share(self, group: tuple[Keep, ...], share: float, total: float, *, spare_newest: bool) -> None:
         """Lightest and oldest first, until the group is within `share` or all lasting items are within `total`."""
@@ -192,7 +199,7 @@ class _Offers:
         weight = self._weights.get(place, 0) if entry.keep == "human" else 0
         offer = self._offers[place] = _Offer(place, bare, entry, asks, weight)
         offer.price = entry.cost - sum([one.cost for one in bare.entries if one.place == place])
-        for shared, cost in ((bare.key, bare.cost), (offer.asks, self._outcomes.get(offer.asks, 0))):
+        for shared, cost in ((bare.key, bare.cost), (offer.asks, self._outcomes.cost(offer.asks))):
             if (payer := self._payers.setdefault(shared, place)) == place or payer not in self._offers:
                 self._payers[shared], offer.price = place, offer.price + cost
         self.cost += offer.price
@@ -208,20 +215,20 @@ def _weights(structure: Structure, keeps: dict[Place, Keep]) -> dict[Place, floa
 
 def _first_and_latest_request(structure: Structure, keeps: dict[Place, Keep]) -> set[Place]:
     """With their corrections."""
-    marks = [(place, mark) for place, mark in structure.lasting.marks.items() if place in keeps]
-    spoken = sorted(place for place, mark in marks if mark.is_human and mark.keep != "passing")
-    latest = next((place for place in reversed(spoken) if structure.lasting.marks[place].is_substantial), None)
+    marks, exchange = structure.lasting.marks, structure.exchanges.all[-1].number
+    spoken = sorted([at for at, mark in marks.items() if mark.is_human and mark.keep != "passing" and at in keeps])
+    latest = next((place for place in reversed(spoken) if marks[place].is_substantial), None)
     positions = {structure.lasting.first_request, *(place[0] for place in [latest, *spoken[-1:]] if place)}
     positions.update([later for position in positions for later in structure.lasting.corrections_of(position)])
-    in_hand = [
-        place for place, mark in marks if mark.is_request and mark.exchange == structure.exchanges.all[-1].number
-    ]
-    return {place for place in spoken if place[0] in positions} or set(in_hand[-1:])
+    if spared := {place for place in spoken if place[0] in positions}:
+        return spared
+    in_hand = [at for at, mark in marks.items() if mark.is_request and mark.exchange == exchange and at in keeps]
+    return set(in_hand[-1:])
 
 
 def what_gave_way(structure: Structure, keeps: dict[Place, Keep], blocks: Sequence[Block]) -> dict[Place, str]:
     """The lasting items that a prompt does not show whole, by their refs. A passing one counts for its rules alone."""
-    shown = {entry.place: entry.level for block in blocks if block.shape != "outcome" for entry in entries_in([block])}
+    shown = {entry.place: entry.level for entry in entries_in(block for block in blocks if block.shape != "outcome")}
     with_rules = structure.lasting.rules.standing().keys() - {
         place[0] for place, level in shown.items() if level != "folded"
     }

@@ -8,7 +8,7 @@ from keepline.pipeline.assemble.blocks import Block, cost_of, entries_in
 from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.layout import limits
 from keepline.pipeline.assemble.layout.contest import Chosen, Contest, protect
-from keepline.pipeline.assemble.layout.dialogue import dialogue
+from keepline.pipeline.assemble.layout.dialogue import OutcomeSizes, dialogue
 from keepline.pipeline.assemble.layout.lasting import WHY, keep_lasting, what_gave_way
 from keepline.pipeline.assemble.layout.plan import Plan
 from keepline.pipeline.assemble.layout.sources import Sources, system_text
@@ -34,7 +34,8 @@ def lay_out(structure: Structure, notes: Notes, frame: Frame, scale: float) -> P
     # Next come the step that is being answered, and what lasts.
     earlier, current = ([limits.cut_oversized(frame, one, room) for one in blocks] for blocks in sources.newest())
     current = limits.cut_ends(frame, current, int(room * rules.NEWEST_SHARE))
-    kept = keep_lasting(sources, earlier, current, room)
+    outcomes = OutcomeSizes(structure, room)
+    kept = keep_lasting(sources, earlier, current, room, outcomes)
     shares = rules.shares_of(frame.policy, limit, room, kept.cost)
     current = limits.fit_current(frame, kept.applied_to(current), shares.movable - shares.log)
     earlier, protected = protect(frame, kept.applied_to(earlier), current, kept, shares.protected)
@@ -46,7 +47,7 @@ def lay_out(structure: Structure, notes: Notes, frame: Frame, scale: float) -> P
     whole = contest.whole_blocks(earlier, protected, kept, shares.to_fill - log_tokens)
 
     # Before the first whole step, only the dialogue is left.
-    blocks = [*system, *dialogue(structure, notes, frame, kept.blocks.values(), whole, room), *whole]
+    blocks = [*system, *dialogue(structure, notes, frame, kept.blocks.values(), whole, outcomes), *whole]
     blocks = limits.force_fit(frame, limits.shed_media(frame, blocks), current, ceiling)
     shown, chosen = [block for block in blocks if not block.why_gone], Chosen([], [], 0)
 

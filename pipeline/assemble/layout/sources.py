@@ -103,7 +103,8 @@ class Sources:
 
 def system_text(structure: Structure, frame: Frame) -> list[Block]:
     """The opening messages that always stay."""
-    grouping, keeps, why = Grouping(frame, structure), keeps_in(structure, frame), "a newer one replaces it"
+    grouping, why = Grouping(frame, structure), "a newer one replaces it"
+    keeps = keeps_in(structure, frame, before=structure.opened_at or structure.head + 1)
     for position in sorted({position for (position, _), keep in keeps.items() if keep == "opening"}):
         grouping.add(frame.item(position))
     blocks = (marked(block, keeps) for block in grouping.blocks)
@@ -113,11 +114,16 @@ def system_text(structure: Structure, frame: Frame) -> list[Block]:
     ]
 
 
-def keeps_in(structure: Structure, frame: Frame) -> dict[Place, Keep]:
-    """The parts that last in this format, and why."""
-    marks, turns = structure.lasting.marks, structure.turns
-    usable = ((place, mark) for place, mark in marks.items() if mark.only_in in (None, frame.format))
-    return {place: mark.keep for place, mark in usable if not mark.has_expired(turns)}
+def keeps_in(structure: Structure, frame: Frame, before: int = 0) -> dict[Place, Keep]:
+    """The parts that last in this format, and why. With `before`, only those of earlier events."""
+    marks, turns, usable = structure.lasting.marks, structure.turns, (None, frame.format)
+    return {
+        place: mark.keep
+        for place, mark in (
+            [(place, marks[place]) for place in marks if place[0] < before] if before else marks.items()
+        )
+        if mark.only_in in usable and not (mark.keep == "passing" and mark.has_expired(turns))
+    }
 
 
 def marked(block: Block, keeps: dict[Place, Keep]) -> Block:

@@ -41,8 +41,8 @@ def passage_of(text: str, worths: Mapping[str, float], most_tokens: int) -> Pass
     ends = [0, *(stop.end() for stop in SENTENCE_END.finditer(text)), len(text)]
     whole = filter(None, (" ".join(text[start:end].split()) for start, end in pairwise(ends)))
     sentences = [one[start:end].strip() for one in whole for start, end in stretches(one, _LONGEST_SENTENCE_CHARS)]
-    sizes, words = [len(sentence.encode()) for sentence in sentences], [terms(sentence) for sentence in sentences]
-    found = [worths.keys() & own for own in words]
+    sizes = [len(sentence.encode()) for sentence in sentences]
+    found = [worths.keys() & terms(sentence) if worths else set() for sentence in sentences]
     best, first, last = -1.0, 0, 0
     for start in [at for at, own in enumerate(found) if own] or range(len(sentences[:1])):
         end, used = start + 1, sizes[start]
@@ -55,4 +55,4 @@ def passage_of(text: str, worths: Mapping[str, float], most_tokens: int) -> Pass
         first -= 1
     shown = ["…"] * bool(first) + sentences[first:last] + ["…"] * (last < len(sentences))
     matches = [sentences[at] for at in range(first, last) if found[at]]
-    return Passage(" ".join(shown), frozenset().union(*words[first:last]), matches, sentences[last:])
+    return Passage(" ".join(shown), frozenset().union(*map(terms, sentences[first:last])), matches, sentences[last:])

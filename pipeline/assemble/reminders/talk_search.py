@@ -16,7 +16,8 @@ class TalkSearch:
     def __init__(self, spans: Sequence[TalkSpan], text: str, just_said: Container[str]) -> None:
         """`just_said` has the terms of the answer to which `text` replies."""
         self.said = said = [one for span in spans for one in span.said]
-        offsets = list(accumulate((len(span.said) for span in spans), initial=0))
+        offsets = accumulate((len(span.said) for span in spans), initial=0)
+        lists = [(at, span.terms) for span, at in zip(spans, offsets, strict=False)]
         bar, mean = rules.bar_for(text), sum([one.length for one in said]) / max(len(said), 1) or 1
         # For each term of the text, a word that has it and what it is worth.
         self.words = dict(islice(words_of(text).items(), rules.MOST_TERMS))
@@ -24,12 +25,11 @@ class TalkSearch:
         self.rare: set[str] = set()
         self._scores, self._with_a_rare_word = defaultdict[int, float](float), set[int]()
         for term, word in self.words.items():
-            found = [(at, span.terms[term]) for at, span in zip(offsets, spans, strict=False) if term in span.terms]
-            share = rules.share_with(word, sum([len(set(numbers)) for _, numbers in found]), len(said))
+            counts = Counter([at + number for at, terms in lists if term in terms for number in terms[term]])
+            share = rules.share_with(word, len(counts), len(said))
             if share > rules.COMMON_SHARE:
                 continue
             self.worths[term] = worth = rules.term_worth(share, term in just_said)
-            counts = {at + number: times for at, numbers in found for number, times in Counter(numbers).items()}
             for number, times in counts.items():
                 self._scores[number] += worth * saturated(times / length_factor(said[number].length, mean))
             # Small numbers meet by chance, however few messages have them.

@@ -126,8 +126,9 @@ def test_a_prompt_does_not_depend_on_when_requests_were_made(seed):
 
 @each_seed
 def test_a_prompt_does_not_depend_on_caches_or_snapshots(seed, monkeypatch):
-    monkeypatch.setattr(snapshots, "EVERY", dict(zip(snapshots.EVERY, (3, 5, 7), strict=True)))
+    # The run is shared with other tests, so it must be made with the real spacing.
     run, saved = run_of(seed), Shelf()
+    monkeypatch.setattr(snapshots, "EVERY", dict(zip(snapshots.EVERY, (3, 5, 7), strict=True)))
     for session, expected in zip(run.again(), run.replies, strict=True):
         if session.record.head % 2:
             session.service = Service(session, Policy(), 0, saved)
