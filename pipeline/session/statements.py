@@ -21,6 +21,8 @@ _PHONE = re.compile(
     r"|(?<![0-9a-z_./:#+-])[0-9]{3}-[0-9]{4}(?![0-9a-z-])"
 )
 _BARE_WORDS = 3
+# Beside letters and digits, all that a listed word may begin with. Trying the lists nowhere else saves much time.
+_MARKS_THAT_BEGIN = "$€£¥₽¿¡'"
 _SCRIPTS_WITH_SPACES = ("[a-z]", "[а-я]")
 
 
@@ -162,8 +164,12 @@ def _languages() -> list[dict[str, str]]:
 
 def words_for(text: str) -> dict[str, re.Pattern[str]]:
     """The patterns of `statement_words.toml` for a text in lower case."""
-    scripts = dict.fromkeys(language["script"] for language in _languages())
-    return _words_in(tuple(script for script in scripts if re.search(script, text)))
+    return _words_in(tuple(script.pattern for script in _scripts() if script.search(text)))
+
+
+@cache
+def _scripts() -> list[re.Pattern[str]]:
+    return [re.compile(script) for script in dict.fromkeys(language["script"] for language in _languages())]
 
 
 @cache
@@ -174,6 +180,8 @@ def _words_in(scripts: tuple[str, ...]) -> dict[str, re.Pattern[str]]:
         choices = []
         for script in scripts:
             if own := "|".join(one[kind] for one in _languages() if one["script"] == script and kind in one):
-                choices.append(rf"(?<!\w)(?:{own})(?!\w)" if script in _SCRIPTS_WITH_SPACES else own)
+                choices.append(
+                    rf"(?<!\w)(?=[\w{_MARKS_THAT_BEGIN}])(?:{own})(?!\w)" if script in _SCRIPTS_WITH_SPACES else own
+                )
         patterns[kind] = re.compile("|".join(choices).replace("_", r"\x20") or "(?!)", re.VERBOSE)
     return patterns

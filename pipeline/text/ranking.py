@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, TypeVar
 
 import Stemmer
@@ -28,6 +28,8 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 # Indic vowel signs are not letters to `\w`.
 UNSPACED = re.compile(f"[{_UNSPACED}]")
 _RUN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")
+# The same for ASCII text, in a third of the time.
+_ASCII_WORD = re.compile(rf"([A-Za-z0-9]{{1,{_LONGEST_STEMMED}}})[A-Za-z0-9]*")
 _FUNCTION_WORD = re.compile(
     "a|about|also|am|an|and|any|are|as|at|be|been|but|by|can|could|did|do|does|for|from|had|has|have|he|her|his|how|i|"
     "if|in|into|is|it|its|me|my|of|on|or|our|please|s|she|should|so|some|t|than|that|the|their|them|then|there|these|"
@@ -37,6 +39,8 @@ _FUNCTION_WORD = re.compile(
 
 def terms(text: str) -> list[str]:
     """Stemmed words, with identifiers taken apart. Scripts without spaces give characters and their pairs."""
+    if text.isascii():
+        return list(chain.from_iterable(map(_word_terms, _ASCII_WORD.findall(text, 0, _MOST_CHARS))))
     found: list[str] = []
     for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text[:_MOST_CHARS])):
         if unspaced:
@@ -49,8 +53,8 @@ def terms(text: str) -> list[str]:
 def words_of(text: str) -> dict[str, str]:
     """For each term of a text, the first word that has it."""
     found: dict[str, str] = {}
-    for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text[:_MOST_CHARS])):
-        for term in terms(unspaced or word):
+    for unspaced, word in dict.fromkeys(_RUN.findall(unicodedata.normalize("NFKC", text[:_MOST_CHARS]))):
+        for term in terms(unspaced) if unspaced else _word_terms(word[:_LONGEST_STEMMED]):
             found.setdefault(term, term if unspaced else word)
     return found
 

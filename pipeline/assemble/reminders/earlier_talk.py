@@ -66,6 +66,8 @@ class EarlierTalk:
             said = search.said[number]
             if score < rules.WEAKEST_FRACTION * best[0][0]:
                 return
+            if not search.may_be_telling(number):
+                continue
             if self._digests.issuperset(part.digest for part in self._frame.item(said.position).reading.parts):
                 continue
             most = rules.PERSON_TOKENS if said.is_person else rules.AGENT_TOKENS

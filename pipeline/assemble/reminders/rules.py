@@ -1,6 +1,7 @@
 """Every rule and number of the reminders. A share is of the room, which is the budget less the opening."""
 
 import math
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from keepline.pipeline.assemble.eviction_rules import LIBRARY_FOLDERS
@@ -97,8 +98,12 @@ def bar_for(text: str) -> Bar:
 
 def share_with(word: str, holders: int, messages: int) -> float:
     """The share of messages that are taken to have a word."""
-    usual = min(PRIOR_RANK / tokens.rank(word), 1) if telling_words(word) or word.isdigit() else 1
-    return (holders + PRIOR_MESSAGES * usual) / (messages + PRIOR_MESSAGES)
+    return (holders + PRIOR_MESSAGES * _usual_share(word)) / (messages + PRIOR_MESSAGES)
+
+
+@lru_cache(maxsize=8192)
+def _usual_share(word: str) -> float:
+    return min(PRIOR_RANK / tokens.rank(word), 1) if telling_words(word) or word.isdigit() else 1
 
 
 def term_worth(share: float, is_just_said: bool) -> float:

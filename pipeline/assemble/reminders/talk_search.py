@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
+from functools import cache
 from itertools import accumulate, islice
 
 from keepline.pipeline.assemble.reminders import rules
@@ -24,14 +25,17 @@ class TalkSearch:
         self.worths: dict[str, float] = {}
         self.rare: set[str] = set()
         self._scores, self._with_a_rare_word = defaultdict[int, float](float), set[int]()
+        weight = cache(lambda times, length: saturated(times / length_factor(length, mean)))
+        self._holders: dict[str, Container[int]] = {}
         for term, word in self.words.items():
             counts = Counter([at + number for at, terms in lists if term in terms for number in terms[term]])
             share = rules.share_with(word, len(counts), len(said))
             if share > rules.COMMON_SHARE:
                 continue
             self.worths[term] = worth = rules.term_worth(share, term in just_said)
+            self._holders[term] = counts
             for number, times in counts.items():
-                self._scores[number] += worth * saturated(times / length_factor(said[number].length, mean))
+                self._scores[number] += worth * weight(times, said[number].length)
             # Small numbers meet by chance, however few messages have them.
             if share <= bar.rare_share and not (word.isdigit() and len(word) < 4):
                 self.rare.add(term)
@@ -52,6 +56,10 @@ class TalkSearch:
     def is_telling(self, terms: frozenset[str]) -> bool:
         """Whether a passage with these terms is worth a reminder."""
         return self._worth_of(terms) >= self._least and not self.rare.isdisjoint(terms)
+
+    def may_be_telling(self, number: int) -> bool:
+        """Whether any passage of a message could be, as the index shows without reading it."""
+        return self.is_telling(frozenset([term for term, holders in self._holders.items() if number in holders]))
 
     def _worth_of(self, terms: Container[str]) -> float:
         return round(sum([worth for term, worth in self.worths.items() if term in terms]), 6)

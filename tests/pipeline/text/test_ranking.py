@@ -32,3 +32,8 @@ def test_a_rare_word_counts_more_than_a_common_one_and_a_name_more_than_a_descri
 )
 def test_a_loaded_line_reads_back_even_inside_a_hosts_wrapper(loaded):
     assert read_loaded_line(f'[{{"type": "text", "text": "{loaded}\\n[keepline loaded tools: other]"}}]') == loaded
+
+
+def test_ascii_text_gives_the_terms_that_it_would_beside_other_scripts():
+    text = f"Re-run parseHTML_2 in {'long' * 20}Tail, and {'x' * 40} once: it's FAILING (v1.2)"
+    assert terms(f"{text} 天") == [*terms(text), "天"]
