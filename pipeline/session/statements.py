@@ -21,7 +21,7 @@ _PHONE = re.compile(
     r"|(?<![0-9a-z_./:#+-])[0-9]{3}-[0-9]{4}(?![0-9a-z-])"
 )
 _BARE_WORDS = 3
-# Beside letters and digits, all that a listed word may begin with. Trying the lists nowhere else saves much time.
+# To save time, the lists are tried only at a letter, a digit or one of these. A listed word must begin with one.
 _MARKS_THAT_BEGIN = "$€£¥₽¿¡'"
 _SCRIPTS_WITH_SPACES = ("[a-z]", "[а-я]")
 

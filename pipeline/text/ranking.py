@@ -28,7 +28,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 # Indic vowel signs are not letters to `\w`.
 UNSPACED = re.compile(f"[{_UNSPACED}]")
 _RUN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")
-# The same for ASCII text, in a third of the time.
+# The same for ASCII text, and quicker.
 _ASCII_WORD = re.compile(rf"([A-Za-z0-9]{{1,{_LONGEST_STEMMED}}})[A-Za-z0-9]*")
 _FUNCTION_WORD = re.compile(
     "a|about|also|am|an|and|any|are|as|at|be|been|but|by|can|could|did|do|does|for|from|had|has|have|he|her|his|how|i|"

@@ -38,9 +38,7 @@ class OutcomeSizes:
     def __init__(self, structure: Structure, room: int) -> None:
         self._exchanges, turns = structure.exchanges.all, structure.turns
         marks = structure.lasting.marks.values()
-        asked = {
-            one.exchange for one in marks if one.is_request and not (one.keep == "passing" and one.has_expired(turns))
-        }
+        asked = {mark.exchange for mark in marks if mark.is_request and not mark.has_expired(turns)}
         most = rules.OUTCOMES_SHARE * budgets.stepped(room)
         # The length falls in a few large steps, since each step writes the whole dialogue again.
         lengths = (factor * rules.OUTCOME_TOKENS for factor in rules.OUTCOME_FACTORS)
@@ -87,8 +85,9 @@ def dialogue(
             continue
         if exchange.last_step >= whole_from or (exchange.answer and exchange.last_step in steps):
             continue
-        following = exchanges[at + 1]
-        length = 0 if exchange.number not in in_full else sizes.last if following is exchanges[-1] else sizes.usual
+        following, length = exchanges[at + 1], 0
+        if exchange.number in in_full:
+            length = sizes.last if following is exchanges[-1] else sizes.usual
         is_overtaken = is_overtaken or exchange.last_step < structure.exchanges.lost_answer
         if exchange.number in requests:
             # After a repeat, the next exchange in the list is not the one that replied.

@@ -11,7 +11,7 @@ from keepline.pipeline.assemble.grouping import Grouping
 from keepline.pipeline.assemble.layout import shorten
 from keepline.pipeline.assemble.layout.supersede import with_later_events, without_replaced
 from keepline.pipeline.assemble.ties import needed_by
-from keepline.pipeline.record.lasting import Keep, Place
+from keepline.pipeline.record.lasting import Keep, Mark, Place
 from keepline.pipeline.record.sizes import weight_of
 from keepline.pipeline.record.structure import Structure
 
@@ -104,7 +104,8 @@ class Sources:
 def system_text(structure: Structure, frame: Frame) -> list[Block]:
     """The opening messages that always stay."""
     grouping, why = Grouping(frame, structure), "a newer one replaces it"
-    keeps = keeps_in(structure, frame, before=structure.opened_at or structure.head + 1)
+    marks, end = structure.lasting.marks, structure.opened_at or structure.head + 1
+    keeps = _keeps_among({place: marks[place] for place in marks if place[0] < end}, structure.turns, frame)
     for position in sorted({position for (position, _), keep in keeps.items() if keep == "opening"}):
         grouping.add(frame.item(position))
     blocks = (marked(block, keeps) for block in grouping.blocks)
@@ -114,16 +115,14 @@ def system_text(structure: Structure, frame: Frame) -> list[Block]:
     ]
 
 
-def keeps_in(structure: Structure, frame: Frame, before: int = 0) -> dict[Place, Keep]:
-    """The parts that last in this format, and why. With `before`, only those of earlier events."""
-    marks, turns, usable = structure.lasting.marks, structure.turns, (None, frame.format)
-    return {
-        place: mark.keep
-        for place, mark in (
-            [(place, marks[place]) for place in marks if place[0] < before] if before else marks.items()
-        )
-        if mark.only_in in usable and not (mark.keep == "passing" and mark.has_expired(turns))
-    }
+def keeps_in(structure: Structure, frame: Frame) -> dict[Place, Keep]:
+    """The parts that last in this format, and why."""
+    return _keeps_among(structure.lasting.marks, structure.turns, frame)
+
+
+def _keeps_among(marks: dict[Place, Mark], turns: int, frame: Frame) -> dict[Place, Keep]:
+    usable = (None, frame.format)
+    return {place: mark.keep for place, mark in marks.items() if mark.only_in in usable and not mark.has_expired(turns)}
 
 
 def marked(block: Block, keeps: dict[Place, Keep]) -> Block:

@@ -27,15 +27,14 @@ class HiddenRuns:
         self.runs: dict[int, HiddenRun] = {}
         # The hidden runs of each file with their tokens, and all the runs that have an identifier.
         self.of_file, self.tokens = defaultdict[str, list[int]](list), Counter[str]()
-        self.with_identifier = holders = defaultdict[str, list[int]](list)
-        number = 0
+        self.with_identifier, number = defaultdict[str, list[int]](list), 0
         for file in plan.files:
             name = name_of(file.path)
             for stretch in file.stretches:
                 line = stretch.first
                 for run in stretch.runs:
                     for identifier in run.identifiers:
-                        holders[identifier].append(number)
+                        self.with_identifier[identifier].append(number)
                     if self.is_hidden(run):
                         self.runs[number] = HiddenRun(file, name, line, run)
                         self.of_file[name].append(number)
