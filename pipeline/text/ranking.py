@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, TypeVar
 
-import Stemmer
+import snowballstemmer
 
 if TYPE_CHECKING:
     import numpy as np
@@ -69,7 +69,7 @@ def unstemmed(text: str) -> list[str]:
 def _word_terms(word: str) -> tuple[str, ...]:
     # Porter's algorithm no longer changes, so every version of the library gives the same stems. A stemmer has state,
     # so threads cannot share one.
-    return tuple(Stemmer.Stemmer("porter", 0).stemWords(_pieces(word)))
+    return tuple(snowballstemmer.stemmer("porter").stemWords(_pieces(word)))
 
 
 def _pieces(word: str) -> list[str]:
