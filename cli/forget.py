@@ -1,7 +1,6 @@
 """`keepline forget`."""
 
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +16,7 @@ from keepline.workers.jetstream.streams import Streams
 from keepline.workers.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from keepline.workers.jetstream.briefs import Tombstones
     from keepline.workers.jetstream.expiry import Quiet
 
 commands = typer.Typer()
@@ -56,19 +56,19 @@ def forget(
         if not yes:
             confirm(f"{len(due):,} sessions that have been quiet for more than {older_than} (--dry-run lists them)")
         tombstones = with_streams(settings, lambda streams: _expire_all(streams, due, export, erase))
-        outcomes = ["forgotten" if seq else "kept: it woke" for seq in tombstones]
-        report_on_stores(settings, {quiet.shard: seq for quiet, seq in zip(due, tombstones, strict=True) if seq})
+        outcomes = ["forgotten" if own else "kept: it woke" for own in tombstones]
+        report_on_stores(settings, *tombstones)
     _print_outcomes(due, outcomes, as_json)
 
 
 def _forget_named(settings: Settings, agent: str, session: str, dry_run: bool, erase: bool, yes: bool) -> None:
     from keepline.workers.jetstream import forget as forgetting
+    from keepline.workers.jetstream.briefs import forget_everywhere
 
     scope, named = Scope.named(agent, session), f"the session {quoted(session)} of the agent {quoted(agent)}"
 
-    async def work(streams: Streams) -> dict[int | None, int]:
-        found = await forgetting.find_session(streams, scope)
-        return {one.streams.shard: await forgetting.forget(one, erase=erase) for one in found}
+    async def work(streams: Streams) -> list["Tombstones"]:
+        return [await forget_everywhere(one, erase=erase) for one in await forgetting.find_session(streams, scope)]
 
     if dry_run or not yes:
         with_streams(settings, lambda streams: forgetting.find_session(streams, scope))
@@ -77,7 +77,7 @@ def _forget_named(settings: Settings, agent: str, session: str, dry_run: bool, e
         return
     if not yes:
         confirm(named)
-    report_on_stores(settings, with_streams(settings, work))
+    report_on_stores(settings, *with_streams(settings, work))
     output.say(f"forgot {named}; a store that is offline drops it when it returns")
 
 
@@ -88,10 +88,10 @@ async def _due(streams: Streams, seconds: float, agents: list[str]) -> list["Qui
     return [quiet for shard in shards for quiet in await Expiry(shard, seconds, agents).due()]
 
 
-async def _expire_all(streams: Streams, due: list["Quiet"], export: Path | None, erase: bool) -> list[int]:
+async def _expire_all(streams: Streams, due: list["Quiet"], export: Path | None, erase: bool) -> list["Tombstones"]:
     from keepline.workers.jetstream.expiry import expire
 
-    tombstones: list[int] = []
+    tombstones = []
     with output.stages() as stage:
         report = stage("forgetting")
         for quiet in due:
@@ -100,11 +100,12 @@ async def _expire_all(streams: Streams, due: list["Quiet"], export: Path | None,
     return tombstones
 
 
-def report_on_stores(settings: Settings, tombstones: Mapping[int | None, int]) -> None:
+def report_on_stores(settings: Settings, *several: "Tombstones") -> None:
     """Wait until the text is gone from the stores' files too, and say where it may not be."""
     from keepline.ops.scrubbed import stores_behind
+    from keepline.workers.jetstream.briefs import newest
 
-    if not tombstones:
+    if not (tombstones := newest(*several)):
         return
     for reason in with_streams(settings, lambda streams: stores_behind(streams, tombstones)):
         output.note(f"A store's file may hold the text until its externalizer has caught up: {reason}")

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial as partial_call
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -11,13 +12,16 @@ import typer
 from keepline.bus.transport import Transport
 from keepline.cli import options, output
 from keepline.cli.connect import with_transport
-from keepline.client.redaction import redact_secrets
+from keepline.client.spaces import join, search_space
+from keepline.ops.repository import LOCAL_AGENT, space_named
 from keepline.pipeline.transcripts.files import read_path, session_names
 from keepline.pipeline.transcripts.model import NotATranscript, Transcript, TranscriptEvent
 from keepline.schemas import headers, pieces, requests
+from keepline.schemas.bodies import Join
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.event_texts import redact_event
 from keepline.schemas.limits import MAX_PAGE_TOKENS
+from keepline.schemas.redaction import redact_secrets
 from keepline.schemas.subjects import Scope
 from keepline.workers.settings import load_settings
 
@@ -29,7 +33,14 @@ def import_(
     file: Annotated[
         Path, typer.Argument(allow_dash=True, help="A transcript, a folder of them, or - for standard input.")
     ],
-    agent: Annotated[str, typer.Option(help="The agent's name.")],
+    agent: Annotated[
+        str | None,
+        typer.Option(
+            help=f"The agent's name. With --space, the default is {LOCAL_AGENT}, as for `keepline run`.",
+            show_default=False,
+        ),
+    ] = None,
+    space: options.Space = None,
     session: Annotated[
         str | None,
         typer.Option(
@@ -52,8 +63,14 @@ def import_(
     if path is None and session is None:
         raise bad_request("standard input has no name to give the session; pass --session")
 
+    if agent is None and space is None:
+        raise typer.BadParameter("give --agent, or --space")
+    owner = (settings.gateway.agent or LOCAL_AGENT) if agent is None else agent
+    if space is not None:
+        space = space_named(space)
+
     def prepare(path: Path | None, name: str) -> _Prepared:
-        return _prepare(read_path(path, encoding, partial=partial, compare=True), agent, name, redact)
+        return _prepare(read_path(path, encoding, partial=partial, compare=True), owner, name, redact)
 
     notes: list[str] = []
     faults: list[str] = []
@@ -76,7 +93,14 @@ def import_(
     results = []
     for batch in batches:
         sources[batch.source] = None
-        results += with_transport(settings, batch.publish)
+        results += with_transport(settings, partial_call(batch.publish, space=space))
+    if space is not None:
+        with output.console(stderr=True).status("indexing the space"):
+            with_transport(settings, lambda transport: search_space(transport, owner, space, "index", 1))
+        if owner != (usual := settings.gateway.agent or LOCAL_AGENT):
+            notes.append(
+                f"`keepline run --space` uses the agent {usual}; give it --agent {owner} to reach these sessions"
+            )
     _report(", ".join(sources), results, notes + [f"not imported: {fault}" for fault in faults], as_json)
     if faults or any(one["rejected"] for one in results):
         raise typer.Exit(1)
@@ -87,10 +111,16 @@ class _Prepared(NamedTuple):
 
     source: str
     notes: list[str]
-    sessions: dict[str, tuple[Scope, list[TranscriptEvent]]]
+    # Each with whether it is a subagent's.
+    sessions: dict[str, tuple[Scope, list[TranscriptEvent], bool]]
 
-    async def publish(self, transport: Transport) -> list[dict[str, Any]]:
-        return [await _publish(transport, name, scope, events) for name, (scope, events) in self.sessions.items()]
+    async def publish(self, transport: Transport, space: str | None) -> list[dict[str, Any]]:
+        results = []
+        for name, (scope, events, is_subagent) in self.sessions.items():
+            results.append(await _publish(transport, name, scope, events, space))
+            if space is not None and events:
+                await join(transport, scope, Join(space, is_subagent))
+        return results
 
 
 def _prepare(transcript: Transcript, agent: str, session: str, redact: bool) -> _Prepared:
@@ -100,7 +130,7 @@ def _prepare(transcript: Transcript, agent: str, session: str, redact: bool) -> 
         events = [*map(_redacted, thread.events)] if redact else thread.events
         for event in events:
             pieces.check_event_size(len(event.body))
-        sessions[name] = Scope.named(agent, name), events
+        sessions[name] = Scope.named(agent, name), events, bool(thread.name)
     return _Prepared(transcript.source, transcript.notes, sessions)
 
 
@@ -145,8 +175,15 @@ def _redacted(event: TranscriptEvent) -> TranscriptEvent:
     return replace(event, body=redact_event(event.body, redact_secrets))
 
 
-async def _publish(transport: Transport, name: str, scope: Scope, events: list[TranscriptEvent]) -> dict[str, Any]:
-    before = int((await transport.ask(scope, "state", requests.StateRequest(), requests.State)).head)
+async def _publish(
+    transport: Transport, name: str, scope: Scope, events: list[TranscriptEvent], space: str | None
+) -> dict[str, Any]:
+    state = await transport.ask(scope, "state", requests.StateRequest(), requests.State)
+    if space is not None and state.space not in (None, space):
+        raise KeeplineError(
+            "conflict", f"the session {quoted(name)} is in the space {quoted(state.space)}; pass another --session"
+        )
+    before = int(state.head)
     # Ids make a repeat harmless, but the log would keep it for ever. So the opening that is there is not sent again.
     is_stored = True
     with output.progress_bar() as bar:

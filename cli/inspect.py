@@ -11,7 +11,9 @@ from keepline.cli import options, output
 from keepline.cli.connect import with_transport
 from keepline.cli.recorded import ask_as_recorded
 from keepline.client.recall import about
+from keepline.client.spaces import search_space
 from keepline.ops.recorded import Given
+from keepline.ops.repository import LOCAL_AGENT, space_named
 from keepline.schemas import requests
 from keepline.schemas.limits import MAX_PAGE_TOKENS, MAX_SEARCH_HITS
 from keepline.schemas.subjects import Scope
@@ -77,31 +79,49 @@ def expand(
 
 @commands.command()
 def search(
-    agent: options.Agent,
-    session: options.SessionName,
-    query: Annotated[str, typer.Argument(help="Words, or an exact string.")],
+    agent: Annotated[str, typer.Argument(help=f"The agent's name. With --space, the default is {LOCAL_AGENT}.")],
+    session: Annotated[str | None, typer.Argument(help="The session's name. Leave it out with --space.")] = None,
+    query: Annotated[str | None, typer.Argument(help="Words, or an exact string.")] = None,
+    space: options.Space = None,
     limit: Annotated[int, typer.Option(min=1, max=MAX_SEARCH_HITS, help="The most hits.")] = 10,
     url: options.Url = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find text anywhere in a session, best match first."""
-    scope = Scope.named(agent, session)
-
-    async def work(transport: Transport) -> list[requests.Hit]:
-        hits: list[requests.Hit] = []
-        request = requests.SearchRequest(query=query, limit=limit, all_branches=True)
-        while True:
-            reply = await transport.ask(scope, "search", request, requests.SearchReply)
-            hits += reply.hits
-            if reply.next is None or len(hits) >= limit:
-                return hits[:limit]
-            request = replace(request, cursor=reply.next)
-
-    hits = with_transport(load_settings(config, url=url), work)
-    if as_json:
-        output.print_json({"hits": hits})
-    elif hits:
-        output.print_table(["ref", "from", "snippet"], [(hit.ref, about(hit), hit.snippet) for hit in hits])
+    """Find text anywhere in a session or a space, best match first."""
+    settings = load_settings(config, url=url)
+    *names, words = (one for one in (agent, session, query) if one is not None)
+    if len(names) not in ((2,) if space is None else (0, 1)):
+        raise typer.BadParameter(
+            "give AGENT SESSION QUERY, or --space NAME [AGENT] QUERY; quote a QUERY of several words"
+        )
+    if space is None:
+        reply = with_transport(settings, lambda transport: _search(transport, Scope.named(*names), words, limit))
     else:
+        name, owner = space_named(space), names[0] if names else settings.gateway.agent or LOCAL_AGENT
+        reply = with_transport(settings, lambda transport: search_space(transport, owner, name, words, limit))
+    if as_json:
+        output.print_json({"hits": reply.hits, "warnings": reply.warnings})
+    elif not reply.hits:
         output.note("no match")
+    elif any(hit.session is not None for hit in reply.hits):
+        # These three are what `keepline expand` takes.
+        rows = [(*_place_of(hit, names), about(hit), hit.snippet) for hit in reply.hits]
+        output.print_table(["agent", "session", "ref", "from", "snippet"], rows)
+    else:
+        output.print_table(["ref", "from", "snippet"], [(hit.ref, about(hit), hit.snippet) for hit in reply.hits])
+    for warning in reply.warnings:
+        output.note(f"note: {warning}")
+
+
+async def _search(transport: Transport, scope: Scope, query: str, limit: int) -> requests.SearchReply:
+    request = requests.SearchRequest(query=query, limit=limit, all_branches=True)
+    found = reply = await transport.ask(scope, "search", request, requests.SearchReply)
+    while reply.next is not None and len(found.hits) < limit:
+        reply = await transport.ask(scope, "search", replace(request, cursor=reply.next), requests.SearchReply)
+        found.hits.extend(reply.hits[: limit - len(found.hits)])
+    return found
+
+
+def _place_of(hit: requests.Hit, own: list[str]) -> tuple[str | None, ...]:
+    return (*own, hit.ref) if hit.session is None else (hit.agent, hit.session, hit.ref.partition(":")[2])

@@ -20,6 +20,7 @@ from keepline.bus.access import Access
 from keepline.bus.connection import DEFAULT_URL
 from keepline.cli import options, output
 from keepline.cli.gateway import Budget, Shadow, Upstream, accepts
+from keepline.ops.repository import LOCAL_AGENT, space_named
 from keepline.ops.shared_stack import is_kept, shared_stack
 from keepline.ops.stack import make_private
 from keepline.schemas.errors import KeeplineError, quoted
@@ -40,6 +41,11 @@ def run(
     budget: Budget = None,
     upstream: Upstream = None,
     shadow: Shadow = False,
+    space: options.Space = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(help=f"The agent's name. Default: the command's, or {LOCAL_AGENT} with --space."),
+    ] = None,
     data: Annotated[
         Path | None,
         typer.Option(help="The folder for a stack that has to be started. Default: ~/.local/share/keepline."),
@@ -52,8 +58,14 @@ def run(
     from keepline.gateway.server import serve
 
     settings = load_settings(
-        config, url=url, gateway_budget=budget, gateway_upstream=upstream, gateway_shadow=shadow or None
+        config,
+        url=url,
+        gateway_budget=budget,
+        gateway_upstream=upstream,
+        gateway_shadow=shadow or None,
+        gateway_agent=agent,
     )
+    space = "" if space is None else space_named(space)
     if not shutil.which(command[0]):
         raise KeeplineError("not_found", f"there is no command {quoted(command[0])}")
     launcher = Launcher(command, os.environ, has_upstream=bool(settings.gateway.upstream))
@@ -75,11 +87,10 @@ def run(
     is_named = url is not None or settings.url != DEFAULT_URL
     environment = {**os.environ, **({"KEEPLINE_CONFIG": str(config.absolute())} if config else {})}
     with nullcontext(settings.url) if is_named or one_runs else shared_stack(folder, environment) as stack_url:
-        agent = settings.gateway.agent or Path(command[0]).stem
+        agent = settings.gateway.agent or (LOCAL_AGENT if space else Path(command[0]).stem)
+        routes = {key: route._replace(space=space) for key, route in launcher.routes.items()}
         gateway = replace(settings.gateway, listen="127.0.0.1:0", keys=(), agent=agent)
-        totals = run_loop(
-            lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, launcher.routes)
-        )
+        totals = run_loop(lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, routes))
     output.note(f"keepline: {totals.summary() or _NOTHING_CAME}")
     raise typer.Exit(statuses[0])
 

@@ -9,6 +9,10 @@ from keepline.schemas.limits import MAX_BUDGET
 from keepline.schemas.vocabulary import Format
 
 Agent = Annotated[str, typer.Argument(help="The agent's name.")]
+Space = Annotated[
+    str | None,
+    typer.Option(help="A space, whose sessions recall each other; . is this repository.", show_default=False),
+]
 SessionName = Annotated[str, typer.Argument(help="The session's name.")]
 Url = Annotated[
     str | None,

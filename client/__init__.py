@@ -3,9 +3,9 @@
 from keepline.client.blocking import BlockingClient, BlockingSession
 from keepline.client.client import Client
 from keepline.client.context import Context
-from keepline.client.redaction import redact_secrets
 from keepline.client.session import Session
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.redaction import redact_secrets
 from keepline.schemas.requests import Page, SearchReply, State
 
 __all__ = [

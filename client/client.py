@@ -56,15 +56,25 @@ class Client:
         return _Connecting(opened)
 
     def session(
-        self, agent: str, name: str, *, format: Format = "openai-chat", sole_writer: bool = False, deltas: bool = True
+        self,
+        agent: str,
+        name: str,
+        *,
+        format: Format = "openai-chat",
+        sole_writer: bool = False,
+        deltas: bool = True,
+        space: str | None = None,
     ) -> Session:
         """A handle on the session `name` of `agent`, which exists from its first event.
 
         `format` is the default for its messages and prompts. `sole_writer` says that only this handle publishes to it,
         which saves each request a look at the stream. `deltas=False` fetches each prompt whole. Raises `bad_request`
         for a name that is empty or too long.
+
+        With `space`, the session joins that space of the agent's when the handle is first used, and stays in it. That
+        use raises `conflict` if the session is in another.
         """
-        return Session(self._transport, agent, name, format=format, sole_writer=sole_writer, deltas=deltas)
+        return Session(self._transport, agent, name, format=format, sole_writer=sole_writer, deltas=deltas, space=space)
 
     async def close(self) -> None:
         """Close the connection. Its sessions then raise `unavailable`."""

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from keepline.bus.transport import Transport
-from keepline.client import events, recall, teams
+from keepline.client import events, recall, spaces, teams
 from keepline.client.answered import Answered
 from keepline.client.context import Context, context_of, request_after
 from keepline.client.sync.matching import History
@@ -35,8 +35,19 @@ class Session:
     """
 
     def __init__(
-        self, transport: Transport, agent: str, name: str, *, format: Format, sole_writer: bool, deltas: bool
+        self,
+        transport: Transport,
+        agent: str,
+        name: str,
+        *,
+        format: Format,
+        sole_writer: bool,
+        deltas: bool,
+        space: str | None = None,
     ) -> None:
+        if space is not None:
+            spaces.check_space(space)
+        self._space, self._has_joined = space, space is None
         self.agent = agent
         self.name = name
         self.format = format
@@ -90,6 +101,7 @@ class Session:
         }
         headers = {name: value for name, value in given.items() if value and value != _DEFAULTS.get(name)}
         seq = 0
+        await self._join()
         for number, one in enumerate(messages):
             event_id = secrets.token_urlsafe(12) if id is None else events.header_text(id)
             own = {**headers, names.ID: f"{event_id}/{number}" if number else event_id}
@@ -116,6 +128,7 @@ class Session:
         """
         summary = None if summary_at is None else range(summary_at, summary_at + 1)
         history = History(self._synchronizer.read(messages), summary, keep_trimmed)
+        await self._join()
         return await self._synchronizer.sync(history, format or self.format, usage, self._answering.headers(), tools)
 
     async def sync_reply(self, messages: Iterable[Any], *, format: Format | None = None, usage: Any = None) -> None:
@@ -177,6 +190,7 @@ class Session:
             at=at,
             after=self._after,
         )
+        await self._join()
         return await self._transport.ask(self._scope, "expand", asked, requests.Page)
 
     async def read(self, ref: str) -> str:
@@ -199,11 +213,12 @@ class Session:
         """Up to `limit` hits for `query`, best first. Pass the reply's `next` as `cursor` to go on.
 
         Without `all_branches` it reaches only what a model may: the branch that the session is on. With `at`, the
-        session is read as it stood just after that ref.
+        session is read as it stood just after that ref. In a space, the other sessions are searched too, as they stand.
         """
         asked = requests.SearchRequest(
             query=query, limit=limit, cursor=cursor, all_branches=all_branches, at=at, after=self._after
         )
+        await self._join()
         return await self._transport.ask(self._scope, "search", asked, requests.SearchReply)
 
     async def load(self, names: Iterable[str] = (), *, query: str = "", at: str | None = None) -> requests.LoadReply:
@@ -313,6 +328,7 @@ class Session:
             format=self.format,
             sole_writer=self._sole_writer,
             deltas=self._deltas,
+            space=self._space,
         )
         while (at := teams.branched_at(begun := await child._state_from(1), self, task, child.name)) is None:
             # A conflict means that another process has started it meanwhile.
@@ -328,12 +344,14 @@ class Session:
             if seed.headers[names.ID] not in stored:
                 await child._store(*seed)
         child._last_seq = max(child._last_seq, begun.seq)
+        await child._join()
         if follow:
             await child._follow(self, at)
         return child
 
     async def _assemble(self, asked: requests.AssembleRequest, is_answered: bool) -> Context:
         """`is_answered` says that the model's next turn will be its answer to this prompt."""
+        await self._join()
         since, held = self._held
         asked = replace(asked, since=since, after=self._after)
         reply = await self._transport.ask(self._scope, "assemble", asked, requests.AssembleReply)
@@ -343,6 +361,11 @@ class Session:
         if is_answered:
             self._budget, self._answering = asked.budget, Answered.of(asked, reply)
         return context_of(reply, request)
+
+    async def _join(self) -> None:
+        if not self._has_joined:
+            await spaces.join(self._transport, self._scope, bodies.Join(self._space or ""))
+            self._has_joined = True
 
     async def _follow(self, parent: teams.Addressee | None, ref: str) -> None:
         named = None if parent is None else teams.recipient(parent)

@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from starlette.datastructures import Headers
 
+from keepline.client.spaces import check_space
 from keepline.gateway.errors import Refusal
 from keepline.gateway.hosts import name_in
 from keepline.gateway.upstream import Route
@@ -31,6 +32,8 @@ class Admitted(NamedTuple):
     # Also without the gateway's key.
     headers: Headers
     route: Route | None = None
+    # Empty if neither a key nor a header names one.
+    space: str = ""
 
 
 class Guard:
@@ -64,15 +67,19 @@ class Guard:
         if not path.startswith("/") or {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
             raise bad_request("the path must begin with / and have no . or .. in it")
         if route := self._routes.get(_hash(key)):
-            return Admitted(path, asked, headers, route)
+            if route.space and _space_in(headers) not in ("", route.space):
+                raise Refusal(403, f"this key is for the space {quoted(route.space)} alone")
+            return Admitted(path, asked, headers, route, route.space or _space_in(headers))
         if not self._agents and not self._routes:
             _refuse_web_pages(headers)
+            if "keepline-space" in headers:
+                raise Refusal(403, "Keepline-Space opens other sessions, so it needs a key; set gateway.keys")
             return Admitted(path, asked, headers)
         if (agent := self._agents.get(_hash(key))) is None:
             raise Refusal(401, "send a key of this gateway in Keepline-Key, or begin the path with /key/KEY")
         if asked not in ("", agent):
             raise Refusal(403, f"this key is not for the agent {quoted(asked)}")
-        return Admitted(path, agent, headers)
+        return Admitted(path, agent, headers, space=_space_in(headers))
 
 
 def is_loopback(host: str | None) -> bool:
@@ -80,6 +87,13 @@ def is_loopback(host: str | None) -> bool:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return False
+
+
+def _space_in(headers: Mapping[str, str]) -> str:
+    space = name_in(headers, "keepline-space")
+    if "keepline-space" in headers:
+        check_space(space)
+    return space
 
 
 def _refuse_web_pages(headers: Mapping[str, str]) -> None:

@@ -124,7 +124,8 @@ class Gateway:
 
     async def _admit(self, request: Request, host: Downstream) -> _Visit:
         limit = self._settings.max_body_bytes
-        path, agent, headers, route = self._guard.admit(request.scope["raw_path"].decode("latin-1"), request.headers)
+        raw_path = request.scope["raw_path"].decode("latin-1")
+        path, agent, headers, route, space = self._guard.admit(raw_path, request.headers)
         if headers.get("upgrade", "").lower() == "websocket":
             # On this status, and on no other, Codex turns to HTTP at once.
             raise Refusal(426, "the gateway serves no WebSocket; use HTTP")
@@ -133,7 +134,10 @@ class Gateway:
         if int(headers.get("content-length", 0)) > limit:
             raise bodies.too_large("the body", limit)
         target = self._upstreams.target(request.method, path, request.scope["query_string"], headers, route)
-        body, caller = await bodies.read_within(request.stream(), limit), caller_of(request.headers)
+        body, caller = (
+            await bodies.read_within(request.stream(), limit),
+            caller_of(request.headers)._replace(space=space),
+        )
         parsed = cache(partial(bodies.parse, body, headers.get("content-encoding", ""), limit))
         agent = agent or self._settings.agent or caller.host or "gateway"
         return _Visit(request, RequestEnds(self._upstreams, target, body, host), agent, caller, parsed)

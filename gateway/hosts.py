@@ -55,6 +55,8 @@ class Caller(NamedTuple):
     parent: str
     # In place of a session: a name that other conversations may have too.
     run: str = ""
+    # The space that it may join, if any.
+    space: str = ""
 
 
 class SortedRequest(NamedTuple):
@@ -92,6 +94,11 @@ def caller_of(headers: Mapping[str, str]) -> Caller:
         # A host sends its configured headers for its subagents too.
         return Caller(host, f"{given}/{own or run}", given) if parent else Caller(host, given, "")
     return Caller(host, own, parent, run)
+
+
+def circle_of(caller: Caller) -> str:
+    """Conversations that name no session are kept apart if this differs, however alike they are."""
+    return f"{caller.run}\n{caller.space}" if caller.space else caller.run
 
 
 def sort_request(headers: Mapping[str, str], history: list[Json], has_tools: bool, can_prefill: bool) -> SortedRequest:

@@ -15,15 +15,16 @@ from keepline.gateway.censor import Censor
 from keepline.gateway.counting import Counter
 from keepline.gateway.exchange import Exchange, RequestEnds
 from keepline.gateway.formats.wire import Wire
-from keepline.gateway.hosts import Caller, SortedRequest
+from keepline.gateway.hosts import Caller, SortedRequest, circle_of
 from keepline.gateway.paths import Path
 from keepline.gateway.prompts import Choice, Draft, Prompts
 from keepline.gateway.refusals import Lesson
 from keepline.gateway.rounds import Rounds
-from keepline.gateway.sessions import Borrowed, SessionPool, new_names
+from keepline.gateway.sessions import Borrowed, SessionPool, SharedSession, new_names
 from keepline.gateway.totals import RequestTotals
 from keepline.gateway.wishes import wishes_of
 from keepline.schemas import jsontext
+from keepline.schemas.bodies import Join
 from keepline.schemas.erasure import without_erased
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.settings import GatewaySettings
@@ -63,7 +64,7 @@ class Managed:
         handed = sessions.read(self._request.history)
         self._counter = Counter(sessions.counts, self._wire, self._request.history, handed)
         self._history = History(handed, self._request.summary, self._wishes.keep_trimmed)
-        self._path = None if self._caller.session else Path(self._history.pieces, self._caller.run)
+        self._path = None if self._caller.session else Path(self._history.pieces, circle_of(self._caller))
 
     async def stored(self, on_ready: Callable[[Session, Draft], None]) -> bool:
         """A turn, or a request that is `extended`, of which only the history is stored."""
@@ -71,7 +72,12 @@ class Managed:
         async def serve(borrowed: Borrowed, prompts: Prompts) -> bool:
             session, lock = borrowed
             async with lock:
+                # A session that is in another space must take nothing of this request's.
+                if self._caller.session:
+                    await self._join(session)
                 await session.hold(self._history, prompts.tools_to_store(), self._wire.format, self._path)
+                # Only now is a session that no header names known to be this conversation's.
+                await self._join(session)
                 self._censor.note(self._agent, self._caller.session, session.erased)
                 choice = await prompts.first(self._settings.shadow)
             on_ready(session, choice.ours)
@@ -107,6 +113,10 @@ class Managed:
 
         has_reply = any(map(is_of_the_model, self._request.history))
         return has_reply and not self._settings.shadow and await self._in_its_session(serve, may_begin=False)
+
+    async def _join(self, session: SharedSession) -> None:
+        if self._caller.space:
+            await session.be_in(Join(self._caller.space, is_subagent=bool(self._caller.parent)))
 
     async def _locate(self, borrowed: Borrowed, prompts: Prompts) -> bool:
         if located := await borrowed.session.locate(self._history, prompts.tools_to_store(), self._path):

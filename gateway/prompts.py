@@ -28,7 +28,7 @@ from keepline.schemas.requests import AssembleRequest
 from keepline.schemas.usage import Asked
 
 # A session that has one of these shows its model something else than the host's history.
-_CHANGE_THE_PROMPT = frozenset({"retract", "share", "follow", "skills", "memory"})
+_CHANGE_THE_PROMPT = frozenset({"retract", "share", "follow", "space", "skills", "memory"})
 # A prompt that is too large with the host's copies in it is asked for again with less room. The steps are fixed, so
 # that the next turn comes to the same one, and with it to the provider's cache.
 _STEP_DOWN, _MOST_STEPS = 0.85, 6

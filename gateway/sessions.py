@@ -15,6 +15,7 @@ from keepline.bus.transport import Transport
 from keepline.client import Client, Session, redact_secrets
 from keepline.client.answered import Answered
 from keepline.client.context import request_after
+from keepline.client.spaces import join
 from keepline.client.sync.echoes import Gist
 from keepline.client.sync.fingerprints import Fingerprint
 from keepline.client.sync.matching import Handed, History
@@ -26,7 +27,7 @@ from keepline.gateway.refusals import Lesson
 from keepline.pipeline.formats.neutral import Json
 from keepline.schemas import jsontext
 from keepline.schemas.activity import Step
-from keepline.schemas.bodies import Erased
+from keepline.schemas.bodies import Erased, Join
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import FIND, AssembleReply, AssembleRequest, FindReply, FindRequest, State, StateRequest
 from keepline.schemas.subjects import Scope
@@ -63,6 +64,7 @@ class SharedSession(Session):
         super().__init__(transport, agent, name, format="openai-chat", sole_writer=False, deltas=True)
         self._synchronizer.keep_unknown()
         self._copies: list[Copy] = []
+        self._joined: Join | None = None
 
     @property
     def erased(self) -> list[Erased]:
@@ -87,6 +89,13 @@ class SharedSession(Session):
         """`sync`. With a `path`, it raises `Parted` unless that proves the session to be this history's."""
         await self._synchronizer.sync(history, format, None, self._answering.headers(), tools, path)
         self._copies = self._synchronizer.copies()
+
+    async def be_in(self, wanted: Join) -> None:
+        """Raises `conflict` if the session is in another space. One that was forgotten since it joined joins again."""
+        if wanted != self._joined or "space" not in self.kinds:
+            await join(self._transport, self._scope, wanted)
+            await self._synchronizer.catch_up()
+            self._joined = wanted
 
     async def locate(self, history: History, tools: Iterable[Any], path: Path | None) -> tuple[int, int] | None:
         """A ref after which the session held the start of the history, and that start's length. Stores nothing."""

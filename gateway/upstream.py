@@ -36,6 +36,8 @@ class Route(NamedTuple):
     provider: str
     # The origin of a base URL that the user has set. Empty for the provider's own.
     origin: str
+    # The space that the command's sessions join, if any.
+    space: str = ""
 
 
 class UpstreamTarget(NamedTuple):

@@ -7,6 +7,7 @@ from keepline.schemas.erasure import MARKER, describe, text_without_erased
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.limits import MAX_ERASED_VALUES
 from keepline.schemas.subjects import Scope
+from keepline.workers.jetstream.briefs import Tombstones, clear_briefs, newest, space_of
 from keepline.workers.jetstream.erase import erase, read_cleaned
 from keepline.workers.jetstream.forget import find_session
 from keepline.workers.jetstream.session import SessionInLog
@@ -25,10 +26,11 @@ async def count_holders(streams: Streams, scope: Scope, value: str) -> int:
     return count
 
 
-async def erase_value(streams: Streams, scope: Scope, value: str) -> dict[int | None, int]:
-    """Returns the sequence, in each shard, from which stores no longer have the value."""
+async def erase_value(streams: Streams, scope: Scope, value: str) -> Tombstones:
+    """From the session, and from the briefs that quote it."""
     found = await find_session(streams, scope)
-    return {session.streams.shard: await erase(session, await _announced(session, value)) for session in found}
+    own = {session.streams.shard: await erase(session, await _announced(session, value)) for session in found}
+    return newest(own, await clear_briefs(found[0], await space_of(found[0])))
 
 
 async def _announced(session: SessionInLog, value: str) -> Erased:

@@ -35,6 +35,10 @@ class SizedCache(Generic[Key, Value]):
         with self._lock:
             self._sized.pop(key, None)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._sized.clear()
+
     def keys(self) -> list[Key]:
         with self._lock:
             return list(self._sized)

@@ -11,7 +11,7 @@ from keepline.pipeline.queries.expand import Expander
 from keepline.pipeline.queries.explain import explain
 from keepline.pipeline.queries.load import Loader
 from keepline.pipeline.queries.reach import AllBranches, OwnBranch, Reach
-from keepline.pipeline.queries.search import search
+from keepline.pipeline.queries.search import OwnSession, search
 from keepline.pipeline.queries.search_index import Indexes
 from keepline.pipeline.queries.state import inheritance, outline
 from keepline.pipeline.queries.steps import list_links, list_steps, prompt_position
@@ -22,8 +22,10 @@ from keepline.pipeline.record.snapshots import MemoryShelf, Shelf
 from keepline.pipeline.session.allowance import UNLIMITED, Allowance, LongWork, Meter, MeteredLog
 from keepline.pipeline.session.ledger import Ledger, existing_ref
 from keepline.pipeline.session.log import SessionLog
+from keepline.pipeline.spaces.members import SpaceStore
+from keepline.pipeline.spaces.shard import Spaces
 from keepline.pipeline.text import tokens
-from keepline.schemas import inspection, jsontext, requests
+from keepline.schemas import inspection, jsontext, requests, spaces
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.inspection import ExplainRequest
 from keepline.schemas.subjects import Scope, unescape
@@ -49,6 +51,7 @@ class Service:
         cache_bytes: int,
         shelf: Shelf | None = None,
         on_prompt: Callable[[int, bool], None] = lambda tokens, evicted: None,
+        space_store: SpaceStore | None = None,
     ) -> None:
         """`on_prompt` is told each served prompt's tokens, and whether an eviction has changed it."""
         self._on_prompt = on_prompt
@@ -57,13 +60,16 @@ class Service:
         shelf = shelf or MemoryShelf(cache_bytes)
         self.views = Views(sessions.log, policy, cache_bytes * 7 // 8, self._meter, shelf)
         self.indexes = Indexes(cache_bytes // 16, self._meter, shelf)
-        self._expander = Expander(cache_bytes // 16)
+        self._expander = Expander(cache_bytes // 64)
+        self.spaces = space_store and Spaces(space_store, cache_bytes * 3 // 64, self._meter, shelf)
         self._loader = Loader()
         self._rule_lists = RuleLists()
         tokens.load()
 
     def is_quick(self, ledger: Ledger | None, request: requests.Request) -> bool:
         """Whether answering is likely to take too little time to hold up other sessions."""
+        if isinstance(request, spaces.SpaceRequest):
+            return False
         if ledger is None:
             return True
         if type(request) is requests.StateRequest:
@@ -87,6 +93,9 @@ class Service:
         self._meter.start(allowance)
         if isinstance(request, requests.StateRequest):
             return jsontext.dumps(self._state(ledger, request) if ledger else requests.State("0", 0, [], []))
+        if isinstance(request, spaces.SpaceRequest):
+            assert self.spaces
+            return jsontext.dumps(self.spaces.answer(scope.agent, request, self._own_session(ledger, request)))
         if ledger is None or not ledger.head:
             agent, session = (quoted(unescape(token)) for token in scope)
             raise KeeplineError("not_found", f"the session {session} of the agent {agent} has no events")
@@ -113,6 +122,12 @@ class Service:
 
     def view_for(self, ledger: Ledger, request: requests.AssembleRequest) -> CachedView:
         return self.views.find(ledger, request, self._head_for(ledger, request))
+
+    def _own_session(self, ledger: Ledger | None, request: spaces.SpaceRequest) -> OwnSession | None:
+        if ledger is None or not isinstance(request, spaces.CountWords):
+            return None
+        reach = self._reach(ledger, requests.RecallRequest(at=request.at), request.all_branches)
+        return OwnSession(reach, self.indexes.of(ledger, self._log(ledger)), reach.head) if reach.head else None
 
     def _reach(self, ledger: Ledger, request: requests.RecallRequest, all_branches: bool) -> Reach:
         return (AllBranches if all_branches else OwnBranch)(self._log(ledger), self._head_for(ledger, request))
@@ -174,4 +189,5 @@ class Service:
             links=list_links(log, tally.shares) if tally else [],
             path=ledger.path,
             erased=ledger.erased,
+            space=ledger.space or None,
         )

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from keepline.pipeline.formats.bodies import checked, read_delivered
@@ -11,6 +10,7 @@ from keepline.pipeline.formats.neutral import Media, NeutralPart, Result, Thinki
 from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.item_text import item_text
 from keepline.pipeline.session.log import Lineage, SessionLog, result_indexes
+from keepline.pipeline.spaces.members import is_among
 from keepline.schemas import bodies, headers, jsontext, pieces
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.records import Item
@@ -37,10 +37,7 @@ class ShareOrder(NamedTuple):
 
 
 def in_one_team(teams: Teams, *agents: str) -> bool:
-    return any(
-        all(any(agent == member or fnmatchcase(agent, member) for member in members) for agent in agents)
-        for members in teams.values()
-    )
+    return any(all(is_among(agent, members) for agent in agents) for members in teams.values())
 
 
 def check_one_team(teams: Teams, agent: str, other: str) -> None:

@@ -158,6 +158,17 @@ class Follow(msgspec.Struct, frozen=True, omit_defaults=True):
     ref: Annotated[str, Meta(pattern="^[0-9]{1,15}$")] = "0"
 
 
+SpaceName = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_BYTES)]
+
+
+class Join(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The body of `space`: from now on, this session and the others of that space may recall each other."""
+
+    name: SpaceName
+    # A model wrote its user messages, so no brief quotes them as a person's. A session with a parent need not say so.
+    is_subagent: bool = False
+
+
 class TeamRule(msgspec.Struct, frozen=True, omit_defaults=True):
     """A person's sentences at `ref` that state a rule or bear on one."""
 

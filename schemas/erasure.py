@@ -19,8 +19,8 @@ from keepline.schemas.jsontext import well_formed
 from keepline.schemas.limits import MAX_ERASED_BYTES, MIN_ERASED_BYTES
 
 MARKER = "[erased]"
-# Their bodies hold a ref or hashes.
-KINDS_WITHOUT_TEXT = frozenset({"pin", "unpin", "retract", "drop", "rewind", "score", "erase"})
+# Their bodies hold a ref, hashes or a name that must not change.
+KINDS_WITHOUT_TEXT = frozenset({"pin", "unpin", "retract", "drop", "rewind", "score", "erase", "space"})
 
 _MARKER = MARKER.encode()
 _TWO_BITS = bytes(b"0123"[byte & 3] for byte in range(256))

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from keepline.schemas.errors import bad_request, quoted
 
 _REF = re.compile(r"([0-9]{1,15})(?:\.([0-9]{1,6})|-([0-9]{1,15}))?")
+# A ref of another session in the space starts with that session's handle.
+HANDLE_CHARS = 10
+_OTHER = re.compile(rf"@([0-9a-f]{{{HANDLE_CHARS}}}):(.+)")
 _STEPS = re.compile(r"(?:step[: ]?|s)([0-9]{1,15})(?:-([0-9]{1,15}))?")
 
 
@@ -19,6 +22,19 @@ class Ref(NamedTuple):
         if self.result is not None:
             return f"{self.first}.{self.result}"
         return f"{self.first}-{self.last}" if self.is_range else str(self.first)
+
+
+def other_ref(handle: str, ref: object) -> str:
+    return f"@{handle}:{ref}"
+
+
+def parse_other(text: str) -> tuple[str, str] | None:
+    """The handle and the ref in "@3f9c1a20be:12"; None for a ref of the session's own."""
+    if not text.startswith("@"):
+        return None
+    if not (match := _OTHER.fullmatch(text)):
+        raise bad_request(f'{quoted(text)} is not a ref; one of another session is written as "@3f9c1a20be:12"')
+    return match[1], match[2]
 
 
 def parse_steps(text: str) -> Ref | None:

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from keepline.schemas import jsontext
 from keepline.schemas.activity import Activity, Link, Step
-from keepline.schemas.bodies import MAX_FOLLOW_DEPTH, Erased, Follow, Inherited, TeamRule
+from keepline.schemas.bodies import MAX_FOLLOW_DEPTH, Erased, Follow, Inherited, SpaceName, TeamRule
 from keepline.schemas.errors import ErrorCode, KeeplineError, bad_request
 from keepline.schemas.limits import (
     DEFAULT_PAGE_TOKENS,
@@ -112,6 +112,8 @@ class SearchRequest(RecallRequest, frozen=True, kw_only=True, omit_defaults=True
     cursor: str | None = None
     # For an operator: also what was dropped, replaced or left behind.
     all_branches: bool = False
+    # Search this space of the agent's, in place of the session in the subject.
+    space: SpaceName | None = None
 
 
 class Hit(msgspec.Struct, frozen=True):
@@ -127,12 +129,19 @@ class Hit(msgspec.Struct, frozen=True):
     copies: int = 1
     # When the event happened, in Unix milliseconds. 0 if that is not known.
     time_ms: int = 0
+    # In a space: that its file was written since, which may or may not have changed these lines.
+    written_since: str = ""
+    # Set on a hit in another session of the space.
+    agent: str | None = None
+    session: str | None = None
 
 
 class SearchReply(msgspec.Struct, frozen=True):
     hits: list[Hit]
     # Set when the search stopped before the session's start: the `cursor` that goes on from there.
     next: str | None = None
+    # Why some of a space was not searched.
+    warnings: list[str] = []
 
 
 class LoadRequest(RecallRequest, frozen=True, kw_only=True, omit_defaults=True):
@@ -194,6 +203,7 @@ class State(msgspec.Struct, frozen=True):
     path: str = ""
     # How to recognise each value that `keepline erase` has taken out.
     erased: list[Erased] = []
+    space: str | None = None
 
 
 class Pointer(msgspec.Struct, frozen=True):

@@ -20,6 +20,8 @@ Kind = Literal[
     "follow",
     "drop",
     "erase",
+    "space",
+    "brief",
 ]
 Origin = Literal["human", "host", "agent", "tool"]
 HalfLife = Literal["session", "task", "snapshot", "step"]

@@ -50,6 +50,8 @@ BODIES = {
     "summary": [bodies.Summary],
     "score": [bodies.Score],
     "erase": [bodies.Erased],
+    "space": [bodies.Join],
+    "brief": [Annotated[Json, Meta(description="Only assemblers write it. Its fields are private.")]],
 }
 UPLOAD = "^[A-Za-z0-9_-]{1,64}/"
 VERSION = {headers.VERSION: {"type": "string", "enum": [str(headers.WIRE_VERSION)]}}

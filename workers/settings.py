@@ -179,6 +179,8 @@ class Settings(Section, frozen=True):
     gateway: GatewaySettings = GatewaySettings()
     # A team's name, and its agents' names or shell-style patterns.
     teams: dict[str, tuple[str, ...]] = {}
+    # A space's name or a shell-style pattern, and the team whose agents share it. Any other space is one agent's own.
+    spaces: dict[str, str] = {}
     # By model. They add to the list prices, or replace them.
     prices: dict[str, Price] = {}
     policy: Policy = Policy()
@@ -228,6 +230,9 @@ def load_settings(config: Path | None = None, environment: Mapping[str, str] = o
     servers_of(settings.url)
     if settings.shard is not None and settings.assembler.partition is not None:
         raise bad_request("assembler.partition cannot be used with shard, which already divides the sessions")
+    for space, team in settings.spaces.items():
+        if team not in settings.teams:
+            raise bad_request(f"spaces gives {quoted(space)} to the team {quoted(team)}, which is not among the teams")
     settings.nats.nats_options("nats.")
     if settings.http.listen:
         settings.http.address  # noqa: B018 - checks it
@@ -259,7 +264,11 @@ def _keys(shape: type[msgspec.Struct], prefix: str = "") -> Iterator[tuple[str, 
 
 KEYS = dict(_keys(Settings))
 _SECTIONS = {key.rpartition(".")[0] for key in KEYS if "." in key}
-_JSON_EXAMPLES = {"teams": '{"team": ["agent", "other"]}', "prices": '{"my-model": {"input": 3, "output": 15}}'}
+_JSON_EXAMPLES = {
+    "teams": '{"team": ["agent", "other"]}',
+    "spaces": '{"space": "team"}',
+    "prices": '{"my-model": {"input": 3, "output": 15}}',
+}
 # In a file, these are relative to the file.
 _PATHS = {
     "store.path",

@@ -39,20 +39,20 @@ class Server:
     _client: Client | None = None
     # A task that no caller owns: all who wait share one attempt, which goes on if the first of them is cancelled.
     _connecting: asyncio.Task[Client] | None = None
-    _conversations: LRUCache[tuple[str, str], Conversation] = field(
+    _conversations: LRUCache[tuple[str, str, str | None], Conversation] = field(
         default_factory=lambda: LRUCache(_MOST_CONVERSATIONS)
     )
 
-    async def conversation(self, agent: str, name: str) -> Conversation:
+    async def conversation(self, agent: str, name: str, space: str | None) -> Conversation:
         if self._client is None:
             if self._connecting is None or self._connecting.done():
                 self._connecting = asyncio.create_task(self._connect())
             await asyncio.shield(self._connecting)
         assert self._client is not None
-        if (agent, name) not in self._conversations:
+        if (key := (agent, name, space)) not in self._conversations:
             # Frameworks change messages in place, which a prompt built from deltas would carry into the next.
-            self._conversations[agent, name] = Conversation(self._client.session(agent, name, deltas=False))
-        return self._conversations[agent, name]
+            self._conversations[key] = Conversation(self._client.session(agent, name, deltas=False, space=space))
+        return self._conversations[key]
 
     async def close(self) -> None:
         if self._client is not None:

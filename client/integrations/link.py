@@ -13,6 +13,7 @@ from keepline.client.integrations import teammates
 from keepline.client.integrations.connections import Server, connections
 from keepline.client.integrations.teammates import SHARE_TOOL, Teammate
 from keepline.client.recall import ToolResult
+from keepline.client.spaces import check_space
 from keepline.client.turn import Call, Conversation, Json, logger
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_BUDGET
@@ -41,6 +42,7 @@ class Options(TypedDict, total=False):
     follow: Teammate | None
     share_with: Sequence[Teammate]
     keep_trimmed: bool
+    space: str | None
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Link:
     follow: Teammate | None = None
     share_with: Sequence[Teammate] = ()
     keep_trimmed: bool = False
+    space: str | None = None
 
     def __post_init__(self) -> None:
         if type(self.budget) is not int or not 1 <= self.budget <= MAX_BUDGET:
@@ -71,6 +74,8 @@ class Link:
             raise bad_request(f"share_with must be a list of teammates, not {quoted(self.share_with)}")
         if not isinstance(self.keep_trimmed, bool):
             raise bad_request(f"keep_trimmed is {quoted(self.keep_trimmed)}; it must be true or false")
+        if self.space is not None:
+            check_space(self.space)
         teammates.check("share_with", self.share_with)
         teammates.check("follow", [] if self.follow is None else [self.follow])
 
@@ -80,7 +85,9 @@ class Link:
         return [*DEFINITIONS.values(), *([teammates.share_tool(self.share_with)] if self.share_with else [])]
 
     def session(self, agent: str, name: str) -> BlockingSession:
-        return BlockingSession(connections.loop, connections.loop.run(self._server.conversation(agent, name)).session)
+        return BlockingSession(
+            connections.loop, connections.loop.run(self._server.conversation(agent, name, self.space)).session
+        )
 
     def prompt(self, call: Call) -> Future[Json | None]:
         """The request to send, or None if the host is to send its own."""
@@ -124,7 +131,7 @@ class Link:
         server, may_pass = self._server, self.on_unreachable == "pass_through"
         if not may_pass or time.monotonic() >= server.resting_until:
             try:
-                return await work(await server.conversation(agent, session))
+                return await work(await server.conversation(agent, session, self.space))
             except KeeplineError as error:
                 if not may_pass or error.code not in _UNREACHABLE:
                     raise
@@ -136,7 +143,7 @@ class Link:
 
     async def _replied(self, call: Call, usage: Any, reply: Sequence[Json]) -> None:
         try:
-            conversation = await self._server.conversation(call.agent, call.session)
+            conversation = await self._server.conversation(call.agent, call.session, self.space)
             await conversation.replied(call, usage, reply)
         except KeeplineError as error:
             # The reply has been paid for, and the host keeps it.

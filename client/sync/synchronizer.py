@@ -152,6 +152,10 @@ class Synchronizer:
         """Of the session's events, as far as they have been read."""
         return self._reader.kinds
 
+    async def catch_up(self) -> None:
+        async with self._one_at_a_time:
+            await self._reader.catch_up()
+
     async def holds_at(self, head: int) -> bool:
         """Whether the session, just after the event `head`, has the last history and no other writer's messages."""
         async with self._one_at_a_time:

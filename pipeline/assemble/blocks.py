@@ -12,7 +12,7 @@ from keepline.schemas.limits import MAX_MESSAGE_PARTS
 from keepline.schemas.records import Item, Labels, MediaSize, Part, PartKind, Size
 from keepline.schemas.vocabulary import Level
 
-Notice = Literal["", "memory", "skills", "share", "work log", "reminder"]
+Notice = Literal["", "memory", "skills", "share", "brief", "work log", "reminder"]
 
 # A block's key is a position and a number that orders the blocks of one event. A step has 0, and a quoted result has
 # its index. The others come after those, in this order.

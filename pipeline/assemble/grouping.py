@@ -30,6 +30,8 @@ class Grouping:
         reading = item.reading
         if reading.kind == "share":
             self._announce(item)
+        elif reading.kind == "brief" and (entries := self._frame.entries(item)):
+            self.append(quotes.quote(self._frame, (item.position, 0), str(item.position), "", entries, "brief"))
         elif reading.kind == "rewind":
             for share in self._frame.branch.shares_passed_by(item):
                 self._announce(share)

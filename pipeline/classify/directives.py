@@ -1,12 +1,13 @@
 """Reads the events that act on a session instead of adding a message to it."""
 
-from keepline.pipeline.formats.bodies import announcement, checked, delivered_part
+from keepline.pipeline.formats.bodies import announcement, brief_parts, checked, delivered_part, read_brief
 from keepline.pipeline.text.brief import one_line
 from keepline.schemas import jsontext
 from keepline.schemas.bodies import (
     DeliveredShare,
     Erased,
     Follow,
+    Join,
     OutgoingShare,
     Receipt,
     Score,
@@ -22,13 +23,17 @@ _TITLE_CHARS = 200
 
 
 def read_directive(kind: Kind, body: bytes) -> tuple[Directive, tuple[Part, ...]]:
-    """The directive, and the item that a delivered share carries."""
+    """The directive, and the item that a delivered share or a brief carries."""
     value = jsontext.loads(body) if body.strip() else {}
     if kind == "task":
         return Directive(text=one_line(checked(value, TaskChange, kind).title, _TITLE_CHARS)), ()
     if kind == "erase":
         checked(value, Erased, kind)
         return Directive(), ()
+    if kind == "space":
+        return Directive(text=one_line(checked(value, Join, kind).name, _TITLE_CHARS)), ()
+    if kind == "brief":
+        return Directive(), brief_parts(read_brief(body))
     if kind == "follow":
         follow = checked(value, Follow, kind)
         return Directive(

@@ -1,4 +1,4 @@
-"""Reads the event bodies that are not messages: lists of skills and facts, and delivered shares."""
+"""Reads the event bodies that are not messages: lists of skills and facts, delivered shares and briefs."""
 
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from keepline.schemas.bodies import DeliveredShare, Fact, Skill
 from keepline.schemas.errors import bad_request
 from keepline.schemas.limits import MAX_LIST_ENTRIES
 from keepline.schemas.records import Labels, Part
+from keepline.schemas.spaces import Brief
 
 T = TypeVar("T")
 
@@ -46,6 +47,20 @@ def _entries(body: bytes, kind: str) -> list[Any]:
 
 def read_delivered(body: bytes) -> DeliveredShare:
     return checked(jsontext.loads_trusted(body), DeliveredShare, "share")
+
+
+def read_brief(body: bytes) -> Brief:
+    return checked(jsontext.loads(body), Brief, "brief")
+
+
+def brief_message(brief: Brief) -> Message:
+    return Message("tool", (Result("", brief.text, ()),))
+
+
+def brief_parts(brief: Brief) -> tuple[Part, ...]:
+    """It has no preview, since a listing would go on showing that after the brief was replaced."""
+    (size,), _ = measure(brief_message(brief))
+    return (Part("result", size, Labels("tool"), digest=digest(brief.text)),) if brief.text else ()
 
 
 def delivered_message(share: DeliveredShare) -> Message:

@@ -41,7 +41,7 @@ class Expander:
     def page(self, reach: Reach, request: ExpandRequest) -> Page:
         log = reach.log
         ref = existing_ref(str(request.ref), reach.head, log)
-        start, within = _read_cursor(request.cursor)
+        start, within = read_cursor(request.cursor)
         if ref.is_range:
             if request.raw:
                 raise bad_request("raw reads one event, not a range")
@@ -102,7 +102,7 @@ def _plain_page(whole: str, start: int, max_tokens: int) -> tuple[str, int]:
     return "".join(shown), end
 
 
-def _read_cursor(cursor: str | None) -> tuple[int, int]:
+def read_cursor(cursor: str | None) -> tuple[int, int]:
     match = _CURSOR.fullmatch(cursor or "0")
     if not match:
         raise bad_request(f"{quoted(cursor)} is not a cursor; pass the `next` of the page before")

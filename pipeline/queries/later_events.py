@@ -106,7 +106,7 @@ class LaterEvents:
         return None
 
     def _written_whole(self, item: Item, part: Part) -> str:
-        for path in _files_in(part):
+        for path in files_in(part):
             for position in reversed(self._after(item.position, "whole", base_name(path))):
                 for _, change in self._changes(position, path):
                     if change.how in _WHOLE_FILE:
@@ -117,7 +117,7 @@ class LaterEvents:
         """Which later edit took a line out of the passage, if any did."""
         edits = [
             (path, position)
-            for path in _files_in(part)
+            for path in files_in(part)
             for position in self._after(item.position, "edit", base_name(path))[:_MOST_EDITS]
         ]
         if not edits:
@@ -142,8 +142,8 @@ class LaterEvents:
         item, found = self._item(position), list[tuple[int, FileChange]]()
         for index, call in enumerate(item.reading.parts):
             if _changes_meant(call) and (result := self.result_of(item, call)):
-                made = _changes_made(call, result[1], position)
-                found += [(index, change) for changed, change in made if _is_same_file(path, changed)]
+                made = changes_made(call, result[1], position)
+                found += [(index, change) for changed, change in made if is_same_file(path, changed)]
         return found
 
     def _after(self, position: int, kind: str, name: str = "") -> list[int]:
@@ -178,7 +178,10 @@ def _touches(replacement: _Replaced, passage: str, text: str) -> bool:
     return any(text.count(line) == 1 and (has_all or len(line) >= _TELLING_LINE_CHARS) for line in shown)
 
 
-def _files_in(part: Part) -> tuple[str, ...]:
+def files_in(part: Part | None) -> tuple[str, ...]:
+    """Those whose text it shows."""
+    if part is None:
+        return ()
     if part.kind == "call":
         return part.labels.writes
     return part.labels.reads if part.labels.shows_file else ()
@@ -192,7 +195,7 @@ def _changes_meant(call: Part) -> list[FileChange]:
     return [change for change in changes if change.how in (*_WHOLE_FILE, *_IN_PART)]
 
 
-def _changes_made(call: Part, result: Part, position: int) -> Iterator[tuple[str, FileChange]]:
+def changes_made(call: Part, result: Part, position: int) -> Iterator[tuple[str, FileChange]]:
     """Those that are known to have happened, each with its path."""
     purpose, evidence = call.purpose, result.evidence or Evidence()
     if not purpose or not result.labels.writes:
@@ -219,7 +222,7 @@ def base_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _is_same_file(one: str, other: str) -> bool:
+def is_same_file(one: str, other: str) -> bool:
     """A relative path is taken for the absolute one that ends with it."""
     short, long = sorted((one, other), key=len)
     return short == long or (long.startswith("/") and long.endswith(f"/{short}"))

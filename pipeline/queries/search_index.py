@@ -9,14 +9,15 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.queries.later_events import marks_of
-from keepline.pipeline.queries.searched_texts import is_recall, texts_of
+from keepline.pipeline.queries.searched_texts import Searched, is_recall, texts_of
 from keepline.pipeline.record.snapshots import Shelf
 from keepline.pipeline.session.allowance import Meter
 from keepline.pipeline.session.ledger import Ledger
@@ -25,6 +26,7 @@ from keepline.pipeline.text.brief import digest
 from keepline.pipeline.text.matching import ESCAPED_CHARS, PASSAGE_CHARS
 from keepline.pipeline.text.plain import reader_for, stretches
 from keepline.pipeline.text.word_index import OVERLAP_CHARS, Numbers, WordIndex
+from keepline.schemas.records import Item
 from keepline.schemas.subjects import Scope
 
 # Raise it with any change to what a piece holds, or to how it reads an item.
@@ -47,7 +49,7 @@ TEXT = np.dtype(
         ("passages", "<i4"),
     ]
 )
-_LENGTH = np.dtype("<u2")
+LENGTH = np.dtype("<u2")
 
 
 class _SavedSegment(NamedTuple):
@@ -68,30 +70,39 @@ class Catalog(msgspec.Struct, array_like=True):
     marked: dict[int, list[int]] = {}
 
 
+class Passages:
+    """Cuts texts into passages for `WordIndex.add`, and notes where each is from."""
+
+    def __init__(self) -> None:
+        self._rows, self._lengths = list[tuple[int, ...]](), list[int]()
+
+    def of(self, item: Item, texts: list[Searched]) -> Iterator[tuple[str, str, str]]:
+        for number, one in enumerate(texts):
+            text, call = "" if is_recall(one) else one.text, one.part.call_at if one.part else 0
+            readable, cuts = reader_for(text), list(stretches(text, PASSAGE_CHARS)) if text else []
+            self._rows.append((item.position, number, one.result, call, digest(text), one.sort, len(cuts)))
+            for start, end in cuts:
+                self._lengths.append(end - start)
+                yield readable(text[start:end]), readable(text[end : end + _FOLLOWING_CHARS]), one.source
+
+    def arrays(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A `TEXT` for each text so far, and the length of each passage."""
+        return np.array(self._rows, TEXT), np.array(self._lengths, LENGTH)
+
+
 class Segment:
     """The texts and words of a run of events. `texts` has a `TEXT` for each, and `lengths` is of each passage."""
 
     def __init__(self, last: int, texts: bytes = b"", lengths: bytes = b"", words: bytes = b"") -> None:
         self.last, self.words, self.is_shelved = last, WordIndex(words), bool(words)
-        self.texts, self.lengths = np.frombuffer(texts, TEXT), np.frombuffer(lengths, _LENGTH)
+        self.texts, self.lengths = np.frombuffer(texts, TEXT), np.frombuffer(lengths, LENGTH)
 
     def grow(self, log: SessionLog, last: int) -> None:
         """If reading fails, nothing has changed."""
-        rows, lengths = list[tuple[int, ...]](), list[int]()
-
-        def passages() -> Iterator[tuple[str, str, str]]:
-            for item in log.items(self.last + 1, last):
-                for number, one in enumerate(texts_of(item, log)):
-                    text, call = "" if is_recall(one) else one.text, one.part.call_at if one.part else 0
-                    readable, cuts = reader_for(text), list(stretches(text, PASSAGE_CHARS)) if text else []
-                    rows.append((item.position, number, one.result, call, digest(text), one.sort, len(cuts)))
-                    for start, end in cuts:
-                        lengths.append(end - start)
-                        yield readable(text[start:end]), readable(text[end : end + _FOLLOWING_CHARS]), one.source
-
-        self.words.add(len(self.lengths), passages())
-        self.texts = np.concatenate([self.texts, np.array(rows, TEXT)])
-        self.lengths = np.concatenate([self.lengths, np.array(lengths, _LENGTH)])
+        new, items = Passages(), log.items(self.last + 1, last)
+        self.words.add(len(self.lengths), chain.from_iterable(new.of(item, texts_of(item, log)) for item in items))
+        texts, lengths = new.arrays()
+        self.texts, self.lengths = np.concatenate([self.texts, texts]), np.concatenate([self.lengths, lengths])
         self.last = last
 
     def packed(self) -> _SavedSegment:

@@ -3,25 +3,60 @@
 All that is counted for the ranking is counted here, so nothing that is hidden can sway it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from keepline.pipeline.queries.later_events import LaterEvents
 from keepline.pipeline.queries.reach import Reach
-from keepline.pipeline.queries.search_index import Segment
 from keepline.pipeline.queries.searched_texts import Sort
 from keepline.pipeline.text.word_index import Counts, Numbers, WordIndex
 
 Flags = NDArray[np.bool_]
 
 
+# A session has fewer events than this.
+_RANK = 1 << 40
+
+
+class Indexed(Protocol):
+    """Texts with their passages, as a segment of a session's index or a space's index has them."""
+
+    words: WordIndex
+    texts: NDArray[Any]
+    lengths: NDArray[Any]
+
+
+class Reachable(NamedTuple):
+    """Each has a value for each text."""
+
+    # Where it is shown, or 0. A replacement stands in the place of an earlier message.
+    places: Numbers
+    # A result's title quotes its call as it was published, so it does not count once that is hidden or replaced.
+    titled: Flags
+    # It is a fact that is no longer in memory.
+    withdrawn: Flags
+    # Its session's place among the window's sessions, oldest first.
+    ranks: Numbers
+
+
+def shown_in(reach: Reach, texts: NDArray[Any], first: int, last: int) -> Reachable:
+    """Of one session's texts, those that lie in a range and that its edits have left."""
+    positions, count = texts["position"], len(texts)
+    places, titled = np.where((first <= positions) & (positions <= last), positions, 0), np.ones(count, bool)
+    if reach.lineage.last_edit:
+        edited = np.flatnonzero(_may_be_edited(reach, positions) & (places > 0))
+        places[edited] = [_place(reach, *text) for text in texts[["position", "result", "sort"]][edited].tolist()]
+        calls = np.unique(texts["call"][_may_be_edited(reach, texts["call"])]).tolist()
+        titled = ~np.isin(texts["call"], [call for call in calls if reach.place_of(call) != call])
+    return Reachable(places, titled, np.zeros(count, bool), np.zeros(count, np.int64))
+
+
 class Window:
     """The texts and the passages of its segments are numbered through. An array has a value for each of either."""
 
-    def __init__(self, reach: Reach, later: LaterEvents, segments: list[Segment], first: int, last: int) -> None:
-        self._reach = reach
+    def __init__(self, segments: Sequence[Indexed], shown: Reachable) -> None:
         self.texts = texts = np.concatenate([segment.texts for segment in segments])
         self.lengths = np.concatenate([segment.lengths for segment in segments]).astype(np.int64)
         ends = np.cumsum([len(segment.lengths) for segment in segments])
@@ -31,16 +66,10 @@ class Window:
         self._firsts = np.concatenate([[0], texts["passages"].cumsum()])
         # The text of each passage.
         self.owners = np.repeat(np.arange(len(texts)), texts["passages"])
-        # Where each text is shown, or 0. A replacement stands in the place of an earlier message.
-        self.places = np.where((first <= texts["position"]) & (texts["position"] <= last), texts["position"], 0)
-        # A result's title quotes its call as it was published, so it does not count once that is hidden or replaced.
-        self.titled = np.ones(len(self.owners), bool)
-        if reach.lineage.last_edit:
-            self._apply_edits()
-        if not reach.all_branches:
-            self.places[(texts["sort"] == Sort.TOOLS) & (self.places < later.newest("tools", 0))] = 0
-        self.withdrawn = (texts["sort"] == Sort.FACT) & (self.places < later.newest("memory", 0))
-        self._shown = np.argsort(self.places, kind="stable")[np.count_nonzero(self.places == 0) :]
+        self.places, self.titled, self.withdrawn = shown.places, shown.titled[self.owners], shown.withdrawn
+        # A text that came later has a higher one, and a text that is not shown has 0.
+        self.moments = np.where(self.places > 0, shown.ranks * _RANK + self.places, 0)
+        self._shown = np.argsort(self.moments, kind="stable")[np.count_nonzero(self.places == 0) :]
         # The texts that can be searched, in the order of the conversation.
         self.order = self._shown[texts["passages"][self._shown] > 0]
         # Of equal texts only the newest counts, and it has the number of copies.
@@ -89,28 +118,20 @@ class Window:
         is_answer[self._shown[said]] = sorts[others[np.searchsorted(others, said)]] != Sort.CALL
         return is_answer
 
-    def _apply_edits(self) -> None:
-        reach, texts = self._reach, self.texts
-        edited = np.flatnonzero(self._may_be_edited(texts["position"]) & (self.places > 0))
-        self.places[edited] = [self._place(*text) for text in texts[["position", "result", "sort"]][edited].tolist()]
-        calls = np.unique(texts["call"][self._may_be_edited(texts["call"])]).tolist()
-        self.titled = ~np.isin(texts["call"], [call for call in calls if reach.place_of(call) != call])[self.owners]
 
-    def _place(self, position: int, result: int, sort: int) -> int:
-        reach, lineage = self._reach, self._reach.lineage
-        if not (place := reach.place_of(position)):
-            is_kept = sort == Sort.SHARE and not lineage.is_retracted(position) and reach.has(reach.log.item(position))
-            return position if is_kept else 0
-        return (
-            0 if result and (lineage.is_retracted(place, result) or lineage.is_retracted(position, result)) else place
-        )
+def _place(reach: Reach, position: int, result: int, sort: int) -> int:
+    lineage = reach.lineage
+    if not (place := reach.place_of(position)):
+        is_kept = sort == Sort.SHARE and not lineage.is_retracted(position) and reach.has(reach.log.item(position))
+        return position if is_kept else 0
+    return 0 if result and (lineage.is_retracted(place, result) or lineage.is_retracted(position, result)) else place
 
-    def _may_be_edited(self, positions: Numbers) -> Flags:
-        """Only these need a closer look."""
-        lineage, head = self._reach.lineage, self._reach.head
-        changes = lineage.changes_to(1, head)
-        named = [*((edit.first, edit.last) for edit in changes), *((edit.position, edit.position) for edit in changes)]
-        return (_within(named, positions) | ~_within(lineage.spans, positions)) & (positions > 0)
+
+def _may_be_edited(reach: Reach, positions: Numbers) -> Flags:
+    """Only these need a closer look."""
+    changes = reach.lineage.changes_to(1, reach.head)
+    named = [*((edit.first, edit.last) for edit in changes), *((edit.position, edit.position) for edit in changes)]
+    return (_within(named, positions) | ~_within(reach.lineage.spans, positions)) & (positions > 0)
 
 
 def _within(ranges: list[tuple[int, int]], positions: Numbers) -> Flags:

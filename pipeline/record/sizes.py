@@ -83,7 +83,7 @@ class Sizes(msgspec.Struct, array_like=True):
 
 def weight_of(reading: Reading, parts: list[tuple[int, Part]], format: Format) -> int:
     """The least that an item adds to a prompt for any model, in tokens. Only its own provider is sent its thinking."""
-    if reading.kind != "message":
+    if reading.kind not in ("message", "brief"):
         return _SHARE_TOKENS if parts and reading.kind == "share" else 0
     sizes = [part.size for _, part in parts if part.kind != "thinking" or reading.format == format]
     return sum([_PART_TOKENS + size.tokens + _MEDIA_TOKENS * len(size.media) for size in sizes])

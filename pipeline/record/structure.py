@@ -91,6 +91,9 @@ class Structure(msgspec.Struct, array_like=True):
             self._note_message(item, parts, branch)
         elif reading.kind == "share" and self.opened_at:
             self.sizes.add(reading, parts)
+        elif reading.kind == "brief" and parts:
+            self.sizes.add(reading, parts)
+            self.lasting.add((item.position, 0), self._new_mark(item, 0, "instructions"))
         elif reading.kind in ("tools", "skills", "memory"):
             self.equipment.note_list(item, branch)
         elif reading.kind == "task":

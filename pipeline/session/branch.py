@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from keepline.pipeline.formats.bodies import delivered_message, read_delivered
+from keepline.pipeline.formats.bodies import brief_message, delivered_message, read_brief, read_delivered
 from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Message
 from keepline.pipeline.formats.unknown import message_of
@@ -79,8 +79,7 @@ class Branch:
         """A caller that has the item saves reading it again."""
         if (message := self._messages.get(position)) is None:
             item = item or self.item(position)
-            payload, is_share = self.log.payload(item), item.reading.kind == "share"
-            message = delivered_message(read_delivered(payload)) if is_share else message_of(item.reading, payload)
+            message = _message_in(item, self.log.payload(item))
             if item.bytes > _LARGEST_KEPT_BYTES:
                 return message
             if len(self._messages) == _MESSAGES_KEPT:
@@ -90,6 +89,12 @@ class Branch:
 
     def text(self, position: int, index: int, item: Item | None = None) -> str:
         return part_text(self.message(position, item).parts[index])
+
+
+def _message_in(item: Item, payload: bytes) -> Message:
+    if item.reading.kind == "share":
+        return delivered_message(read_delivered(payload))
+    return brief_message(read_brief(payload)) if item.reading.kind == "brief" else message_of(item.reading, payload)
 
 
 def _unlabelled(item: Item) -> Item:

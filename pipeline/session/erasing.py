@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from keepline.pipeline.formats.bodies import checked
 from keepline.pipeline.session.intake import LoggedEvent
 from keepline.pipeline.session.log import SessionLog
+from keepline.pipeline.session.membership import erases_briefs
 from keepline.schemas import headers, jsontext
 from keepline.schemas.bodies import Erased
 from keepline.schemas.erasure import KINDS_WITHOUT_TEXT, text_without_erased, without_erased
@@ -54,12 +55,16 @@ def erasures_in(events: Sequence[LoggedEvent]) -> list[Erased]:
 def cleaned(events: Sequence[LoggedEvent], everywhere: Sequence[Erased] = ()) -> list[LoggedEvent]:
     """A session's events without the values in `everywhere`, and without those that an earlier event has erased.
 
-    An agent can publish an `erase` event too, so by itself one changes nothing that came before it.
+    An agent can publish an `erase` event too, so by itself one changes nothing that came before it. A brief
+    that erases takes the text out of the briefs before it.
     """
+    briefs = [at for at, event in enumerate(events) if event.headers.get(headers.KIND) == "brief"]
+    kept_from = max((at for at in briefs if erases_briefs(events[at].body)), default=0)
     own: list[Erased] = []
     result, identities = [], set[tuple[str, bytes]]()
-    for event in events:
-        new_headers, body = _cleaned(event.headers, event.body, [*everywhere, *own])
+    for at, event in enumerate(events):
+        is_void = at < kept_from and event.headers.get(headers.KIND) == "brief"
+        new_headers, body = _cleaned(event.headers, b"{}" if is_void else event.body, [*everywhere, *own])
         if event_id := new_headers.get(headers.ID):
             # An event that was sent again with the value was rejected for reusing an id. It must not become a mere
             # repeat, which would take no ref.

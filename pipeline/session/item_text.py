@@ -3,7 +3,7 @@
 import json
 
 from keepline.pipeline.classify.targets import ANY
-from keepline.pipeline.formats.bodies import delivered_text, read_facts
+from keepline.pipeline.formats.bodies import delivered_text, read_brief, read_facts
 from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Call, NeutralPart
 from keepline.pipeline.formats.unknown import message_of
@@ -27,6 +27,8 @@ def item_text(item: Item, payload: bytes, result: int | None = None) -> str:
         return f"{message.speaker}: {text}" if message.speaker else text
     if reading.kind == "memory":
         return "\n".join(fact.text for fact in read_facts(payload))
+    if reading.kind == "brief":
+        return read_brief(payload).text
     if reading.kind == "summary":
         return summary_text(payload)
     if reading.kind == "share" and reading.directive and not reading.directive.ref:

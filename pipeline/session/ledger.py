@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from keepline.pipeline.session import erasing, joining, side_events, steps
+from keepline.pipeline.session import erasing, joining, membership, side_events, steps
 from keepline.pipeline.session.log import Edit, SessionLog, result_indexes
 from keepline.pipeline.session.old_tags import as_read_now
 from keepline.pipeline.session.rewind import SAVED_EVERY
@@ -52,6 +52,11 @@ class Ledger(msgspec.Struct, array_like=True):
     holds_erased: bool = False
     # While the session is being written anew: how many events it will have. It is not served with fewer.
     awaited: int = 0
+    # See `membership.MemberState`.
+    space: str = ""
+    is_subagent: bool = False
+    brief: int = 0
+    quoted: list[str] = []
 
     @property
     def scope(self) -> Scope:
@@ -83,7 +88,8 @@ def admit(ledger: Ledger, item: Item, log: SessionLog) -> tuple[Item, Edit | Non
         except KeeplineError as error:
             item, edit = replace(item, refused=f"{REPLACES}: {error.message}"), None
     item = erasing.entered(ledger, side_events.entered(ledger, item), log)
-    if edit:
+    item, replaced_brief = membership.entered(ledger, item, log)
+    if edit := edit or replaced_brief:
         ledger.last_edit = item.position
         if edit.kind == "rewind":
             joining.resume_from(ledger, edit.last, log)

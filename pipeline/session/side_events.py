@@ -1,4 +1,4 @@
-"""A session's account of its side events: shares, receipts, advice, erasures, and following a parent.
+"""A session's account of its side events: shares, receipts, advice, erasures, briefs, and following a parent.
 
 Workers add them at any moment, so nothing that an agent does may depend on whether one has just come.
 """
@@ -11,7 +11,7 @@ from keepline.schemas.bodies import MAX_UNSETTLED_SHARES, RULE_ID
 from keepline.schemas.headers import ID
 from keepline.schemas.records import Item
 
-SIDE_KINDS = frozenset({"share", "receipt", "summary", "score", "follow", "erase"})
+SIDE_KINDS = frozenset({"share", "receipt", "summary", "score", "follow", "erase", "space", "brief"})
 
 
 class SideState(Protocol):

@@ -58,15 +58,15 @@ class RuleBook(msgspec.Struct, array_like=True):
             if self.rules:
                 self._link(sentence, place, before)
             if is_all_rule or (may_outlast_its_task(labels) and _states_a_rule(sentence)):
-                self.rules.append(StandingRule(place, not is_all_rule and _matches("limits", sentence)))
+                self.rules.append(StandingRule(place, not is_all_rule and has_words_of("limits", sentence)))
         pushed_out = [rule.place[0] for rule in self.rules[:-MAX_RULES]]
         self._keep(self.rules[-MAX_RULES:])
         return pushed_out
 
     def _link(self, sentence: str, place: Place, last_heard: int) -> None:
         """Add a sentence to the rules that it may bear on. A lifting may use other words, so it fits any rule."""
-        said, telling, lifts = statement_of(sentence), telling_words(sentence), _matches("lifts", sentence)
-        takes_back, before = said.corrects or _matches("takes_back", sentence), (place[0], place[1] - 1)
+        said, telling, lifts = statement_of(sentence), telling_words(sentence), has_words_of("lifts", sentence)
+        takes_back, before = said.corrects or has_words_of("takes_back", sentence), (place[0], place[1] - 1)
         goes_on = before in self.sentences and statement_of(self.sentences[before]).is_bare_change
         said = replace(said, changes=True) if goes_on else said
         for rule in self.rules:
@@ -118,6 +118,13 @@ class RuleBook(msgspec.Struct, array_like=True):
         return by_position
 
 
+def is_lasting_rule(sentence: str, labels: Labels) -> bool:
+    """Whether a sentence of a person's states a rule that does not end with its task."""
+    if lasts_whole(labels):
+        return True
+    return may_outlast_its_task(labels) and _states_a_rule(sentence) and not has_words_of("limits", sentence)
+
+
 def may_outlast_its_task(labels: Labels) -> bool:
     """A publisher that says how long its text lasts has the last word."""
     return {reasons.HEADER_HALF_LIFE, reasons.HEADER_KEY}.isdisjoint(labels.reasons)
@@ -143,7 +150,7 @@ def _states_a_rule(sentence: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _may_lift(sentence: str) -> bool:
-    return any(_matches(kind, sentence) for kind in ("permits", "lifts", "takes_back"))
+    return any(has_words_of(kind, sentence) for kind in ("permits", "lifts", "takes_back"))
 
 
 @cache
@@ -155,5 +162,6 @@ def _patterns() -> dict[str, re.Pattern[str]]:
     }
 
 
-def _matches(kind: str, sentence: str) -> bool:
+def has_words_of(kind: str, sentence: str) -> bool:
+    """`rule_words.toml` has the kinds."""
     return _patterns()[kind].search(sentence.replace("’", "'")) is not None

@@ -1,6 +1,6 @@
 """Taking a session out of a store."""
 
-from keepline.pipeline.store import paths
+from keepline.pipeline.store import paths, spaces
 from keepline.pipeline.store.reader import read_ledger, with_prefix
 from keepline.pipeline.store.tables import NUMBER, PAIR, Tables, Transaction, decode_item, decode_waiting
 from keepline.schemas.errors import KeeplineError
@@ -25,6 +25,7 @@ def remove_session(txn: Transaction, tables: Tables, key: bytes) -> tuple[dict[i
         while cursor.set_range(prefix) and cursor.key().startswith(prefix):
             cursor.delete()
     paths.remove_entries(txn, tables, ledger)
+    spaces.remove_member(txn, tables, ledger)
     txn.delete(key, db=tables.sessions)
     return numbers, unreadable
 

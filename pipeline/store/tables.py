@@ -47,7 +47,7 @@ class Tables:
     waiting: Any  # session number, seq -> Waiting
     early_tags: Any  # seq, scope key, start of sha256 -> Tag
     pieces: Any  # session number, hash of upload name, piece number -> compressed bytes
-    paths: Any = None  # hash of an agent and a key of a session's path, scope key -> nothing
+    paths: Any = None  # hash of an agent and a key of a session's path, scope key -> nothing. See also spaces.py
 
 
 TABLE_NAMES = tuple(field.name for field in fields(Tables))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from keepline.pipeline.session import intake
 from keepline.pipeline.session.ledger import Ledger, admit, as_tagged
 from keepline.pipeline.session.tally import Tally
-from keepline.pipeline.store import paths, removal
+from keepline.pipeline.store import paths, removal, spaces
 from keepline.pipeline.store.files import DAMAGE, StoreFiles
 from keepline.pipeline.store.intake_memory import StoredMemory
 from keepline.pipeline.store.packing import Packer
@@ -72,7 +72,7 @@ class Batch:
         self.progress = read_progress(txn, tables)
         self.touched: dict[Scope, Ledger] = {}
         self.admitted: list[tuple[Scope, Item]] = []
-        # The scope keys of the sessions that this batch removed.
+        # The scope keys of the sessions that this batch removed, and the keys of their spaces.
         self.forgotten: list[bytes] = []
         self._txn = txn
         self._tables = tables
@@ -154,6 +154,7 @@ class Batch:
             self._txn.put(PAIR.pack(ledger.number, seq), encode(waiting), db=self._tables.waiting)
         self._txn.put(scope_key(ledger.scope), encode(ledger), db=self._tables.sessions)
         paths.note_erasures(self._txn, self._tables, ledger)
+        spaces.note_member(self._txn, self._tables, ledger)
 
     def _find(self, scope: Scope) -> Ledger | None:
         ledger = self.touched.get(scope) or read_ledger(self._txn, self._tables, scope_key(scope))
@@ -168,9 +169,12 @@ class Batch:
             _, unreadable = removal.remove_session(self._txn, self._tables, key)
             if unreadable:
                 raise damaged("a session that is to be forgotten cannot be read")
+            self.forgotten += spaces.space_keys(old)
             if copy:
                 self.progress.sessions += 1
-                self.touched[old.scope] = Ledger(self.progress.sessions, *old.scope, awaited=copy.events)
+                self.touched[old.scope] = Ledger(
+                    self.progress.sessions, *old.scope, awaited=copy.events, space=old.space
+                )
         self.progress.forgotten += 1
         self.forgotten.append(key)
 

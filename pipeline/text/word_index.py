@@ -1,4 +1,4 @@
-"""Which passages hold a word, a part of a word or a row of words. It is SQLite's FTS5, in memory.
+"""Which passages hold a word, a part of a word or a row of words. It is SQLite's FTS5.
 
 FTS5 only lists the passages. Its own ranking is not used, since that would count passages that a reader may not see.
 """
@@ -22,10 +22,10 @@ OVERLAP_CHARS = 48
 # `words` has every word in its place. `counts` has each word and each part of an identifier once, with how often the
 # passage has it. Neither keeps the text. Nothing may spill into a temporary file, where `forget` would not reach it.
 _TABLES = """
-CREATE VIRTUAL TABLE words USING fts5(row, content='', columnsize=0, tokenize=ascii);
-CREATE VIRTUAL TABLE counts USING fts5(row, content='', columnsize=0, tokenize=ascii, detail=none);
-CREATE VIRTUAL TABLE each_word USING fts5vocab(words, row);
-CREATE VIRTUAL TABLE each_count USING fts5vocab(counts, instance);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(row, content='', columnsize=0, tokenize=ascii);
+CREATE VIRTUAL TABLE IF NOT EXISTS counts USING fts5(row, content='', columnsize=0, tokenize=ascii, detail=none);
+CREATE VIRTUAL TABLE IF NOT EXISTS each_word USING fts5vocab(words, row);
+CREATE VIRTUAL TABLE IF NOT EXISTS each_count USING fts5vocab(counts, instance);
 """
 # Between a word and its count. FTS5 takes it for a letter, and no word has it.
 _TIMES = "\u00d7"
@@ -40,6 +40,8 @@ _LONGEST_NAME = 24
 _MOST_KNOWN_WORDS = 50_000
 _ALTERNATIVES_AT_ONCE = 200
 _SHORTEST_ENDING = 3
+# SQLite's own default.
+_CACHE_BYTES = 2_000_000
 
 Numbers = NDArray[np.int64]
 
@@ -84,8 +86,9 @@ class _Counted(dict[bytes, list[str]]):
 class WordIndex:
     """Its passages are numbered from 0."""
 
-    def __init__(self, saved: bytes = b"") -> None:
-        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+    def __init__(self, saved: bytes = b"", db: sqlite3.Connection | None = None) -> None:
+        """It is in memory, unless it is given a database."""
+        self._db, self._is_in_memory = db or sqlite3.connect(":memory:", check_same_thread=False), db is None
         weakref.finalize(self, self._db.close)
         if saved:
             self._db.deserialize(saved)
@@ -110,6 +113,10 @@ class WordIndex:
         if len(self._vocabulary) > self._most_vocabulary:
             self._vocabulary = ""
 
+    def forget_vocabulary(self) -> None:
+        """For when another process has added passages."""
+        self._vocabulary = ""
+
     def packed(self) -> bytes:
         self._db.executescript(
             "INSERT INTO words (words) VALUES ('optimize'); INSERT INTO counts (counts) VALUES ('optimize'); VACUUM;"
@@ -120,7 +127,7 @@ class WordIndex:
     def size(self) -> int:
         """An estimate of the memory held, in bytes, with the vocabulary and SQLite's cache of the pages."""
         (size,) = self._db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()
-        return 200_000 + 2 * int(size)
+        return 200_000 + (2 * int(size) if self._is_in_memory else min(int(size), _CACHE_BYTES) + int(size) // 8)
 
     def counted(self, start: str) -> Counts:
         """The words that start so."""

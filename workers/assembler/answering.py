@@ -23,6 +23,7 @@ from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.shelf import DiskShelf
+from keepline.pipeline.store.spaces import StoredSpaces
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import ExpandRequest, Request
 from keepline.schemas.subjects import Scope
@@ -48,7 +49,9 @@ class Answerer:
         self._side_setup = _SideSetup(store.files.path, settings.store.max_bytes, settings.policy)
         self._shelf = DiskShelf(store)
         cache_bytes = settings.assembler.cache_mb << 20
-        self.service = Service(store, settings.policy, cache_bytes, self._shelf, metrics.observe_prompt)
+        self.service = Service(
+            store, settings.policy, cache_bytes, self._shelf, metrics.observe_prompt, StoredSpaces(store)
+        )
         self._forgotten = 0
         # Sessions whose views a thread is working on, and those that have work in the side process.
         self._in_thread: dict[Scope, anyio.Event] = {}
@@ -119,6 +122,8 @@ class Answerer:
             if ledger is None or ledger.number != cached.key.session:
                 self.service.views.forget(cached.scope)
         self.service.indexes.keep_only(self._store.ledger)
+        if self.service.spaces:
+            self.service.spaces.drop_all()
         # Work in hand may yet leave a view of a session that is gone. Then this must be done again.
         if not self._in_thread:
             self._forgotten = forgotten
@@ -139,7 +144,12 @@ class _SideService:
         self.prompts: list[tuple[int, bool]] = []
         self.shelf = DiskShelf(store)
         self.service = Service(
-            store, setup.policy, _SIDE_CACHE_BYTES, self.shelf, lambda *prompt: self.prompts.append(prompt)
+            store,
+            setup.policy,
+            _SIDE_CACHE_BYTES,
+            self.shelf,
+            lambda *prompt: self.prompts.append(prompt),
+            StoredSpaces(store),
         )
 
 

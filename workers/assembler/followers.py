@@ -51,7 +51,7 @@ class Followers:
             if asking == [] and error.code == "forbidden":
                 raise
             reply = await self._answer(scope, ledger, request)
-            return _with_warning(reply, f"the parent's newest rules may be missing: {error}") if is_prompt else reply
+            return with_warning(reply, f"the parent's newest rules may be missing: {error}") if is_prompt else reply
         return await self._answer(scope, ledger, request)
 
     async def _catch_up(self, scope: Scope, asking: list[str]) -> Ledger | None:
@@ -72,7 +72,7 @@ class Followers:
         return await self._ledger_after(scope, seq) if seq else ledger
 
 
-def _with_warning(reply: bytes, warning: str) -> bytes:
+def with_warning(reply: bytes, warning: str) -> bytes:
     fields = msgspec.json.decode(reply, type=dict[str, msgspec.Raw])
     warnings = jsontext.loads_trusted(bytes(fields.get("warnings", b"[]")))
     return msgspec.json.encode(fields | {"warnings": [*warnings, warning]})

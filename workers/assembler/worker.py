@@ -13,10 +13,12 @@ from nats.aio.msg import Msg
 
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.spaces import StoredSpaces
 from keepline.schemas import headers, pieces, requests
 from keepline.schemas.activity import list_subject
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.headers import TROUBLE_HEADER
+from keepline.schemas.spaces import SPACE_VERB
 from keepline.schemas.subjects import EVERY_SESSION, Scope, commits_subject, has_wildcard, may_answer, verb_of
 from keepline.schemas.verbs import PARTITIONED_VERBS, VERBS
 from keepline.workers.assembler import relay
@@ -28,6 +30,8 @@ from keepline.workers.assembler.probe import ProbeAssembler
 from keepline.workers.assembler.read_your_writes import WriteBarrier
 from keepline.workers.assembler.readiness import Readiness
 from keepline.workers.assembler.request_queue import Handler, RequestQueue
+from keepline.workers.assembler.space_shards import SpaceShards
+from keepline.workers.assembler.spaces import SpaceRequests
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.runtime import metrics
 from keepline.workers.runtime.peers import Peers
@@ -50,7 +54,10 @@ class Assembler:
         self._answerer = Answerer(self._store, settings)
         self._readiness = Readiness(streams, self._store)
         self._barrier = WriteBarrier(streams, self._store, self._readiness, self._settings.wait_seconds)
-        self._followers = Followers(streams, settings.teams, self._barrier.ledger, self._answerer.answer)
+        stored_spaces = StoredSpaces(self._store)
+        self._shards = SpaceShards(streams, settings, stored_spaces, self._barrier, self._answerer)
+        in_spaces = SpaceRequests(self._shards, stored_spaces, self._barrier, self._answerer)
+        self._followers = Followers(streams, settings.teams, self._barrier.ledger, in_spaces.answer)
         self._peers = peers
         partition = self._settings.partition
         own_verbs = () if partition is None else PARTITIONED_VERBS
@@ -60,6 +67,7 @@ class Assembler:
         self._handlers: dict[str, Handler] = dict.fromkeys([*shared, *self._own_subjects], self._on_request)
         self._finder = Finder(streams, self._store, self._barrier)
         self._handlers |= {EVERY_SESSION.subject(requests.FIND, one): self._on_request for one in (None, streams.shard)}
+        self._handlers[EVERY_SESSION.subject(SPACE_VERB, streams.shard)] = self._on_request
         lister = Lister(streams, self._store)
         self._handlers[list_subject(streams.shard)] = lister.on_request
         handlers = {**self._handlers, self._readiness.subject: self._vouch}
@@ -82,6 +90,7 @@ class Assembler:
             self._draining = True
             await self._queue.take(set())
             self._barrier.give_up(_REPLACED)
+            self._shards.stop()
             with anyio.move_on_after(1):
                 await self._finish_requests()
             raise KeeplineError("unavailable", f"the store in {self._store.files.path} was deleted or replaced")
@@ -90,6 +99,7 @@ class Assembler:
         self._draining = True
         await self._queue.take(set())
         await self._finish_requests()
+        self._shards.stop()
         await self._answerer.save_all()
 
     async def _finish_requests(self) -> None:
@@ -179,6 +189,8 @@ class Assembler:
             headers.check_version(headers.own_headers(message.headers))
         if verb == requests.FIND:
             return await self._finder.answer(message.subject, message.data)
+        if verb == SPACE_VERB:
+            return await self._shards.answer(scope, message.data)
         request = requests.read_request(message.data, VERBS[verb])
         if verb != "assemble":
             return await self._followers.answer(scope, request)

@@ -9,6 +9,7 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -16,11 +17,13 @@ from urllib.parse import quote
 
 import anyio.to_thread
 
+from keepline.pipeline.formats.bodies import read_brief
 from keepline.pipeline.store.files import sync_folder
 from keepline.pipeline.store.tables import scope_key
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.headers import KIND
 from keepline.schemas.subjects import EVERY_SESSION, Scope, has_wildcard, unescape
-from keepline.workers.jetstream.forget import forget
+from keepline.workers.jetstream.briefs import Tombstones, forget_everywhere
 from keepline.workers.jetstream.listing import sessions_in
 from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import Streams
@@ -66,17 +69,22 @@ class Expiry:
         return not has_wildcard(scope) and any(agent == one or fnmatchcase(agent, one) for one in self._agents)
 
 
-async def expire(streams: Streams, quiet: Quiet, export_to: Path | None, erase: bool) -> int:
-    """Export a session if asked to, and forget it. Returns its tombstone's sequence, or 0 if it woke and was kept."""
+async def expire(streams: Streams, quiet: Quiet, export_to: Path | None, erase: bool) -> Tombstones:
+    """Export a session if asked to, and forget it. There are no tombstones if it woke and was kept."""
     session = SessionInLog(streams.of_shard(quiet.shard), quiet.scope)
     if export_to is not None:
         await _export(session, quiet, export_to)
-    return await forget(session, if_last=quiet.seq, erase=erase)
+    return await forget_everywhere(session, if_last=quiet.seq, erase=erase)
 
 
 async def _last_activity(session: SessionInLog) -> Quiet | None:
-    last = await session.last_message()
-    return last and Quiet(session.scope, session.streams.shard, last.seq, last.time_ns / 1e9)
+    if (last := await session.last_message()) is None:
+        return None
+    since = last.time_ns / 1e9
+    if last.headers.get(KIND) == "brief":
+        with suppress(KeeplineError):
+            since = read_brief(last.body).quiet_since_ms / 1000 or since
+    return Quiet(session.scope, session.streams.shard, last.seq, since)
 
 
 async def _export(session: SessionInLog, quiet: Quiet, folder: Path) -> None:

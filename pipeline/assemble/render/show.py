@@ -61,7 +61,7 @@ def _shortened(frame: Frame, entry: Entry, part: NeutralPart) -> str:
 
 
 def _quote(block: Block, frame: Frame, events: list[list[Entry]]) -> list[Message]:
-    texts, media = [block.lead], list[Media]()
+    texts, media = [block.lead] if block.lead else [], list[Media]()
     for entries in events:
         source = frame.branch.message(entries[0].position, entries[0].item)
         for entry in entries:

@@ -60,7 +60,7 @@ def test_what_keepline_refuses_or_never_sends_does_not_validate(channel, headers
 
 
 async def use_everything(client, connection, name):
-    planner = client.session("planner", name)
+    planner = client.session("planner", name, space=name)
     await planner.set_tools([tool("read")])
     await planner.set_skills([{"name": "deploy", "description": "Ships.", "body": "Tag it."}])
     await planner.set_memory(["a fact", {"text": "another", "always": True}])

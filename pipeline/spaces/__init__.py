@@ -1,0 +1,1 @@
+"""Spaces: named sets of sessions that may recall each other."""
