@@ -27,7 +27,7 @@ def chats(
 
     from keepline.loadtest.quality.baselines import SlidingWindow
     from keepline.loadtest.quality.chats import read_chat
-    from keepline.loadtest.quality.recall import FIGURES, Recall, score_prompts, score_search
+    from keepline.loadtest.quality.recall import FIGURES, Recall, score_prompts, score_search, score_space_search
     from keepline.pipeline.scoring.keepline_policy import Contender
 
     settings = load_settings(config)
@@ -42,10 +42,11 @@ def chats(
         "keepline, no reminders": contender.with_policy(replace(settings.policy, reminders=False)),
         "keepline": contender.with_policy(settings.policy),
     }
-    rows = [Recall("search, first ten hits")]
+    rows = [Recall("search, first ten hits"), Recall("search over a space, first ten hits")]
     with output.progress_bar() as bar:
         for chat in bar.track(read, description="search"):
             score_search(chat, rows[0], settings.policy, rules)
+            score_space_search(chat, rows[1], settings.policy, rules)
         for one in budget or [8000, 32_000]:
             for name, make in bar.track(policies.items(), description=f"budget {one:,}"):
                 rows.append(Recall(f"{name} at {one:,}"))

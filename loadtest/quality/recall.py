@@ -4,16 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from keepline.loadtest.quality.chats import ChatMessage
 from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.classify.rules import Rules
 from keepline.pipeline.formats.neutral import Json
-from keepline.pipeline.in_memory import LocalSession
+from keepline.pipeline.in_memory import LocalSession, LocalSpace
 from keepline.pipeline.scoring.content import content_of
 from keepline.pipeline.scoring.policy import ScoredPolicy
 from keepline.schemas.headers import TIME
 from keepline.schemas.limits import MAX_QUERY_CHARS
+from keepline.schemas.refs import parse_other
+from keepline.schemas.spaces import FindHits, FoundHits
 
 _FIRST_HITS = 10
 # A message is shown if this many of its words in a row are, and no other message has those.
@@ -61,6 +64,21 @@ def score_search(chat: Sequence[ChatMessage], recall: Recall, policy: Policy, ru
             hits = session.ask("search", query=message.text[:MAX_QUERY_CHARS], limit=_FIRST_HITS)["hits"]
             recall.add(chat, message, {int(hit["ref"]) - 1 for hit in hits})
         session.add(*_event(message))
+
+
+def score_space_search(chat: Sequence[ChatMessage], recall: Recall, policy: Policy, rules: Rules) -> None:
+    """The same, with a session for each conversation, all in one space."""
+    space, starts = LocalSpace(policy, rules), dict[str, int]()
+    for _, conversation in groupby(enumerate(chat), key=lambda pair: pair[1].conversation):
+        session = space.new_session()
+        for at, message in conversation:
+            starts.setdefault(session.handle, at)
+            if message.conversations:
+                asked = FindHits(space="", own=session.handle, query=message.text[:MAX_QUERY_CHARS], limit=_FIRST_HITS)
+                refs = (one.hit.ref for one in session.ask_its_space(asked, FoundHits).hits)
+                places = (parse_other(ref) or (session.handle, ref) for ref in refs)
+                recall.add(chat, message, {starts[handle] + int(ref) - 1 for handle, ref in places})
+            session.add(*_event(message))
 
 
 def score_prompts(chat: Sequence[ChatMessage], recall: Recall, policy: ScoredPolicy, budget: int) -> None:

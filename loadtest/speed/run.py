@@ -24,6 +24,7 @@ from keepline.loadtest.speed import (
     load,
     memory,
     search,
+    space,
     store,
 )
 from keepline.loadtest.speed.bench import NEEDS_OWN_STACK, Bench
@@ -54,6 +55,7 @@ SCENARIOS = {
     "load": Scenario(load.load),
     "history": Scenario(history.history),
     "search": Scenario(search.search),
+    "space": Scenario(space.space),
     "bystander": Scenario(bystander.bystander),
     "gateway": Scenario(gateway.gateway),
     "ingest": Scenario(intake.ingest),

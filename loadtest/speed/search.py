@@ -16,7 +16,7 @@ from keepline.schemas.errors import bad_request
 from keepline.schemas.requests import SearchReply
 
 EVERY_SEARCH = "a search of any kind"
-_KINDS = ("a part of an id", "a name", "a phrase", "a question")
+KINDS = ("a part of an id", "a name", "a phrase", "a question")
 _NAME = re.compile(r"\b[A-Za-z]{2,20}_\w{2,40}\b")
 _PROSE = re.compile(r"\b[A-Za-z]{1,20}(?: [A-Za-z]{1,20}){7}\b")
 _WORDS_OF_A_PHRASE = 4
@@ -32,7 +32,7 @@ async def search(bench: Bench) -> None:
     bench.say(f"publishing {len(history):,} events")
     await agent.begin(history)
     await agent.settle()
-    queries = _queries(history, len(agent.script.opening) + 1, Random(bench.workload.seed))
+    queries = queries_in(history, len(agent.script.opening) + 1, Random(bench.workload.seed))
 
     bench.say("timing the first search, and the one after it")
     for name in ("the first search", "the second search"):
@@ -43,7 +43,7 @@ async def search(bench: Bench) -> None:
         check(found)
 
     bench.say("timing searches, each after a new step")
-    kinds, every = [bench.result.new_series(kind) for kind in _KINDS], bench.result.new_series(EVERY_SEARCH)
+    kinds, every = [bench.result.new_series(kind) for kind in KINDS], bench.result.new_series(EVERY_SEARCH)
 
     async def timed(query: str) -> SearchReply:
         start = perf_counter()
@@ -64,7 +64,7 @@ async def _ask(agent: Agent, query: str) -> SearchReply:
     return await agent.session.search(query, all_branches=False)
 
 
-def _queries(history: list[Json], first_ref: int, random: Random) -> Iterator[list[_Query]]:
+def queries_in(history: list[Json], first_ref: int, random: Random) -> Iterator[list[_Query]]:
     """One of each kind at a time, taken from the history."""
     texts = {
         ref: message["content"]

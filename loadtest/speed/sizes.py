@@ -33,6 +33,9 @@ class Sizes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     search_events: Annotated[int, Meta(ge=20, le=15_000)] = 10_000
     # Each has four searches.
     search_rounds: Count = 12
+    space_sessions: Annotated[int, Meta(ge=2, le=20_000)] = 1000
+    # In each of them.
+    space_events: Annotated[int, Meta(ge=20, le=15_000)] = 50
     bystander_rounds: Count = 300
     cold_events: Count = 10_000
     large_result_kb: Annotated[int, Meta(ge=1, le=50_000)] = 20_000
@@ -61,6 +64,8 @@ QUICK = Sizes(
     first_prompts=1,
     search_events=100,
     search_rounds=2,
+    space_sessions=5,
+    space_events=20,
     bystander_rounds=10,
     cold_events=100,
     large_result_kb=600,

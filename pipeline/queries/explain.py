@@ -14,7 +14,7 @@ from keepline.pipeline.session.item_text import listing_line
 from keepline.pipeline.session.ledger import Ledger, existing_ref
 from keepline.pipeline.session.log import Lineage, part_ref
 from keepline.schemas.inspection import ExplainRequest, Explanation, Placement, Reminder
-from keepline.schemas.records import Item
+from keepline.schemas.records import Item, Part, Reading
 from keepline.schemas.refs import Ref
 from keepline.schemas.vocabulary import Level
 
@@ -98,7 +98,7 @@ class _Explainer:
                 why += f"; the reminder after ref {self._reminded[item.position]} quotes from it"
             yield Placement(
                 ref=part_ref(item, index),
-                kind=part.kind if part.kind != "text" else str(reading.role),
+                kind=_kind_of(reading, part),
                 level=level,
                 tokens=part.size.tokens,
                 shown_tokens=round(cost * self._view.scale),
@@ -119,6 +119,8 @@ class _Explainer:
             return entry.level, entry.why, entry.cost
         if entry.replaced_by:
             return "full", f"ref {entry.replaced_by} replaces it at the next eviction", entry.cost
+        if block.notice == "brief":
+            return "full", "a space's brief lasts", entry.cost
         return "full", _KEPT[entry.keep] if entry.keep else "it fits", entry.cost
 
     def _why_it_left(self, item: Item, index: int) -> str:
@@ -137,6 +139,12 @@ class _Explainer:
         if departure.text_left_at:
             return f"{why}; the open files showed lines from it until ref {departure.text_left_at}, when they {because}"
         return f"{why}; its lines {because}" if part.kind == "result" and part.labels.shows_file else why
+
+
+def _kind_of(reading: Reading, part: Part) -> str:
+    if reading.kind == "brief":
+        return reading.kind
+    return str(reading.role) if part.kind == "text" else part.kind
 
 
 def _why_absent(item: Item, lineage: Lineage) -> str:
