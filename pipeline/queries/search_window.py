@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keepline.pipeline.queries.reach import Reach
+from keepline.pipeline.queries.search_index import TEXT
 from keepline.pipeline.queries.searched_texts import Sort
 from keepline.pipeline.text.word_index import Counts, Numbers, WordIndex
 
@@ -57,7 +58,8 @@ class Window:
     """The texts and the passages of its segments are numbered through. An array has a value for each of either."""
 
     def __init__(self, segments: Sequence[Indexed], shown: Reachable) -> None:
-        self.texts = texts = np.concatenate([segment.texts for segment in segments])
+        # NumPy would copy them field by field, which is many times slower.
+        self.texts = texts = np.frombuffer(b"".join(segment.texts.data for segment in segments), TEXT)
         self.lengths = np.concatenate([segment.lengths for segment in segments]).astype(np.int64)
         ends = np.cumsum([len(segment.lengths) for segment in segments])
         self._indexes = [
@@ -73,9 +75,10 @@ class Window:
         # The texts that can be searched, in the order of the conversation.
         self.order = self._shown[texts["passages"][self._shown] > 0]
         # Of equal texts only the newest counts, and it has the number of copies.
-        _, newest, copies = np.unique(texts["digest"][self.order[::-1]], return_index=True, return_counts=True)
-        self._copies = np.zeros(len(texts), np.int64)
-        self._copies[self.order[::-1][newest]] = copies
+        _, groups, copies = np.unique(texts["digest"][self.order], return_inverse=True, return_counts=True)
+        newest, self._copies = np.zeros(len(copies), np.int64), np.zeros(len(texts), np.int64)
+        np.maximum.at(newest, groups, np.arange(len(groups)))
+        self._copies[self.order[newest]] = copies
         self.counts = self._copies[self.owners] > 0
 
     def find(self, lookup: Callable[[WordIndex], Numbers | None]) -> Flags:

@@ -163,6 +163,11 @@ class WordIndex:
             firsts = self._words_with(words[0], at_end=len(words) > 1 or not ending)
             if len(firsts) > _ALTERNATIVES_AT_ONCE:
                 words, firsts = words[1:], words[1:2]
+            elif len(firsts) > 1 and len(words) > 2:
+                # FTS5 would list the passages of all the later words again for each alternative.
+                rest = self._matching([_phrase(words[1:]) + ending])
+                pairs = [_phrase([first, words[1]]) for first in firsts] if len(rest) else []
+                return np.intersect1d(rest, self._matching(pairs))
         return self._matching([_phrase([first, *words[1:]]) + ending for first in firsts]) if words else None
 
     def _words_with(self, part: str, at_end: bool) -> list[str]:
