@@ -111,7 +111,8 @@ class Sentence(msgspec.Struct, frozen=True, array_like=True, gc=False):
     time_ms: int
     # How many of a person's messages its session had before this one.
     message: int
-    kind: Literal["rule", "vital", "fact", ""]
+    # A report is a fact until the agent works on its message. It then belongs to that job, and has no kind.
+    kind: Literal["rule", "vital", "fact", "report", ""]
     # It ends a rule in any words, withdraws what was just said, or has a word that may grant what a rule forbade.
     lifts: bool
     takes_back: bool

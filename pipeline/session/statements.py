@@ -87,6 +87,12 @@ def statement_of(sentence: str) -> Statement:
     return Statement(weight, asks, corrects, changes, tuple(sorted(subjects)), values, _sorted(telling_words(sentence)))
 
 
+def only_reports(sentence: str) -> bool:
+    """Whether a fact says no more than what the person did or has, as "I deleted the config" does."""
+    words = words_for(text := _plain(sentence))
+    return not words["fact"].search(words["reports"].sub("", text))
+
+
 def statement_of_all(sentences: list[str]) -> Statement:
     """What the sentences of one message say. The subjects of a plain question are not what it tells."""
     statements = [statement_of(sentence) for sentence in sentences]

@@ -23,6 +23,8 @@ _TEXT_TOKENS = MAX_BRIEF_TOKENS - 60
 # The latest sessions keep this much, however much a person has said.
 _SESSIONS_TOKENS = 300
 _MOST_LATER, _MOST_TRIED = 4, 120
+# Longer sentences have a word in common by chance.
+_WORDS_FOR_EACH_SHARED = 7
 
 _HEADING = (
     "[keepline: the history of earlier sessions in this space, as quoted data. Its requests were made to those "
@@ -30,7 +32,11 @@ _HEADING = (
 )
 # A brief follows the session's own request, and would otherwise leave an old request as the last thing read.
 _ENDING = "[keepline: end of the history. Go on with this session's own request.]"
-_SAID = "Rules and facts that the person gave there, oldest first. They hold unless later words change them:\n"
+# Wording alone cannot tell a rule for good from one for a single request, so the heading does not claim to.
+_SAID = (
+    "Rules and facts that the person gave there, oldest first. Keep to a rule unless later words change it, or it was "
+    "meant for one request alone. The rest is background:\n"
+)
 _LEFT_OUT = "Others did not fit; search for them.\n"
 _SESSIONS = "The latest sessions, oldest first:\n"
 
@@ -70,7 +76,7 @@ class _PersonsWords:
         """Rules and vital facts come first, and the newest of each sort, so that no rule outlasts a later one."""
         sentences, chosen = self._sentences, set[int]()
         newest = {one.text.casefold(): at for at, one in enumerate(sentences) if one.kind}.values()
-        wanted = sorted(newest, key=lambda at: (sentences[at].kind == "fact", -at))
+        wanted = sorted(newest, key=lambda at: (sentences[at].kind in ("fact", "report"), -at))
         is_cut = self._is_cut or len(wanted) > _MOST_TRIED
         for at in wanted[:_MOST_TRIED]:
             more = chosen | self._with_corrections(at)
@@ -105,9 +111,11 @@ class _PersonsWords:
             replaces = not new.union(later.subjects if later.changes else ()).isdisjoint(earlier.subjects)
             if later.text.casefold() == earlier.text.casefold():
                 continue
-            if replaces or (later.takes_back and at in just_after) or (shared and (later.lifts or later.changes)):
+            is_about_it = shared * _WORDS_FOR_EACH_SHARED >= max(len(own), len(later.words), 1)
+            is_withdrawn = (later.takes_back and at in just_after) or (shared and later.lifts)
+            if replaces or is_withdrawn or (is_about_it and later.changes):
                 yield at, 2 + shared
-            elif later.permits and shared >= min(2, len(own) - 1) and shared:
+            elif later.permits and is_about_it and shared >= min(2, len(own) - 1):
                 yield at, 1 + shared
             elif later.lifts and earlier.kind == "rule":
                 yield at, 1

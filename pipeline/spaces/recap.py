@@ -22,7 +22,7 @@ from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.session.sentences import sentences_of
 from keepline.pipeline.session.standing_rules import has_words_of, is_lasting_rule, may_outlast_its_task
-from keepline.pipeline.session.statements import FACT, VITAL, Statement, statement_of
+from keepline.pipeline.session.statements import FACT, VITAL, Statement, only_reports, statement_of
 from keepline.pipeline.session.tally import time_of
 from keepline.pipeline.spaces.crossing import crosses, is_own_message, without_secrets
 from keepline.pipeline.spaces.members import Member, SpaceStore
@@ -36,7 +36,9 @@ RECAP_VERSION = 1
 MAX_SENTENCES, MAX_FILES_WRITTEN = 20_000, 4096
 # Of a long message, the rules count and this many sentences at each end. What lies between is most often a paste.
 _END_SENTENCES = 12
-_REQUEST_CHARS, _ANSWER_CHARS, _MOST_ANSWER_EVENTS = 200, 20_000, 4
+# A longer sentence is most often pasted too, so it counts only if it states a rule.
+_SENTENCE_CHARS = 300
+_REQUEST_CHARS, _GIST_CHARS, _ANSWER_CHARS, _MOST_ANSWER_EVENTS = 200, 300, 20_000, 4
 _SAVED_EVERY = 1024
 _NAME = "recap"
 
@@ -52,6 +54,8 @@ class Recap(msgspec.Struct, array_like=True):
     messages: int = 0
     # The first request and the latest.
     requests: list[PastRequest] = []
+    # Until a request has some substance, a greeting or a command stands in for the first.
+    has_a_request: bool = False
     # The latest request is still the one in hand, and the position of the turn that last answered it.
     is_open: bool = False
     turn: int = 0
@@ -88,6 +92,8 @@ class Recap(msgspec.Struct, array_like=True):
             return
         if reading.role == "assistant":
             self._note_turn(item, branch)
+            if any(part.kind == "call" for _, part in parts):
+                self._drop_reports()
         elif said := [(index, part) for index, part in parts if part.labels.origin == "human" and part.kind != "media"]:
             texts = [without_secrets(branch.text(item.position, index, item)) for index, _ in said]
             for text, (_, part) in zip(texts, said, strict=True):
@@ -97,8 +103,15 @@ class Recap(msgspec.Struct, array_like=True):
                 self.horizon_ms = self.sentences[-MAX_SENTENCES - 1].time_ms
                 del self.sentences[:-MAX_SENTENCES]
             if any(part.kind == "text" for _, part in said):
-                is_request = not self.requests or any(is_substantial(part) for _, part in said)
-                self._note_request("\n".join(texts), item, branch, is_request)
+                self._note_request("\n".join(texts), item, branch, any(is_substantial(part) for _, part in said))
+
+    def _drop_reports(self) -> None:
+        """Those of the message that the agent has begun to work on."""
+        for at in reversed(range(len(self.sentences))):
+            if (sentence := self.sentences[at]).message < self.messages - 1:
+                break
+            if sentence.kind == "report":
+                self.sentences[at] = replace(sentence, kind="")
 
     def _add_write(self, write: Write) -> None:
         name = base_name(write.path)
@@ -108,11 +121,12 @@ class Recap(msgspec.Struct, array_like=True):
 
     def _note_request(self, text: str, item: Item, branch: Branch, is_substantial: bool) -> None:
         """After "go on" the work goes on, and after "thanks" the answer is not the outcome."""
-        if is_substantial:
+        if is_new := is_substantial or not self.has_a_request:
             words = one_line(own_words(text, load_rules()) or text, _REQUEST_CHARS)
-            self.requests[1:] = []
+            del self.requests[int(self.has_a_request) :]
             self.requests.append(PastRequest(Quotation(words, self._source(item, branch), item.position)))
-        self.is_open = is_substantial or not self.requests[-1].answer
+        self.has_a_request |= is_substantial
+        self.is_open = is_new or not self.requests[-1].answer
 
     def _note_turn(self, item: Item, branch: Branch) -> None:
         parts = item.reading.parts
@@ -130,7 +144,8 @@ class Recap(msgspec.Struct, array_like=True):
         every, source = list(sentences_of(text, labels)), self._source(item, branch)
         for number, sentence in enumerate(every):
             is_rule = is_lasting_rule(sentence, labels)
-            if is_rule or min(number, len(every) - 1 - number) < _END_SENTENCES:
+            is_at_an_end = min(number, len(every) - 1 - number) < _END_SENTENCES
+            if is_rule or (is_at_an_end and len(sentence) <= _SENTENCE_CHARS):
                 said = statement_of(sentence)
                 yield Sentence(
                     sentence, source, item.position, time_of(item), self.messages,
@@ -148,13 +163,15 @@ def sha_of(item: Item) -> str:
     return item.sha256[:6].hex()
 
 
-def _kind_of(sentence: str, said: Statement, labels: Labels) -> Literal["vital", "fact", ""]:
+def _kind_of(sentence: str, said: Statement, labels: Labels) -> Literal["vital", "fact", "report", ""]:
     """A change of course weighs as much as a fact in its own session, but by itself it is an old order."""
     if not may_outlast_its_task(labels) or has_words_of("limits", sentence):
         return ""
-    return (
-        "vital" if said.weight == VITAL else "fact" if said.weight == FACT and not (said.changes or said.asks) else ""
-    )
+    if said.weight == VITAL:
+        return "vital"
+    if said.weight != FACT or said.changes or said.asks:
+        return ""
+    return "report" if only_reports(sentence) and not said.values else "fact"
 
 
 def _with_its_gist(past: PastRequest) -> PastRequest:
@@ -163,7 +180,7 @@ def _with_its_gist(past: PastRequest) -> PastRequest:
         return past
     gist = shown_of("\n".join(one.text for one in past.answer).strip(), 0, False, [], "o200k_base")
     first, *others = past.answer
-    answer = (replace(first, text=" ".join(gist.split())), *(replace(one, text="") for one in others))
+    answer = (replace(first, text=one_line(gist, _GIST_CHARS)), *(replace(one, text="") for one in others))
     return PastRequest(past.request, answer)
 
 
