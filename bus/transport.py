@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 from nats.aio.client import Client as Connection
 
+from keepline.bus import tracing
 from keepline.bus.requester import NoAnswer, NotNow, Requester, read_ack
 from keepline.bus.retry import retry
 from keepline.schemas import headers as header_names
@@ -47,7 +48,11 @@ class Transport:
         if self._redact:
             body = self._redact(body)
             pieces.check_event_size(len(body))
-        return await send_event(partial(self._store, scope), body, headers, if_seq, self.connection.max_payload)
+        with tracing.child("send event", "producer") as span:
+            span.set({"messaging.system": "nats", "messaging.message.body.size": len(body)})
+            # No reader of the log takes in a header that is not Keepline's, so this one changes no prompt.
+            sent = headers | span.headers()
+            return await send_event(partial(self._store, scope), body, sent, if_seq, self.connection.max_payload)
 
     async def ask(self, scope: Scope, verb: str, request: msgspec.Struct, shape: type[Reply]) -> Reply:
         subject, body = scope.subject(verb), jsontext.dumps(request)
@@ -58,13 +63,15 @@ class Transport:
             began = time.monotonic()
             try:
                 requester = await self._requester(scope)
-                return read_reply(await requester.ask(subject, body, None, min(seconds, patience)), shape)
+                reply = await requester.ask(subject, body, span.headers() or None, min(seconds, patience))
+                return read_reply(reply, shape)
             except NoAnswer:
                 # Either its assembler died or the request is slow, so a time-out doubles the next one.
                 patience = max(patience, 2 * (time.monotonic() - began))
                 raise
 
-        return await self._retrying(attempt, f"no assembler answered {verb}")
+        with tracing.child(f"ask {verb}", "client") as span:
+            return await self._retrying(attempt, f"no assembler answered {verb}")
 
     async def _store(self, scope: Scope, body: bytes, headers: dict[str, str], if_seq: int | None) -> int:
         """A condition also fails for the retry of a message that was stored, so that refusal alone settles nothing."""

@@ -2,7 +2,7 @@
 FROM python:3.11 AS build
 COPY . /source
 RUN python -m venv /opt/keepline \
-    && /opt/keepline/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+    && /opt/keepline/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[otel]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/keepline /opt/keepline

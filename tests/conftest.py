@@ -19,7 +19,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _FOR_TESTS = ("KEEPLINE_CORPUS", "KEEPLINE_SEEDS")
-for name in [name for name in os.environ if name.startswith("KEEPLINE_") and name not in _FOR_TESTS]:
+for name in [name for name in os.environ if name.startswith(("KEEPLINE_", "OTEL_")) and name not in _FOR_TESTS]:
     del os.environ[name]
 
 _numbers = itertools.count()

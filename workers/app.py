@@ -18,6 +18,7 @@ from keepline.workers.jetstream.streams import Streams
 from keepline.workers.runtime import health, roll_call
 from keepline.workers.runtime.collector import collect_by_the_clock
 from keepline.workers.runtime.endpoints import serving_endpoints
+from keepline.workers.runtime.exporting import exporting_traces
 from keepline.workers.runtime.logs import start_logging
 from keepline.workers.runtime.loop import run_loop
 from keepline.workers.settings import Settings, stray_variables
@@ -51,7 +52,7 @@ def serve(name: str, settings: Settings, build: Build) -> None:
     sys.setswitchinterval(0.0005)
     health.set_unready(health.STARTING, "life")
     try:
-        with serving_endpoints(settings.http):
+        with serving_endpoints(settings.http), exporting_traces(name):
             run_loop(lambda: _serve(name, settings, build))
     except KeeplineError as error:
         logger.error("%s", error)

@@ -11,6 +11,7 @@ import anyio
 import nats.errors
 from nats.aio.msg import Msg
 
+from keepline.bus import tracing
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.spaces import StoredSpaces
@@ -159,7 +160,8 @@ class Assembler:
     async def _handle(self, message: Msg, scope: Scope, may_relay: bool) -> None:
         began, verb = time.perf_counter(), verb_of(message.subject)
         try:
-            reply = await self._answer(message, verb, scope)
+            with tracing.continued(f"answer {verb}", "server", message.headers):
+                reply = await self._answer(message, verb, scope)
         except KeeplineError as error:
             if error.code in ("corrupt", "diverged") and self._store.files.was_replaced():
                 error = KeeplineError("behind", _REPLACED)

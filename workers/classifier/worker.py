@@ -26,6 +26,7 @@ from keepline.workers.classifier.retag import Retag
 from keepline.workers.jetstream.probe import PROBE_BODY, PROBE_SHA256, replace_probe
 from keepline.workers.jetstream.pull import Delivery, Puller
 from keepline.workers.jetstream.streams import MOST_UNACKED, Streams
+from keepline.workers.jetstream.traced import event_span
 from keepline.workers.jetstream.wakeup import Wakeup
 from keepline.workers.runtime import metrics
 from keepline.workers.runtime.health import Fault
@@ -136,7 +137,8 @@ class Classifier:
         try:
             delivery = Delivery.of(message)
             if verb_of(message.subject) == "events":
-                await self._tag(delivery.record(message), delivery.attempts > _ATTEMPTS_BEFORE_ISOLATION)
+                with event_span("classify event", message, delivery):
+                    await self._tag(delivery.record(message), delivery.attempts > _ATTEMPTS_BEFORE_ISOLATION)
             elif message.subject == self._streams.events_probe:
                 await self._tag_probe(delivery.seq)
             self._acks.append(message.reply)

@@ -18,7 +18,9 @@ import anyio
 import anyio.to_thread
 import msgspec
 import nats.errors
+from nats.aio.msg import Msg
 
+from keepline.bus import tracing
 from keepline.bus.retry import retry
 from keepline.pipeline.store.files import StoreFiles, shelf_folder
 from keepline.pipeline.store.overtaking import BULK_BYTES, bulk, overtakers
@@ -37,7 +39,9 @@ from keepline.workers.externalizer.prepare import prepare_store
 from keepline.workers.externalizer.scrubber import Scrubber
 from keepline.workers.jetstream.divergence import diverged, divergence
 from keepline.workers.jetstream.ordered import OrderedReader
+from keepline.workers.jetstream.pull import Delivery
 from keepline.workers.jetstream.streams import Streams
+from keepline.workers.jetstream.traced import event_span
 from keepline.workers.jetstream.wakeup import Wakeup
 from keepline.workers.runtime import metrics
 from keepline.workers.runtime.health import Fault
@@ -101,6 +105,9 @@ class Externalizer:
         self.events = OrderedReader(streams, streams.events, progress.events, self._changed.notify, self._same_events)
         self.tags = OrderedReader(streams, streams.tags, progress.tags, self._changed.notify, self._same_tags)
         self.events.on_probe = self.tags.on_probe = self._note_probe
+        self.events.on_message = self._begin_span
+        # Of the events in the buffer, by sequence. Each lasts until its event is committed.
+        self._spans: dict[int, tracing.Span] = {}
         self._probes: deque[Position] = deque(maxlen=_PROBES_IN_FLIGHT)
         self._probe_tag: StreamMessage | None = None
         # The newest probe that has its tag, until it is committed.
@@ -178,6 +185,10 @@ class Externalizer:
             if self._probe_tag and _event_of(self._probe_tag) == probe.seq and probe != self._progress.probe:
                 self._probe_due = probe, self._probe_tag.body
 
+    def _begin_span(self, message: Msg, delivery: Delivery) -> None:
+        if (span := event_span("store event", message, delivery)).is_recording:
+            self._spans[delivery.seq] = span
+
     def _has_read_all_tags(self) -> bool:
         near_the_end = self.tags.pending is not None and self.tags.pending + len(self.tags.buffer) < _BATCH_MESSAGES
         return near_the_end and self.events.pending is not None
@@ -239,6 +250,9 @@ class Externalizer:
         sessions = " ".join(map(str, batch.touched)).encode()
         # An empty wake-up means "any session". A lost one only delays requests until they look for themselves.
         await self._tell_assemblers(sessions if len(sessions) <= _WAKE_UP_BYTES and not batch.forgotten else b"")
+        if self._spans:
+            for event in (*work.events, *work.ahead):
+                self._spans.pop(event.seq, tracing.NO_SPAN).end()
         if self._pointers:
             self._pointers.wake()
         self._eraser.note(batch.touched.values())

@@ -50,6 +50,8 @@ class OrderedReader:
         self._may_read = may_read
         # Probes are shown to this in place of the buffer. They will be deleted, so `position` never rests on one.
         self.on_probe: Callable[[StreamMessage], None] = lambda probe: None
+        # Shown each message that enters the buffer, with all its headers.
+        self.on_message: Callable[[Msg, Delivery], None] = lambda message, delivery: None
         self.buffer: deque[StreamMessage] = deque()
         # Messages that the stream holds beyond the buffer; None until the server has said.
         self.pending: int | None = None
@@ -131,6 +133,7 @@ class OrderedReader:
             self.on_probe(record)
         else:
             self._last = record
+            self.on_message(message, delivery)
             self.buffer.append(record)
             self._buffered_bytes += len(message.data)
         self._on_change()
