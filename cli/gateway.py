@@ -18,6 +18,7 @@ from keepline.cli import options, output
 from keepline.ops.stack import Stack, claim_port
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.limits import MAX_BUDGET
+from keepline.workers.runtime.exporting import exporting_traces
 from keepline.workers.runtime.logs import start_logging
 from keepline.workers.runtime.loop import run_loop
 from keepline.workers.settings import Settings, load_settings
@@ -67,9 +68,9 @@ def gateway(
             output.say(f"ready {address}")
             await anext(signals)
 
-    # Parsing a long history sets off the collector, which need not walk all that was imported each time.
-    gc.freeze()
-    with serving_endpoints(settings.http):
+    with serving_endpoints(settings.http), exporting_traces("gateway"):
+        # Parsing a long history sets off the collector, which need not walk all that was imported each time.
+        gc.freeze()
         totals = run_loop(lambda: serve(settings, until_stopped))
     if summary := totals.summary():
         logging.getLogger("keepline").info("%s", summary)

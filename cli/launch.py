@@ -24,6 +24,7 @@ from keepline.ops.repository import LOCAL_AGENT, space_named
 from keepline.ops.shared_stack import is_kept, shared_stack
 from keepline.ops.stack import make_private
 from keepline.schemas.errors import KeeplineError, quoted
+from keepline.workers.runtime.exporting import exporting_traces
 from keepline.workers.runtime.loop import run_loop
 from keepline.workers.settings import Settings, load_settings
 
@@ -89,8 +90,9 @@ def run(
     with nullcontext(settings.url) if is_named or one_runs else shared_stack(folder, environment) as stack_url:
         agent = settings.gateway.agent or (LOCAL_AGENT if space else Path(command[0]).stem)
         routes = {key: route._replace(space=space) for key, route in launcher.routes.items()}
-        gateway = replace(settings.gateway, listen="127.0.0.1:0", keys=(), agent=agent)
-        totals = run_loop(lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, routes))
+        gateway = replace(settings.gateway, listen="127.0.0.1:0", keys=(), limits={}, agent=agent)
+        with exporting_traces("gateway", lambda warning: output.note(f"keepline: {warning}")):
+            totals = run_loop(lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, routes))
     output.note(f"keepline: {totals.summary() or _NOTHING_CAME}")
     raise typer.Exit(statuses[0])
 

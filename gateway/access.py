@@ -3,24 +3,27 @@
 import hashlib
 import ipaddress
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from msgspec.structs import asdict
 from starlette.datastructures import Headers
 
 from keepline.client.spaces import check_space
 from keepline.gateway.errors import Refusal
 from keepline.gateway.hosts import name_in
+from keepline.gateway.limits import Allowance
 from keepline.gateway.upstream import Route
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.subjects import escape
-from keepline.workers.settings import GatewaySettings
+from keepline.workers.settings import GatewaySettings, KeyLimits
 
 # `keepline run` puts this, a key and a colon before the user's own project, for a host that can send no other header.
 KEY_IN_PROJECT = "keepline:"
 _PROJECT = "openai-project"
-_KEY = re.compile(r"[A-Za-z0-9_-]{16,256}")
+_ENTRY = re.compile(r"(?P<agent>.+):(?:(?P<name>[A-Za-z0-9_.-]{1,64})=)?(?P<key>[A-Za-z0-9_-]{16,256})", re.DOTALL)
+_EVERY_KEY = "*"
 _KEY_IN_PATH = re.compile(r"/key/([^/]*)(.*)", re.DOTALL)
 
 
@@ -34,6 +37,14 @@ class Admitted(NamedTuple):
     route: Route | None = None
     # Empty if neither a key nor a header names one.
     space: str = ""
+    # None unless the request's key has limits.
+    allowance: Allowance | None = None
+
+
+class _Key(NamedTuple):
+    agent: str
+    # AGENT:NAME, or else its agent.
+    name: str
 
 
 class Guard:
@@ -41,17 +52,10 @@ class Guard:
         """`routes` are the keys of `keepline run`, which are bound to no agent."""
         # By hash, so that the time of a look-up says nothing about a key.
         self._routes = {_hash(key): route for key, route in routes.items()}
-        self._agents: dict[bytes, str] = {}
-        for number, entry in enumerate(settings.keys, 1):
-            agent, _, key = entry.rpartition(":")
-            if not agent or not _KEY.fullmatch(key):
-                shape = "AGENT:KEY, where KEY is 16 to 256 letters, digits, - or _"
-                raise bad_request(f"entry {number} of gateway.keys must be {shape}")
-            escape(agent)
-            if self._agents.setdefault(_hash(key), agent) != agent:
-                raise bad_request(f"entry {number} of gateway.keys gives another agent's key to {quoted(agent)}")
+        self._keys = _read_keys(settings.keys)
+        self._allowances = _allowances(self._keys, settings.limits)
         host, _ = settings.address
-        if not self._agents and not is_loopback(host):
+        if not self._keys and not is_loopback(host):
             raise bad_request(f"a gateway on {host} can be reached from other machines, so it needs gateway.keys")
 
     def admit(self, path: str, headers: Headers) -> Admitted:
@@ -70,16 +74,46 @@ class Guard:
             if route.space and _space_in(headers) not in ("", route.space):
                 raise Refusal(403, f"this key is for the space {quoted(route.space)} alone")
             return Admitted(path, asked, headers, route, route.space or _space_in(headers))
-        if not self._agents and not self._routes:
+        if not self._keys and not self._routes:
             _refuse_web_pages(headers)
             if "keepline-space" in headers:
                 raise Refusal(403, "Keepline-Space opens other sessions, so it needs a key; set gateway.keys")
             return Admitted(path, asked, headers)
-        if (agent := self._agents.get(_hash(key))) is None:
+        if (known := self._keys.get(_hash(key))) is None:
             raise Refusal(401, "send a key of this gateway in Keepline-Key, or begin the path with /key/KEY")
-        if asked not in ("", agent):
+        if asked not in ("", known.agent):
             raise Refusal(403, f"this key is not for the agent {quoted(asked)}")
-        return Admitted(path, agent, headers, space=_space_in(headers))
+        return Admitted(path, known.agent, headers, None, _space_in(headers), self._allowances.get(_hash(key)))
+
+
+def _read_keys(entries: Sequence[str]) -> dict[bytes, _Key]:
+    keys: dict[bytes, _Key] = {}
+    for number, entry in enumerate(entries, 1):
+        if not (parts := _ENTRY.fullmatch(entry)):
+            shape = "AGENT:KEY or AGENT:NAME=KEY, where KEY is 16 to 256 letters, digits, - or _, and NAME up to 64"
+            raise bad_request(f"entry {number} of gateway.keys must be {shape}")
+        escape(agent := parts["agent"])
+        key = _Key(agent, f"{agent}:{parts['name']}" if parts["name"] else agent)
+        if (known := keys.setdefault(_hash(parts["key"]), key)).agent != agent:
+            raise bad_request(f"entry {number} of gateway.keys gives another agent's key to {quoted(agent)}")
+        if known != key:
+            raise bad_request(f"entry {number} of gateway.keys gives a second name to the key {quoted(known.name)}")
+    return keys
+
+
+def _allowances(keys: Mapping[bytes, _Key], limits: Mapping[str, KeyLimits]) -> dict[bytes, Allowance]:
+    names = {name for key in keys.values() for name in (_EVERY_KEY, *key)}
+    for number, name in enumerate(limits, 1):
+        if name not in names:
+            # Without its name, in place of which somebody may have written the key itself.
+            known = f"use one of {', '.join(sorted(names))}" if names else "there are none"
+            raise bad_request(f"entry {number} of gateway.limits matches no key in gateway.keys; {known}")
+    allowances = {}
+    for hashed, key in keys.items():
+        tables = (asdict(limits[name]) for name in (_EVERY_KEY, *key) if name in limits)
+        if own := {limit: value for table in tables for limit, value in table.items() if value}:
+            allowances[hashed] = Allowance(key.name, KeyLimits(**own))
+    return allowances
 
 
 def is_loopback(host: str | None) -> bool:

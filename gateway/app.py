@@ -8,27 +8,32 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import anyio
+import anyio.to_thread
 from cachetools import LRUCache
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
+from keepline.bus import tracing
 from keepline.client import Session
-from keepline.gateway import bodies, follow_ups, metrics
+from keepline.gateway import bodies, follow_ups, metrics, spans
 from keepline.gateway.access import Guard
 from keepline.gateway.censor import PATIENCE_SECONDS, Censor
 from keepline.gateway.downstream import Downstream
+from keepline.gateway.ends import RequestEnds
 from keepline.gateway.errors import UNREACHABLE, Refusal, status_of
-from keepline.gateway.exchange import RequestEnds
 from keepline.gateway.formats.anthropic import AnthropicWire
 from keepline.gateway.formats.chat import ChatWire
 from keepline.gateway.formats.responses import ResponsesWire
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import Caller, caller_of, sort_request
+from keepline.gateway.limits import Meter, OverLimit
 from keepline.gateway.managed import HostRequest, Managed
 from keepline.gateway.prompts import Draft, NoPrompt
 from keepline.gateway.sessions import SessionPool
 from keepline.gateway.totals import RequestTotals
 from keepline.gateway.upstream import Route, Upstreams
+from keepline.gateway.weighing import Scales, Weight
+from keepline.gateway.wishes import wishes_of
 from keepline.pipeline.formats.neutral import Json
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.workers.runtime import metrics as shared_metrics
@@ -43,6 +48,8 @@ _ROUTES: dict[str, tuple[type[Wire], bool]] = {
     "/v1/messages/count_tokens": (AnthropicWire, True),
 }
 _WARNINGS_REMEMBERED = 4096
+# A larger body is counted in a thread, so that it holds up no other request.
+_BYTES_WEIGHED_AT_ONCE = 100_000
 
 logger = logging.getLogger("keepline")
 
@@ -57,6 +64,9 @@ class _Visit:
     caller: Caller
     # Gives the body, which is parsed only once and only if it is needed.
     parsed: Callable[[], Json]
+    # None for a path that keepline does not manage.
+    shape: type[Wire] | None
+    only_counts: bool
     # For the metrics and the header Keepline-Handled.
     kind: str = "other"
 
@@ -73,6 +83,7 @@ class Gateway:
         self.totals = RequestTotals(settings.gateway.shadow)
         self._sessions: SessionPool | None = None
         self._censor = Censor(self.sessions, settings.gateway.redact)
+        self._scales = Scales()
         self._open = 0
         # Until the pipeline answers a probe again, no request that may pass through waits out its own time-out.
         self.is_resting = False
@@ -95,12 +106,21 @@ class Gateway:
             await self._sessions.client.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        host, visit = Downstream(send), None
+        request = Request(scope, receive)
+        route = _route_of(scope["path"].rstrip("/"), request.headers)
+        host = Downstream(send, _ROUTES[route][0] is AnthropicWire if route else "anthropic-version" in request.headers)
+        with spans.of_request(request, route) as span:
+            await self._respond(request, route, host, span)
+            spans.note_response(span, host)
+
+    async def _respond(self, request: Request, route: str | None, host: Downstream, span: tracing.Span) -> None:
+        visit = None
         self._open += 1
         try:
-            visit = await self._admit(Request(scope, receive), host)
+            visit = await self._admit(request, route, host)
+            span.set({"keepline.agent": visit.agent})
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_cancel_when_gone, receive, tasks.cancel_scope)
+                tasks.start_soon(_cancel_when_gone, request.receive, tasks.cancel_scope)
                 tasks.start_soon(host.keep_alive)
                 try:
                     await self._serve(visit)
@@ -116,16 +136,18 @@ class Gateway:
             await _fail(host, KeeplineError("internal", "the gateway failed; its log has the trace"))
         finally:
             self._open -= 1
+            if visit and visit.ends.meter:
+                visit.ends.meter.release()
             metrics.REQUESTS.labels(visit.kind if visit else "refused", host.status or "left").inc()
             # Hosts probe for the paths of other servers, and expect most to be missing.
             is_probe = visit and visit.kind == "other" and host.status == 404
-            if scope["method"] == "POST" and (host.status >= 400 or host.has_failed_late) and not is_probe:
+            if request.method == "POST" and (host.status >= 400 or host.has_failed_late) and not is_probe:
                 self.totals.add_failed(f"status {host.status}" if host.status >= 400 else "an error in the reply")
 
-    async def _admit(self, request: Request, host: Downstream) -> _Visit:
+    async def _admit(self, request: Request, end: str | None, host: Downstream) -> _Visit:
         limit = self._settings.max_body_bytes
         raw_path = request.scope["raw_path"].decode("latin-1")
-        path, agent, headers, route, space = self._guard.admit(raw_path, request.headers)
+        path, agent, headers, route, space, allowance = self._guard.admit(raw_path, request.headers)
         if headers.get("upgrade", "").lower() == "websocket":
             # On this status, and on no other, Codex turns to HTTP at once.
             raise Refusal(426, "the gateway serves no WebSocket; use HTTP")
@@ -140,26 +162,36 @@ class Gateway:
         )
         parsed = cache(partial(bodies.parse, body, headers.get("content-encoding", ""), limit))
         agent = agent or self._settings.agent or caller.host or "gateway"
-        return _Visit(request, RequestEnds(self._upstreams, target, body, host), agent, caller, parsed)
+        if meter := Meter(allowance) if allowance else None:
+            meter.arrive()
+            if meter.max_budget:
+                host.headers[b"keepline-max-budget"] = str(meter.max_budget).encode()
+        shape, only_counts = _ROUTES[end] if end and request.method == "POST" else (None, False)
+        ends = RequestEnds(
+            self._upstreams, target, body, host, meter, limit, costs_tokens=bool(body) and not only_counts
+        )
+        return _Visit(request, ends, agent, caller, parsed, shape, only_counts)
 
     async def _serve(self, visit: _Visit) -> None:
-        path, headers = visit.request.scope["path"].rstrip("/"), visit.request.headers
         visit.set_kind("other")
         if visit.request.method != "POST" or not visit.ends.body:
+            await self._weigh_as_it_came(visit)
             await visit.ends.relay(None)
             return
-        if (route := _route_of(path, headers)) is None:
+        if visit.shape is None:
             passed: tuple[str, str] | None = ("other-api", quoted(visit.ends.target.url.path))
-        elif (passed := await self._try_to_manage(visit, *route)) is None:
+        elif (passed := await self._try_to_manage(visit, visit.shape)) is None:
             return
         # A count costs nothing, so it needs no budget.
-        await self._pass_through(visit, route and route[0], None if visit.kind == "count" else passed)
+        await self._pass_through(visit, None if visit.kind == "count" else passed)
 
-    async def _try_to_manage(self, visit: _Visit, shape: type[Wire], only_counts: bool) -> tuple[str, str] | None:
+    async def _try_to_manage(self, visit: _Visit, shape: type[Wire]) -> tuple[str, str] | None:
         """None once the request is served. Otherwise why it is to be passed through: a reason, and its details."""
         is_shadow = self._settings.shadow
         try:
-            return await self._manage(visit, shape(visit.parsed()), only_counts)
+            return await self._manage(visit, shape(visit.parsed()))
+        except OverLimit:
+            raise
         except Exception as error:
             is_down = isinstance(error, KeeplineError) and error.code in UNREACHABLE
             may_pass = is_shadow or isinstance(error, NoPrompt) or (is_down and self._settings.passes_through)
@@ -171,8 +203,10 @@ class Gateway:
                 visit.set_kind(reason)
             return reason, str(error) if isinstance(error, KeeplineError | NoPrompt) else type(error).__name__
 
-    async def _manage(self, visit: _Visit, wire: Wire, only_counts: bool) -> tuple[str, str] | None:
+    async def _manage(self, visit: _Visit, wire: Wire) -> tuple[str, str] | None:
         began, headers, named = time.monotonic(), visit.request.headers, f"the model {quoted(wire.model)}"
+        only_counts = visit.only_counts
+        visit.ends.chat = None if only_counts else wire.body
         visit.set_kind("count" if only_counts else "separate")
         if reason := wire.why_unmanaged():
             return reason, named
@@ -182,6 +216,10 @@ class Gateway:
         if self.is_resting:
             raise KeeplineError("unavailable", "it has not answered since it last failed")
         visit.set_kind("count" if only_counts else request.kind)
+        if self._settings.shadow:
+            await self._weigh_as_it_came(visit)
+        else:
+            await _weigh(visit, lambda: self._scales.within_budget(wire, request, wishes_of(headers, self._settings)))
 
         def on_ready(session: Session, draft: Draft) -> None:
             shared_metrics.observe_request("gateway", time.monotonic() - began)
@@ -192,8 +230,18 @@ class Gateway:
         serve = managed.count if only_counts else managed.question if request.kind == "question" else None
         return None if await (serve() if serve else managed.stored(on_ready)) else ("side-request", named)
 
-    async def _pass_through(self, visit: _Visit, shape: type[Wire] | None, why: tuple[str, str] | None) -> None:
-        ends, changed = visit.ends, None
+    async def _pass_through(self, visit: _Visit, why: tuple[str, str] | None) -> None:
+        ends, shape, changed = visit.ends, visit.shape, None
+        if ends.meter and why and why[0] == "provider-has-history":
+            ends.meter.refuse_unseen_history()
+        try:
+            await self._weigh_as_it_came(visit)
+        except OverLimit as error:
+            if why and why[0] == "unreachable" and error.seconds is None and not self._settings.shadow:
+                # A prompt will fit once keepline is back, so the host should try again.
+                cause = "keepline cannot be reached, and the request is too large for its key to pass through"
+                raise KeeplineError("unavailable", cause) from None
+            raise
         if why:
             ends.host.headers[b"keepline-passed-through"] = why[0].encode()
         if shape and why and why[0] == "provider-has-history" and not (self._settings.shadow or self.is_resting):
@@ -209,6 +257,9 @@ class Gateway:
             # Hosts probe for the paths of other servers. What the provider does not have was sent to no model.
             if why and (shape or ends.host.status != 404):
                 self.totals.add_passed(*why)
+
+    async def _weigh_as_it_came(self, visit: _Visit) -> None:
+        await _weigh(visit, partial(self._scales.as_it_came, visit.shape, visit.parsed, len(visit.ends.body)))
 
     async def _completed(self, visit: _Visit, wire: Wire) -> Json | None:
         """Most such requests need nothing added, so none is refused or held up for long while keepline is down."""
@@ -231,10 +282,18 @@ class Gateway:
                 logger.info("session %s: %s", quoted(session.name), warning)
 
 
-def _route_of(path: str, headers: Mapping[str, str]) -> tuple[type[Wire], bool] | None:
+async def _weigh(visit: _Visit, weight: Callable[[], Weight]) -> None:
+    """Raises `OverLimit` unless the request's key has room for it."""
+    ends = visit.ends
+    if ends.meter and ends.meter.counts_tokens and ends.costs_tokens:
+        is_small = len(ends.body) <= _BYTES_WEIGHED_AT_ONCE and "content-encoding" not in visit.request.headers
+        ends.meter.admit(*(weight() if is_small else await anyio.to_thread.run_sync(weight, abandon_on_cancel=True)))
+
+
+def _route_of(path: str, headers: Mapping[str, str]) -> str | None:
     # Some of Anthropic's hosts leave out /v1, and OpenAI has paths that end in /messages too.
     optional = "/v1" if "anthropic-version" in headers else ""
-    return next((route for end, route in _ROUTES.items() if path.endswith(end.removeprefix(optional))), None)
+    return next((end for end in _ROUTES if path.endswith(end.removeprefix(optional))), None)
 
 
 async def _cancel_when_gone(receive: Receive, work: anyio.CancelScope) -> None:
@@ -244,7 +303,10 @@ async def _cancel_when_gone(receive: Receive, work: anyio.CancelScope) -> None:
 
 
 async def _fail(host: Downstream, error: KeeplineError) -> None:
-    shared_metrics.ERRORS.labels(error.code).inc()
+    if isinstance(error, OverLimit):
+        metrics.LIMITED.labels(error.key, error.limit).inc()
+    else:
+        shared_metrics.ERRORS.labels(error.code).inc()
     if status_of(error) >= 500:
         logger.warning("%s", error.message)
     await host.fail(error)

@@ -1,6 +1,8 @@
 """The host's side: the one response to its request."""
 
 import time
+from collections.abc import Callable
+from datetime import UTC, datetime
 
 import anyio
 import httpx2
@@ -8,6 +10,8 @@ from starlette.types import Send
 
 from keepline.gateway.errors import problem_of, status_of
 from keepline.gateway.formats.reply import Reply
+from keepline.gateway.limits import OverLimit
+from keepline.gateway.over_limit import response_to
 from keepline.gateway.upstream import RawHeaders, passed_on
 from keepline.pipeline.formats.neutral import Json
 from keepline.schemas import jsontext
@@ -19,8 +23,8 @@ _JSON = (b"content-type", b"application/json")
 
 
 class Downstream:
-    def __init__(self, send: Send) -> None:
-        self._send = send
+    def __init__(self, send: Send, is_anthropic: bool) -> None:
+        self._send, self._is_anthropic = send, is_anthropic
         # 0 until the response has begun.
         self.status = 0
         # keepline's own, added to whatever is sent.
@@ -65,17 +69,21 @@ class Downstream:
         if self.is_padded:
             await self.write(blanks)
 
-    async def relay(self, response: httpx2.Response) -> None:
-        """The provider's response, unread and unchanged."""
+    async def relay(self, response: httpx2.Response, on_chunk: Callable[[bytes], None]) -> None:
+        """The provider's response, unchanged."""
         length = [(name, value) for name, value in response.headers.raw if name.lower() == b"content-length"]
         await self.begin(response.status_code, [*passed_on(response.headers.raw), *length])
         async for chunk in response.aiter_raw():
+            on_chunk(chunk)
             await self.write(chunk)
         await self.end()
 
     async def fail(self, error: KeeplineError) -> None:
         """A response that the gateway only passes on is left unfinished, so the host sees its connection break."""
-        if not self.is_streaming:
+        if isinstance(error, OverLimit) and not self.status:
+            headers, body = response_to(error, self._is_anthropic, datetime.now(UTC))
+            await self.whole(error.status, [_JSON, *headers], jsontext.dumps(body))
+        elif not self.is_streaming:
             status = status_of(error)
             headers = [_JSON, (b"retry-after", b"2")] if status == 503 else [_JSON]
             await self.whole(status, headers, jsontext.dumps({"type": "error", "error": problem_of(error)}))

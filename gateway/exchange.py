@@ -6,15 +6,15 @@ from contextlib import aclosing, suppress
 
 import httpx2
 
-from keepline.gateway import bodies, metrics
-from keepline.gateway.downstream import Downstream
+from keepline.gateway import bodies, metrics, spans
+from keepline.gateway.ends import RequestEnds
 from keepline.gateway.errors import Refusal
 from keepline.gateway.formats.reply import OTHER_SHAPE, Reply
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.prompts import Draft, Prompts
 from keepline.gateway.rounds import Rounds
 from keepline.gateway.sse import EventSplitter, ServerEvent, json_object
-from keepline.gateway.upstream import Upstreams, UpstreamTarget, passed_on
+from keepline.gateway.upstream import passed_on
 from keepline.pipeline.formats.neutral import Json
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError
@@ -23,24 +23,6 @@ from keepline.workers.settings import GatewaySettings
 _MOST_BLANKS = 100_000
 
 logger = logging.getLogger("keepline")
-
-
-class RequestEnds:
-    """The two ends of one request: its provider, and its host."""
-
-    def __init__(self, upstreams: Upstreams, target: UpstreamTarget, body: bytes, host: Downstream) -> None:
-        self.upstreams, self.target, self.body, self.host = upstreams, target, body, host
-        self.has_reached_the_provider = False
-
-    def request(self, changed: Json | None) -> tuple[UpstreamTarget, bytes]:
-        """With `changed` in place of the host's own bytes."""
-        self.has_reached_the_provider = True
-        return (self.target, self.body) if changed is None else (self.target.for_new_body(), jsontext.dumps(changed))
-
-    async def relay(self, changed: Json | None) -> None:
-        """The host gets the provider's response as it comes, unread."""
-        async with self.upstreams.ask(*self.request(changed)) as response:
-            await self.host.relay(response)
 
 
 class Exchange:
@@ -75,11 +57,11 @@ class Exchange:
 
     async def _round(self, draft: Draft) -> Draft | None:
         """The next round's request, or None once the host's response is over."""
-        target, body = self._ends.request(draft.body and draft.body | self._last_chance)
-        async with self._ends.upstreams.ask(bodies.with_readable_reply(target), body) as response:
+        async with self._ends.ask(draft.body and draft.body | self._last_chance, draft.tokens) as self._call:
+            response = self._call.response
             if not self._wire.has_one_choice() and response.is_success:
                 self._on_accepted(draft)
-                await self._host.relay(response)
+                await self._host.relay(response, self._call.take_chunk)
                 return None
             kind = response.headers.get("content-type", "")
             is_stream = "event-stream" in kind or (self._wire.body.get("stream") and "json" not in kind)
@@ -91,6 +73,8 @@ class Exchange:
         status, reply, host = response.status_code, self._reply, self._host
         raw = await bodies.read_within(self._with_blanks_passed_on(response), self._settings.max_body_bytes)
         given = json_object(plain := self._plain(response, raw))
+        self._call.take(given)
+        self._call.end()
         # Some providers report an error with the status 200.
         if not response.is_success or given.get("error"):
             if not self._settings.shadow and (again := await self._after_refusal(draft, status, plain)):
@@ -148,6 +132,7 @@ class Exchange:
                 await host.write(shown)
                 if reply.round.is_over:
                     break
+            self._call.end()
             if (failure := reply.round.failure) and draft.is_prompt and not has_shown:
                 if again := await self._after_refusal(draft, response.status_code, failure):
                     reply.drop_round()
@@ -169,6 +154,7 @@ class Exchange:
 
     def _shown(self, event: ServerEvent, draft: Draft) -> bytes:
         reply = self._reply
+        self._call.take(event.data)
         reply.take(event)
         # Until a prompt's round has said something, the provider may still refuse it as too long.
         is_held = draft.is_prompt and (self._shows_one_round or reply.is_only_preamble())
@@ -202,7 +188,8 @@ class Exchange:
         is_last, must_call = self._recalls == self._settings.max_rounds, wire.must_call_a_tool()
         if not self._shows_one_round and self._host.is_streaming:
             await self._host.write(reply.release(is_last=False))
-        following = await self._rounds.go_on(draft, reply, with_recall=not (is_last and must_call))
+        with spans.of_recall([call.name for call in self._rounds.calls_in(reply)]):
+            following = await self._rounds.go_on(draft, reply, with_recall=not (is_last and must_call))
         if is_last and not must_call and (following.body or {}).get("tools"):
             self._last_chance = {"tool_choice": wire.no_tool_choice}
         if self._shows_one_round:

@@ -13,7 +13,8 @@ from keepline.client.sync.matching import History
 from keepline.client.sync.synchronizer import Parted
 from keepline.gateway.censor import Censor
 from keepline.gateway.counting import Counter
-from keepline.gateway.exchange import Exchange, RequestEnds
+from keepline.gateway.ends import RequestEnds
+from keepline.gateway.exchange import Exchange
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import Caller, SortedRequest, circle_of
 from keepline.gateway.paths import Path

@@ -16,6 +16,9 @@ TOKENS = Counter(
     ["request"],
     registry=REGISTRY,
 )
+LIMITED = Counter(
+    "keepline_gateway_limited", "Requests that were past a limit of their key.", ["key", "limit"], registry=REGISTRY
+)
 RETRIES = Counter(
     "keepline_gateway_retries", "Prompts that were refused and tried again.", ["cause"], registry=REGISTRY
 )

@@ -1,7 +1,7 @@
 """The provider's side: which one a request goes to, and with which headers."""
 
 import re
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import NamedTuple
@@ -46,6 +46,12 @@ class UpstreamTarget(NamedTuple):
     method: str
     url: httpx2.URL
     headers: RawHeaders
+    provider: str
+
+    def with_headers(self, added: Mapping[str, str]) -> "UpstreamTarget":
+        """They replace the host's own of the same names, which are in lower case."""
+        raw = {name.encode(): value.encode() for name, value in added.items()}
+        return self._replace(headers=[*passed_on(self.headers, raw), *raw.items()]) if raw else self
 
     def for_new_body(self) -> "UpstreamTarget":
         """The gateway writes this body and reads the reply, so it asks for no compression either way."""
@@ -98,7 +104,7 @@ class Upstreams:
             url = base.copy_with(raw_path=prefix + path.encode("latin-1") + (query and b"?" + query))
         except (httpx2.InvalidURL, UnicodeError):
             raise bad_request("the path or the query has a character that a URL cannot hold") from None
-        return UpstreamTarget(method, url, passed_on(headers.raw))
+        return UpstreamTarget(method, url, passed_on(headers.raw), provider)
 
     @asynccontextmanager
     async def ask(self, target: UpstreamTarget, body: bytes) -> AsyncIterator[httpx2.Response]:

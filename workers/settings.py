@@ -40,6 +40,12 @@ class HttpSettings(Section, frozen=True):
         return host_and_port(self.listen, "http.listen", lowest_port=1)
 
 
+class KeyLimits(Section, frozen=True):
+    max_budget: Annotated[int, Meta(ge=1, le=MAX_BUDGET)] | None = None
+    requests_per_minute: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+    tokens_per_minute: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+
+
 class GatewaySettings(Section, frozen=True):
     # HOST:PORT; port 0 picks a free one. With it, `keepline up` runs a gateway too.
     listen: str = ""
@@ -50,8 +56,10 @@ class GatewaySettings(Section, frozen=True):
     openai_upstream: str = "https://api.openai.com"
     anthropic_upstream: str = "https://api.anthropic.com"
     chatgpt_upstream: str = "https://chatgpt.com/backend-api/codex"
-    # AGENT:KEY each.
+    # AGENT:KEY or AGENT:NAME=KEY each.
     keys: tuple[str, ...] = ()
+    # For each key, under "*", its agent or AGENT:NAME. Of each limit, the last of these that sets it counts.
+    limits: dict[str, KeyLimits] = {}
     # For a request whose agent no key or header names.
     agent: str = ""
     recall: bool = True
@@ -267,6 +275,7 @@ _SECTIONS = {key.rpartition(".")[0] for key in KEYS if "." in key}
 _JSON_EXAMPLES = {
     "teams": '{"team": ["agent", "other"]}',
     "spaces": '{"space": "team"}',
+    "gateway.limits": '{"agent": {"requests_per_minute": 60}}',
     "prices": '{"my-model": {"input": 3, "output": 15}}',
 }
 # In a file, these are relative to the file.

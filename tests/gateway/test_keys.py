@@ -23,7 +23,7 @@ LEFT_OVER = dict.fromkeys(
 
 def target(url, headers, routes=None, method="POST", **settings):
     settings, parts = GatewaySettings(**settings), urlsplit(url)
-    path, _, headers, route, _ = Guard(settings, routes or {}).admit(parts.path, Headers(headers))
+    path, _, headers, route, *_ = Guard(settings, routes or {}).admit(parts.path, Headers(headers))
     return Upstreams(settings, (routes or {}).values()).target(method, path, parts.query.encode(), headers, route)
 
 
