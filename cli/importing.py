@@ -1,6 +1,7 @@
 """`keepline import`."""
 
 import base64
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial as partial_call
@@ -13,7 +14,7 @@ from keepline.bus.transport import Transport
 from keepline.cli import options, output
 from keepline.cli.connect import with_transport
 from keepline.client.spaces import join, search_space
-from keepline.ops.repository import LOCAL_AGENT, space_named
+from keepline.ops.repository import LOCAL_AGENT, is_in_this_repository, space_named
 from keepline.pipeline.transcripts.files import read_path, session_names
 from keepline.pipeline.transcripts.model import NotATranscript, Transcript, TranscriptEvent
 from keepline.schemas import headers, pieces, requests
@@ -66,11 +67,13 @@ def import_(
     if agent is None and space is None:
         raise typer.BadParameter("give --agent, or --space")
     owner = (settings.gateway.agent or LOCAL_AGENT) if agent is None else agent
-    if space is not None:
-        space = space_named(space)
+    is_this_repository, space = space == ".", None if space is None else space_named(space)
 
-    def prepare(path: Path | None, name: str) -> _Prepared:
-        return _prepare(read_path(path, encoding, partial=partial, compare=True), owner, name, redact)
+    def prepare(source: Path | None, name: str) -> _Prepared:
+        transcript = read_path(source, encoding, partial=partial, compare=True)
+        if space and is_this_repository:
+            _check_is_from_here(transcript, str(source or "the input"), space, was_named=source == path)
+        return _prepare(transcript, owner, name, redact)
 
     notes: list[str] = []
     faults: list[str] = []
@@ -82,7 +85,8 @@ def import_(
                 output.note(fault)
             raise bad_request(f"{len(faults):,} of the files cannot be read, so none was imported; see --partial")
         if not sound:
-            raise bad_request("; ".join([f"{path}: there is no transcript in this folder", *faults]))
+            which = " from this repository" * is_this_repository
+            raise bad_request("; ".join([f"{path}: there is no transcript{which} in this folder", *faults]))
         # Read again, one at a time: a folder may be far larger than memory.
         batches = (prepare(*each) for each in sound.items())
     else:
@@ -123,6 +127,18 @@ class _Prepared(NamedTuple):
         return results
 
 
+def _check_is_from_here(transcript: Transcript, file: str, space: str, was_named: bool) -> None:
+    """A host keeps the logs of all projects in one folder, and they must not all get into one project's space."""
+    folders = {thread.folder for thread in transcript.threads if not thread.is_subagent}
+    if elsewhere := next((folder for folder in folders if folder and not is_in_this_repository(folder)), None):
+        cause = f"it was recorded in {quoted(elsewhere)}, outside this repository"
+    elif "" in folders and not was_named:
+        cause = "it does not say in which project it was recorded"
+    else:
+        return
+    raise NotATranscript("bad_request", f"{file}: {cause}; `--space {shlex.quote(space)}` imports it all the same")
+
+
 def _prepare(transcript: Transcript, agent: str, session: str, redact: bool) -> _Prepared:
     sessions = {}
     for thread in transcript.threads:
@@ -130,7 +146,7 @@ def _prepare(transcript: Transcript, agent: str, session: str, redact: bool) -> 
         events = [*map(_redacted, thread.events)] if redact else thread.events
         for event in events:
             pieces.check_event_size(len(event.body))
-        sessions[name] = Scope.named(agent, name), events, bool(thread.name)
+        sessions[name] = Scope.named(agent, name), events, thread.is_subagent or thread.has_a_parent
     return _Prepared(transcript.source, transcript.notes, sessions)
 
 

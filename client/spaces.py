@@ -16,6 +16,8 @@ def check_space(name: object) -> None:
     """An empty name is refused, so that a variable which was never set does not put strangers together."""
     if not isinstance(name, str) or not name.strip() or jsontext.well_formed(name) != name:
         raise bad_request(f"the space is {quoted(name)}; it must be a name that is not blank")
+    if name == ".":
+        raise bad_request('the space "." stands for a repository only in `--space .`; give the space a name')
     if len(name.encode()) > MAX_NAME_BYTES:
         raise bad_request(f"the space's name {quoted(name)} is longer than the limit of {MAX_NAME_BYTES} bytes")
 

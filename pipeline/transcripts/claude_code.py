@@ -87,6 +87,7 @@ class _RecordReader:
     def read(self, record: Json) -> None:
         conversation = self._conversation(record)
         conversation.thread.at(record.get("timestamp"))
+        conversation.thread.began(record.get("cwd"), conversation.thread.name)
         kind = record.get("type")
         has_role = isinstance(record.get("message"), dict) and "role" in record["message"]
         if kind in ("user", "assistant") or "role" in record or has_role:

@@ -21,7 +21,8 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
             kind, payload = as_object(value)["type"], value.get("payload")
             thread.at(value.get("timestamp"))
             if kind == "session_meta":
-                totals.session = payload.get("id")
+                totals.session, source = payload.get("id"), payload.get("source")
+                thread.began(payload.get("cwd"), isinstance(source, dict) and "subagent" in source)
                 tools, instructions = _tools(payload), _instructions(payload)
                 thread.tools(tools if tools != opening[0] else None, "openai-responses")
                 thread.system(instructions if instructions != opening[1] else None, "openai-responses")

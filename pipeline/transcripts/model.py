@@ -40,6 +40,10 @@ class Thread:
 
     name: str
     events: list[TranscriptEvent]
+    # Where its host began to work, if the log says.
+    folder: str = ""
+    # The log says that another session's model started it, even if it has a file of its own.
+    has_a_parent: bool = False
 
     @property
     def is_subagent(self) -> bool:
@@ -74,6 +78,7 @@ class ThreadBuilder:
     def __init__(self, name: str, builder: "Builder") -> None:
         self.name = name
         self.time = ""
+        self.folder, self.has_a_parent = "", False
         self._builder = builder
         # The place in `events` of the newest assistant message that has no usage yet.
         self._reply: int | None = None
@@ -88,6 +93,11 @@ class ThreadBuilder:
         self.time = "" if moment is None else headers.time_text(moment)
         if time and moment is None:
             self._builder.note("some times have no zone or cannot be read; those events get the time of the import")
+
+    def began(self, folder: object, has_a_parent: object = False) -> None:
+        """Only the first folder counts, since a host may move about, and a fork repeats its parent's opening."""
+        self.folder = self.folder or (folder if isinstance(folder, str) else "")
+        self.has_a_parent |= bool(has_a_parent)
 
     def paid(self, usage: object, model: object, id: str | None = None) -> None:
         """What the log says of the model call that gave the newest assistant message. Either may be unknown."""
@@ -194,7 +204,10 @@ class Builder:
 
     def finish(self, source: str) -> Transcript:
         filled = sorted((thread for thread in self._threads.values() if thread.events), key=lambda t: t.name != "")
-        threads = [Thread(thread.name if index else "", thread.events) for index, thread in enumerate(filled)]
+        threads = [
+            Thread(one.name if index else "", one.events, one.folder, one.has_a_parent)
+            for index, one in enumerate(filled)
+        ]
         notes = list(self._notes)
         if self._skipped:
             counts = ", ".join(f"{count} {kind}" for kind, count in self._skipped.most_common(20))

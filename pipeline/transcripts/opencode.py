@@ -25,6 +25,8 @@ def recognises(session: Json) -> bool:
 
 def read(session: Json, builder: Builder, name: str) -> None:
     thread = builder.thread(name)
+    if isinstance(about := session.get("info"), dict):
+        thread.began(about.get("directory"), about.get("parentID"))
     builder.exempt("metadata", "title", "summary", "raw")
     for where, message in _finished(entries(session["messages"], "messages"), builder):
         with located(where):

@@ -25,6 +25,7 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
                 case "custom_message":
                     _from_host(value["content"], builder)
                 case kind:
+                    builder.thread().began(value.get("cwd"))
                     builder.skip(kind, value)
 
 

@@ -217,3 +217,11 @@ def test_a_budget_that_is_too_small_is_not_an_outage(stack, name):
 def test_a_bad_option_is_named(options):
     with pytest.raises(KeeplineError, match=next(iter(options))):
         KeeplineMiddleware(**{"budget": BUDGET, **options})
+
+
+def test_a_new_thread_in_a_space_has_an_earlier_threads_rule(stack, name):
+    with provider_stand_in([Reply("Done.")] * 3) as provider:
+        for number, space in enumerate([name, name, None]):
+            agent = agent_for(model_for(provider), stack.url, keepline={"space": space})
+            agent.invoke({"messages": "Hello." if number else "Never push to main."}, thread(f"{name}-{number}"))
+    assert ["Never push to main." in str(request) for request in provider.requests] == [True, True, False]

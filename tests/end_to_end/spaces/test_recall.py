@@ -184,7 +184,7 @@ def test_a_session_stays_in_its_space(member):
     assert refs_found(begun(member("tuesday", "blog")), "zebra") == []
 
 
-@pytest.mark.parametrize("space", ["", " ", "x" * 600, 7])
+@pytest.mark.parametrize("space", ["", " ", ".", "x" * 600, 7])
 def test_a_space_needs_a_name(member, space):
     assert code_of(lambda: member("monday", space)) == "bad_request"
 

@@ -35,6 +35,12 @@ def bring_up_loopback():
         fcntl.ioctl(any_socket, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
+def write(files):
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
 def run(arguments, environment, project):
     pipes = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
     done = subprocess.run([*KEEPLINE, "run", *arguments], env=environment, cwd=project, timeout=540, **pipes)
@@ -52,9 +58,7 @@ def main(host, scene, installs, folder):
     bring_up_loopback()
     home, project = folder / "home", folder / "project"
     files = {home / name: text for name, text in host_setups.settings(scene).items()}
-    for path, text in (files | {project / "survey.sh": scripted_models.SURVEY}).items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+    write(files | {project / "survey.sh": scripted_models.SURVEY})
     environment = host_setups.environment(host, scene, installs, home)
     commands = host_setups.commands(host, scene, installs, home)
     if scene in host_setups.ON_DEFAULTS:

@@ -25,14 +25,14 @@ DEFAULT_BUDGET = 128_000
 HERE = Path(__file__).parent
 
 
-def play(host, scene, folder):
+def play(host, scene, folder, script="play.py"):
     if not (INSTALLS / (host if host in ("hermes", "mini") else "node")).exists():
         pytest.skip(f"{host} is not installed in AGENT_HOSTS")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("no network namespace can be made here")
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": str(HERE.parents[1])}
     subprocess.run(
-        [*ISOLATED, sys.executable, HERE / "play.py", host, scene, INSTALLS, folder], env=environment, check=True
+        [*ISOLATED, sys.executable, HERE / script, host, scene, INSTALLS, folder], env=environment, check=True
     )
     report = json.loads((folder / "report.json").read_text())
     assert report["refusals"] == []
@@ -168,6 +168,21 @@ def test_a_host_that_compacts_keeps_its_session_and_its_originals(host, tmp_path
     assert ["marmalade" in json.dumps(turns[n]) for n in (recall - 1, recall)] == [False, True]
     assert len(report["sessions"]) == 1 + (host != "pi")
     assert not any("rewind" in kinds for kinds in report["sessions"])
+
+
+@pytest.mark.parametrize("first_host", ["codex", "pi"])
+def test_the_second_day_in_a_project_knows_the_first(first_host, tmp_path):
+    first, *later = play(first_host, "default", tmp_path, "two_days.py")["runs"]
+    assert "marmalade" in json.dumps(first["turns"][-1])
+    assert [run["day"] for run in later] == ["second", "second", "elsewhere", "elsewhere"]
+    for run in later:
+        turns, knows = [*map(json.dumps, run["turns"])], run["day"] == "second"
+        assert len(turns) == 4
+        assert ["Never push to main." in turn for turn in turns] == [knows] * 4
+        assert ["marmalade" in turn for turn in turns] == [False, knows, knows, knows]
+        assert ["check 7 passes" in turn for turn in turns] == [False, False, knows, knows]
+        assert "keepline_search" not in run["out"] + run["err"]
+        assert prefix_changes(run["turns"]) == []
 
 
 def test_the_sdks_of_node(tmp_path):

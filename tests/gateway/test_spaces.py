@@ -1,0 +1,78 @@
+"""The header Keepline-Space."""
+
+import json
+
+import pytest
+
+from support.gateway import ChatHost
+from support.operating import keepline
+from support.provider_stand_in import Reply
+
+KEY = "k" * 24
+
+
+@pytest.fixture
+def keyed(start, name):
+    return lambda script=(): start(script, keys=(f"{name}:{KEY}",))
+
+
+def host_in(kind, running, space, request=None, **headers):
+    host = kind(running.url, stream=False, Keepline_Key=KEY, **headers, **({"Keepline_Space": space} if space else {}))
+    if request:
+        host.history = [{"role": "user", "content": request}]
+    return host
+
+
+def test_a_new_conversation_has_the_brief_and_recalls_in_hidden_rounds(keyed, kind):
+    search = Reply(calls=[("keepline_search", {"query": "lighthouse"})])
+    running = keyed([Reply("The lighthouse keeper likes marmalade."), search, Reply("Found."), Reply("Bye.")])
+    host_in(kind, running, "caf%C3%A9").step()
+    today = host_in(kind, running, "caf%C3%A9", "What does the keeper like?", Keepline_Session="today")
+    assert today.step() == ("Found.", [])
+    today.say("Thanks.")
+    today.step()
+
+    _, first, recalled, last = map(json.dumps, running.sent)
+    assert "Never push to main." in first and "Never push to main." in last
+    assert "ref @" in recalled
+    assert running.provider.refusals == []
+    kinds = running.kinds("today")
+    assert (kinds.count("space"), kinds.count("brief")) == (1, 1) and not {"rewind", "drop"} & set(kinds)
+
+
+def test_a_space_needs_a_key_and_a_name(start, keyed):
+    running = start()
+    refused = ChatHost(running.url, stream=False, Keepline_Space="shop").post()
+    assert refused.status_code == 403 and "needs a key" in refused.text
+    assert [host_in(ChatHost, keyed(), name).post().status_code for name in ("%20", ".")] == [400, 400]
+    assert running.sent == []
+
+
+def test_a_session_takes_nothing_from_a_request_for_another_space(keyed):
+    running = keyed()
+    host_in(ChatHost, running, "shop", Keepline_Session="one").step()
+    before = running.kinds("one")
+    assert host_in(ChatHost, running, "blog", "Hello.", Keepline_Session="one").post().status_code == 409
+    assert running.kinds("one") == before and len(running.sent) == 1
+
+
+@pytest.mark.parametrize("run", [{}, {"X_Session_Id": "run"}], ids=["unnamed", "one run"])
+def test_conversations_that_are_alike_stay_in_their_own_spaces(keyed, run):
+    running = keyed()
+    host_in(ChatHost, running, "shop").step()
+    hosts = [host_in(ChatHost, running, space, "Hello.", **run) for space in ("shop", "", "blog")]
+    for _ in range(2):
+        for host in hosts:
+            host.step()
+            host.say("Go on.")
+    assert ["Never push" in json.dumps(request) for request in running.sent[1:]] == [True, False, False] * 2
+
+
+def test_a_session_that_was_forgotten_joins_again(keyed, stack, name):
+    running = keyed()
+    host = host_in(ChatHost, running, "shop", Keepline_Session="one")
+    host.step()
+    assert keepline("forget", name, "one", "--yes", "--url", stack.url).status == 0
+    host.say("Go on.")
+    host.step()
+    assert "space" in running.kinds("one")
