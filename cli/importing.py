@@ -15,6 +15,7 @@ from keepline.cli import options, output
 from keepline.cli.connect import with_transport
 from keepline.client.spaces import join, search_space
 from keepline.ops.repository import LOCAL_AGENT, is_in_this_repository, space_named
+from keepline.pipeline.session.membership import space_in
 from keepline.pipeline.transcripts.files import read_path, session_names
 from keepline.pipeline.transcripts.model import NotATranscript, Transcript, TranscriptEvent
 from keepline.schemas import headers, pieces, requests
@@ -71,8 +72,12 @@ def import_(
 
     def prepare(source: Path | None, name: str) -> _Prepared:
         transcript = read_path(source, encoding, partial=partial, compare=True)
-        if space and is_this_repository:
-            _check_is_from_here(transcript, str(source or "the input"), space, was_named=source == path)
+        named, joined = str(source or "the input"), _spaces_joined_in(transcript)
+        if other := next((one for one in joined if one != space), None):
+            advice = f"pass `--space {shlex.quote(other)}`, with another --agent if it is to be kept apart"
+            raise bad_request(f"{named}: the exported session is in a space, which it would join again; {advice}")
+        if space and is_this_repository and not joined:
+            _check_is_from_here(transcript, named, space, was_named=source == path)
         return _prepare(transcript, owner, name, redact)
 
     notes: list[str] = []
@@ -125,6 +130,12 @@ class _Prepared(NamedTuple):
             if space is not None and events:
                 await join(transport, scope, Join(space, is_subagent))
         return results
+
+
+def _spaces_joined_in(transcript: Transcript) -> list[str]:
+    """Only the first `space` event of a session counts."""
+    firsts = (next(filter(None, (space_in(e.headers, e.body) for e in one.events)), "") for one in transcript.threads)
+    return list(filter(None, firsts))
 
 
 def _check_is_from_here(transcript: Transcript, file: str, space: str, was_named: bool) -> None:

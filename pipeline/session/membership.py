@@ -1,5 +1,6 @@
 """A session's account of its space and of its briefs."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from keepline.pipeline.session.log import Edit, SessionLog
 from keepline.schemas import jsontext
 from keepline.schemas.bodies import Join
 from keepline.schemas.errors import KeeplineError, quoted
+from keepline.schemas.headers import KIND
 from keepline.schemas.records import Item
 
 
@@ -42,6 +44,14 @@ def entered(state: MemberState, item: Item, log: SessionLog) -> tuple[Item, Edit
         state.quoted = list(dict.fromkeys([*state.quoted, *(source.handle for source in brief.sources)]))
         return item, Edit(item.position, "retract", before, before) if before else None
     return item, None
+
+
+def space_in(headers: Mapping[str, str], body: bytes) -> str:
+    """The space that an event would join, if it is such an event."""
+    with suppress(KeeplineError):
+        if headers.get(KIND) == "space":
+            return checked(jsontext.loads(body), Join, "space").name
+    return ""
 
 
 def erases_briefs(body: bytes) -> bool:

@@ -2,14 +2,12 @@
 
 from contextlib import suppress
 
-import msgspec
-
 from keepline.bus.requester import NoAnswer
 from keepline.bus.retry import retry
 from keepline.bus.transport import read_reply
+from keepline.pipeline.session.membership import space_in
 from keepline.pipeline.store.spaces import handle_of
-from keepline.schemas import headers, jsontext, spaces
-from keepline.schemas.bodies import Join
+from keepline.schemas import jsontext, spaces
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.requests import State
 from keepline.schemas.subjects import Scope
@@ -48,9 +46,8 @@ async def space_of(session: SessionInLog) -> str:
         reply = await session.streams.requester.ask(session.scope.subject("state"), b"{}", None, _ASK_SECONDS)
         return read_reply(reply, State).space or ""
     async for event in session.events(0):
-        if event.headers.get(headers.KIND) == "space":
-            with suppress(msgspec.MsgspecError, UnicodeError):
-                return msgspec.json.decode(event.body, type=Join).name
+        if space := space_in(event.headers, event.body):
+            return space
     return ""
 
 

@@ -5,8 +5,9 @@ import subprocess
 import pytest
 
 from keepline.ops.repository import space_named
+from support.messages import user
 from support.operating import error_of, keepline
-from support.spaces import begun, brief_of, refs_found
+from support.spaces import begun, brief_of, publish, refs_found
 from support.transcripts import as_lines
 
 
@@ -71,3 +72,12 @@ def test_of_a_hosts_logs_only_this_repositorys_come_in(project, tmp_path, stack,
     assert keepline("import", folder / "unknown.jsonl", *options).status == 0
     assert refs_found(today, "otter")
     assert keepline("import", folder, "--space", "blog", *options[2:]).error.code == "conflict"
+
+
+def test_an_export_joins_its_space_only_when_that_is_named(tmp_path, stack, member, agents, name):
+    publish(member("monday"), user("Never push to main.")).state()
+    (export := tmp_path / "monday.jsonl").write_text(keepline("export", name, "monday", "--url", stack.url).out)
+    options = ("import", export, "--agent", f"{name}-2", "--url", stack.url)
+    assert all("--space shop" in keepline(*options, *space).error.message for space in ((), ("--space", "blog")))
+    assert keepline(*options, "--space", "shop").status == 0
+    assert "Never push to main." in brief_of(begun(agents.session(f"{name}-2", "tuesday", space="shop")))
