@@ -108,7 +108,8 @@ class SpaceRequests:
         if not own and not failures and not any(one.sessions for one in found):
             raise KeeplineError("not_found", f"the space {quoted(space)} has no sessions that this agent may read")
         best, writes = hits.merged(found, finding), list[spaces.Write]()
-        if paths := sorted({path for one in best for path in one.files}):
+        # `import` ends with a search from outside, so that the recaps too are ready for the first brief.
+        if (paths := sorted({path for one in best for path in one.files})) or not own:
             lists, failures = await shards.ask(agent, spaces.FindWrites(space=space, paths=paths), list[spaces.Write])
             writes = [write for listed in lists for write in listed]
             warnings += [f"files may have been written since: {why}" for why in failures[:1]]
