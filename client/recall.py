@@ -1,6 +1,6 @@
 """Answering the model's calls to keepline's own tools."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from keepline.schemas import jsontext
@@ -36,7 +36,7 @@ class RecallCall(NamedTuple):
     format: Format
 
 
-def recall_calls(message: Any) -> list[RecallCall]:
+def recall_calls(message: Any, names: Collection[str] = RECALL_TOOLS) -> list[RecallCall]:
     """The calls to keepline's tools in an assistant message of any format."""
     if not isinstance(message, Mapping):
         return []
@@ -53,7 +53,7 @@ def recall_calls(message: Any) -> list[RecallCall]:
             for block in message["content"]
             if isinstance(block, Mapping) and block.get("type") == "tool_use"
         ]
-    return [call for call in calls if call.name in RECALL_TOOLS]
+    return [call for call in calls if call.name in names]
 
 
 def result_message(call: RecallCall, text: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 No I/O. Most hosts do not mark their side requests or summaries, so those are known by how their text begins.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
@@ -10,6 +11,7 @@ from urllib.parse import unquote
 from keepline.client.sync.echoes import texts_of
 from keepline.gateway.sse import json_object
 from keepline.pipeline.formats.neutral import Json
+from keepline.schemas.bodies import Recipient
 
 # By a word in the User-Agent or Originator header.
 _AGENTS = {"codex": "codex", "opencode": "opencode", "claude-cli": "claude", "hermes": "hermes"}
@@ -96,9 +98,12 @@ def caller_of(headers: Mapping[str, str]) -> Caller:
     return Caller(host, own, parent, run)
 
 
-def circle_of(caller: Caller) -> str:
+def circle_of(caller: Caller, parent: Recipient | None) -> str:
     """Conversations that name no session are kept apart if this differs, however alike they are."""
-    return f"{caller.run}\n{caller.space}" if caller.space else caller.run
+    if not caller.space and parent is None:
+        return caller.run
+    # No run's name has a line break, since it is a header's value.
+    return "\n" + json.dumps([caller.run, caller.space, parent and [parent.agent, parent.session]])
 
 
 def sort_request(headers: Mapping[str, str], history: list[Json], has_tools: bool, can_prefill: bool) -> SortedRequest:

@@ -11,6 +11,7 @@ from keepline.client import Session
 from keepline.client.sync.echoes import is_of_the_model
 from keepline.client.sync.matching import History
 from keepline.client.sync.synchronizer import Parted
+from keepline.gateway.beginning import begin
 from keepline.gateway.censor import Censor
 from keepline.gateway.counting import Counter
 from keepline.gateway.ends import RequestEnds
@@ -21,13 +22,13 @@ from keepline.gateway.paths import Path
 from keepline.gateway.prompts import Choice, Draft, Prompts
 from keepline.gateway.refusals import Lesson
 from keepline.gateway.rounds import Rounds
-from keepline.gateway.sessions import Borrowed, SessionPool, SharedSession, new_names
+from keepline.gateway.sessions import Borrowed, Parents, SessionPool, SharedSession, new_names
+from keepline.gateway.ties import PARENT, ties_of
 from keepline.gateway.totals import RequestTotals
 from keepline.gateway.wishes import wishes_of
 from keepline.schemas import jsontext
-from keepline.schemas.bodies import Join
-from keepline.schemas.erasure import without_erased
-from keepline.schemas.errors import KeeplineError
+from keepline.schemas.bodies import Join, Recipient
+from keepline.schemas.errors import KeeplineError, quoted
 from keepline.workers.settings import GatewaySettings
 
 _MOST_SESSIONS_TRIED = 32
@@ -61,11 +62,13 @@ class Managed:
             ends,
         )
         self._agent, self._caller, headers, self._wire, self._request = request
-        self._host, self._wishes = ends.host, wishes_of(headers, settings)
+        self._ties = ties_of(self._agent, self._caller, headers, sessions.teams)
+        self._host, self._wishes = ends.host, wishes_of(headers, settings, self._ties.teammates)
         handed = sessions.read(self._request.history)
         self._counter = Counter(sessions.counts, self._wire, self._request.history, handed)
         self._history = History(handed, self._request.summary, self._wishes.keep_trimmed)
-        self._path = None if self._caller.session else Path(self._history.pieces, circle_of(self._caller))
+        circle = circle_of(self._caller, self._ties.parent)
+        self._path = None if self._caller.session else Path(self._history.pieces, circle)
 
     async def stored(self, on_ready: Callable[[Session, Draft], None]) -> bool:
         """A turn, or a request that is `extended`, of which only the history is stored."""
@@ -73,14 +76,19 @@ class Managed:
         async def serve(borrowed: Borrowed, prompts: Prompts) -> bool:
             session, lock = borrowed
             async with lock:
-                # A session that is in another space must take nothing of this request's.
+                # A session that has another parent, or is in another space, must take nothing of this request's.
+                parents = await self._as_a_follower(session)
                 if self._caller.session:
                     await self._join(session)
                 await session.hold(self._history, prompts.tools_to_store(), self._wire.format, self._path)
                 # Only now is a session that no header names known to be this conversation's.
                 await self._join(session)
+                if parents and parents.linked and parents.followed != parents.linked:
+                    await session.start_following(parents.linked)
                 self._censor.note(self._agent, self._caller.session, session.erased)
                 choice = await prompts.first(self._settings.shadow)
+            if self._ties.parent:
+                self._host.headers[b"keepline-rules"] = _rules_in(choice.sent, is_follower=parents is not None)
             on_ready(session, choice.ours)
             await self._exchange(borrowed, prompts, choice)
             return True
@@ -117,7 +125,21 @@ class Managed:
 
     async def _join(self, session: SharedSession) -> None:
         if self._caller.space:
-            await session.be_in(Join(self._caller.space, is_subagent=bool(self._caller.parent)))
+            await session.be_in(Join(self._caller.space, is_subagent=self._ties.parent is not None))
+
+    async def _as_a_follower(self, session: SharedSession) -> Parents | None:
+        """None unless it is to follow the request's parent. A session keeps the parent with which it began."""
+        if not self._ties.may_follow:
+            return None
+        if (parents := await session.parents()).linked == self._ties.parent:
+            return parents
+        if self._path:
+            raise Parted
+        if self._ties.must_follow:
+            had = f"the parent {quoted(parents.linked.session)}" if parents.linked else "no parent"
+            had += f" of the agent {quoted(parents.linked.agent)}" if parents.linked else ""
+            raise KeeplineError("conflict", f"{PARENT}: the session began with {had}; start a new session")
+        return None
 
     async def _locate(self, borrowed: Borrowed, prompts: Prompts) -> bool:
         if located := await borrowed.session.locate(self._history, prompts.tools_to_store(), self._path):
@@ -141,14 +163,17 @@ class Managed:
             if prompts.lesson != Lesson():
                 self._sessions.lessons[self._agent, borrowed.session.name, self._wire.model] = prompts.lesson
 
-        rounds = Rounds(borrowed, self._wire, prompts, self._path, are_stored=self._request.kind == "turn")
+        are_stored = self._request.kind == "turn"
+        rounds = Rounds(borrowed, self._wire, prompts, self._path, self._wishes.teammates, are_stored)
         await Exchange(self._settings, self._ends, self._wire, prompts, rounds, on_accepted).serve(choice.sent)
 
     async def _in_its_session(self, serve: Callable[[Borrowed, Prompts], Awaitable[bool]], may_begin: bool) -> bool:
         async def is_served_in(name: str, may_be_new: bool) -> bool:
             with self._sessions.borrow(self._agent, name) as borrowed, suppress(Parted):
-                is_unseen = may_be_new and (self._path is not None or borrowed.session.synced_head == "0")
-                if is_unseen and (await borrowed.session.state()).head == "0":
+                # A follower that was forgotten since its last request needs its link again.
+                is_unseen = self._path is not None or self._ties.may_follow or borrowed.session.synced_head == "0"
+                # A share may have come before the session's first request.
+                if may_be_new and is_unseen and (await borrowed.session.state()).own_head == "0":
                     await self._begin(borrowed.session)
                 self._host.headers[b"keepline-session"] = quote(name).encode()
                 lesson = self._sessions.lessons.get((self._agent, name, self._wire.model), Lesson())
@@ -177,27 +202,20 @@ class Managed:
         if not may_begin:
             return False
         for name in new_names(self._caller.run):
-            if await is_served_in(name, may_be_new=True):
+            # A worker may be in its parent's run, and come first.
+            if Recipient(self._agent, name) != self._ties.parent and await is_served_in(name, may_be_new=True):
                 return True
         return False
 
-    async def _begin(self, session: Session) -> None:
-        """What a session has before its history."""
-        if parent := self._caller.parent:
-            head = (await self._sessions.client.session(self._agent, parent).state()).head
-            origin = {"agent": self._agent, "session": parent, "ref": head}
-            try:
-                await session.publish({"title": "", "parent": origin}, kind="task", id="gateway:parent", if_seq=0)
-            except KeeplineError as error:
-                # A conflict means that another request has begun the session.
-                if error.code != "conflict":
-                    raise
-        inherited = list(await self._sessions.erased(self._agent, parent)) if parent else []
-        if not self._caller.session or any(message.gist.is_turn for message in self._history.messages):
-            # It may be a fork of a session from which a value was erased.
-            bodies = [jsontext.dumps(self._wire.tools), *(message.body for message in self._history.messages)]
-            for erased in await self._sessions.erased(self._agent, ""):
-                if erased not in inherited and any(without_erased(body, [erased]) != body for body in bodies):
-                    inherited.append(erased)
-        for erased in inherited:
-            await session.publish(erased, kind="erase", id=f"erase:{erased.salt}")
+    async def _begin(self, session: SharedSession) -> None:
+        messages, forked = self._history.messages, []
+        if not self._caller.session or any(message.gist.is_turn for message in messages):
+            forked = [jsontext.dumps(self._wire.tools), *(message.body for message in messages)]
+        await begin(self._sessions, session, self._ties, self._path, forked)
+
+
+def _rules_in(sent: Draft, is_follower: bool) -> bytes:
+    """For the header Keepline-Rules."""
+    if not is_follower or sent.blocks is None:
+        return b"not-followed"
+    return b"followed" if sent.blocks.has_newest_rules else b"incomplete"

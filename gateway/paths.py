@@ -41,16 +41,21 @@ class Clue(NamedTuple):
 
 
 class Path:
-    """Of one request. `run` is a name that several conversations may share, and keeps them apart from other runs."""
+    """Of one request. Several conversations may share a `circle`, which keeps them apart from all others."""
 
-    def __init__(self, pieces: Sequence[HandedPiece], run: str) -> None:
-        self._pieces, self._run = pieces, run
+    def __init__(self, pieces: Sequence[HandedPiece], circle: str) -> None:
+        self._pieces, self._circle = pieces, circle
         self._names = [_name(piece) for piece in pieces]
-        self._hashes = list(accumulate(self._names, _extended, initial=run))
+        self._hashes = list(accumulate(self._names, _extended, initial=circle))
         self._turns = [n for n, piece in enumerate(pieces) if piece.gist.is_turn]
         # The newest piece whose id the session has vouched for.
         self._proven_at: int | None = None
         self.clues = sorted(self._clues(), key=lambda clue: clue.rank, reverse=True)
+
+    @property
+    def reservation(self) -> str:
+        """The path of a session that has no message yet, and may take only a history of this circle."""
+        return _key("reserved", self._circle)
 
     def sessions_among(self, found: Mapping[str, Sequence[str]]) -> list[str]:
         """Given the sessions that have each of its keys: those that the history may go on in, the likeliest first."""
@@ -65,7 +70,7 @@ class Path:
         """The terms on which the history goes on in a session with this path. Raises `Parted` if it does not."""
         keys = set(path.split())
         found = [clue for clue in self.clues if clue.key in keys]
-        if not found and not (is_empty and not path):
+        if not found and not (is_empty and path in ("", self.reservation)):
             raise Parted
         by_id = [clue for clue in found if clue.since is not None]
         self._proven_at = max((clue.since or 0 for clue in by_id), default=None)
@@ -128,7 +133,7 @@ class Path:
 
     def _id_hashes(self, pieces: Sequence[HandedPiece], names: Sequence[str], since: int) -> list[str]:
         """A turn's name leaves out the ids of its Responses items, so the proof itself comes first."""
-        hashes = [_hash([self._run, _random_id(pieces[since])], "id")]
+        hashes = [_hash([self._circle, _random_id(pieces[since])], "id")]
         for piece, name in zip(pieces[since:], names[since:], strict=True):
             hashes.append(hashes[-1] if piece.gist.is_system else _extended(hashes[-1], name))
         return hashes

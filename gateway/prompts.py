@@ -90,7 +90,7 @@ class Prompts:
         lesson: Lesson,
     ) -> None:
         self._session, self._wire, self._counter, self._censor = session, wire, counter, censor
-        self._wishes, self.lesson, self.tools = wishes, lesson, HostTools(wire)
+        self._wishes, self.lesson, self.tools = wishes, lesson, HostTools(wire, wishes.teammates)
         self._history, self._stored = [*request.history, *request.added], len(request.history)
         self._is_split = len(self._history) != len(wire.history())
         self._room = room_for(wire, self._history, counter, wishes, lesson)
@@ -215,6 +215,7 @@ class Prompts:
         return bool(
             has_what_the_host_lacks
             or is_signed_otherwise
+            or (self.tools.offers_to_share and self._has_recall())
             or self.lesson.refuses_thinking
             or (blocks and has_references and blocks.has_evicted)
             or (blocks and self._was_asked_to_defer and blocks.sections["tools"])
@@ -300,7 +301,7 @@ class Prompts:
         try:
             splice = Splice(wire, self._history, spans, self.tools.own_names, self._stored if self._is_split else None)
             messages = splice.messages(blocks.messages, added, text)
-            tools = self.tools.for_the_provider(blocks.tools, defers, bool(sections["skills"]))
+            tools = self.tools.for_the_provider(blocks.tools, defers, bool(sections["skills"]), blocks.has_recall)
         except OTHER_SHAPE as error:
             raise NoPrompt("unreadable", f"{error!r:.120}") from error
         tokens = math.ceil(self._counter.request(messages, tools) * blocks.scale)

@@ -43,7 +43,7 @@ def room_for(wire: Wire, history: Sequence[Json], counter: Counter, wishes: Wish
     most = filter(None, (budget * _BUDGETS_WITH_ADDITION, int(window * _WINDOW_WITH_ADDITION), lesson.most_tokens))
     tools = counter.hosts_tools.declared * factor
     is_heavy = tools > _TOOLS_SHARE * budget or opening > _OPENING_SHARE * budget
-    is_too_many = 0 < wire.profile.max_tools < len(wire.tools) + 2
+    is_too_many = 0 < wire.profile.max_tools < len(wire.tools) + 2 + bool(wishes.teammates)
     loses = bool(newest and newest.attached and opening + newest.attached * factor > budget)
     return Room(budget, max(budget, min(most)), wishes.defer_tools or is_heavy or is_too_many, loses)
 

@@ -5,27 +5,33 @@ from msgspec.structs import replace
 
 from keepline.client import recall
 from keepline.client.sync.synchronizer import read_history
+from keepline.client.teammates import Offered
 from keepline.gateway import follow_ups
 from keepline.gateway.formats.reply import Reply
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.paths import Path
 from keepline.gateway.prompts import Draft, Prompts
 from keepline.gateway.sessions import Borrowed
+from keepline.gateway.sharing import Sharing
 from keepline.pipeline.formats.neutral import Json
+from keepline.schemas.vocabulary import SHARE_TOOL
 
 
 class Rounds:
     """Of one request. Unless they are `stored`, the session learns nothing of them."""
 
-    def __init__(self, borrowed: Borrowed, wire: Wire, prompts: Prompts, path: Path | None, are_stored: bool) -> None:
+    def __init__(
+        self, borrowed: Borrowed, wire: Wire, prompts: Prompts, path: Path | None, teammates: Offered, are_stored: bool
+    ) -> None:
         self._session, self._lock = borrowed
+        self._sharing = Sharing(self._session, teammates, are_stored)
         self._wire, self._prompts, self._path, self._are_stored = wire, prompts, path, are_stored
 
     def calls_in(self, reply: Reply) -> list[recall.RecallCall]:
         if reply.is_untouched:
             return []
-        calls = (call for message in reply.round.messages for call in recall.recall_calls(message))
-        return [call for call in calls if call.name in self._prompts.tools.keeplines]
+        ours = self._prompts.tools.keeplines
+        return [call for message in reply.round.messages for call in recall.recall_calls(message, ours)]
 
     async def go_on(self, draft: Draft, reply: Reply, with_recall: bool) -> Draft:
         """The prompt for the next round."""
@@ -53,10 +59,12 @@ class Rounds:
 
     async def _answered(self, reply: Reply) -> list[Json]:
         """The round's reply, and the results of its calls to keepline."""
-        calls, prompts = self.calls_in(reply), self._prompts
-        page = recall.page_tokens(prompts.budget, len(calls) or 1)
-        answers = [
-            await recall.run_tool(self._session, one.name, one.arguments, page, prompts.shown_at) for one in calls
-        ]
-        results = [recall.result_message(call, answer.text) for call, answer in zip(calls, answers, strict=True)]
+        calls = self.calls_in(reply)
+        page = recall.page_tokens(self._prompts.budget, len(calls) or 1)
+        results = [recall.result_message(call, (await self._answer(call, page)).text) for call in calls]
         return [*reply.round.messages, *results]
+
+    async def _answer(self, call: recall.RecallCall, page: int) -> recall.ToolResult:
+        if call.name == SHARE_TOOL:
+            return await self._sharing.answer(call.arguments, self._prompts.shown_at)
+        return await recall.run_tool(self._session, call.name, call.arguments, page, self._prompts.shown_at)

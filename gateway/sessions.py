@@ -25,9 +25,11 @@ from keepline.gateway.counting import Counts
 from keepline.gateway.paths import Path
 from keepline.gateway.refusals import Lesson
 from keepline.pipeline.formats.neutral import Json
-from keepline.schemas import jsontext
+from keepline.pipeline.queries.team_rules import MAY_BE_MISSING
+from keepline.pipeline.shares import Teams
+from keepline.schemas import headers, jsontext
 from keepline.schemas.activity import Step
-from keepline.schemas.bodies import Erased, Join
+from keepline.schemas.bodies import SUBAGENT_ID, Erased, Follow, Join, Parent, Recipient, TaskChange
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import FIND, AssembleReply, AssembleRequest, FindReply, FindRequest, State, StateRequest
 from keepline.schemas.subjects import Scope
@@ -55,6 +57,14 @@ class Blocks(NamedTuple):
     has_recall: bool
     answered: Answered
     warnings: list[str]
+    # If the session follows a parent: that parent's rules were fetched for this prompt.
+    has_newest_rules: bool
+
+
+class Parents(NamedTuple):
+    # The session that started this one, and the one whose rules it gets.
+    linked: Recipient | None
+    followed: Recipient | None
 
 
 class SharedSession(Session):
@@ -97,6 +107,33 @@ class SharedSession(Session):
             await self._synchronizer.catch_up()
             self._joined = wanted
 
+    async def link(self, parent: Parent, path: str) -> bool:
+        """Begin the session as a subagent's. False if another request has begun it."""
+        given = {headers.KIND: "task", headers.ID: SUBAGENT_ID} | ({headers.PATH: path} if path else {})
+        try:
+            await self._store(jsontext.dumps(TaskChange(parent=parent)), given, if_seq=0)
+        except KeeplineError as error:
+            if error.code != "conflict":
+                raise
+            return False
+        return True
+
+    async def parents(self) -> Parents:
+        state = await self._transport.ask(self._scope, "state", StateRequest(steps_from="head", steps=0), State)
+        linked, followed = state.activity and state.activity.parent, state.follows
+        return Parents(
+            Recipient(linked.agent, linked.session) if linked else None,
+            Recipient(followed.agent or "", followed.session) if followed else None,
+        )
+
+    async def start_following(self, parent: Recipient) -> None:
+        """Unlike `follow`, it leaves it to each prompt to say that the parent cannot be asked."""
+        await self.publish(Follow(parent.agent, parent.session), kind="follow")
+        await self._synchronizer.catch_up()
+
+    async def only_grew_since(self, ref: int) -> bool:
+        return await self._synchronizer.only_grew(ref, int((await self.state()).head))
+
     async def locate(self, history: History, tools: Iterable[Any], path: Path | None) -> tuple[int, int] | None:
         """A ref after which the session held the start of the history, and that start's length. Stores nothing."""
         located = await self._synchronizer.locate(history, tools, path)
@@ -131,7 +168,8 @@ class SharedSession(Session):
         answered = Answered.of(asked, replace(reply, etag=reply.etag.partition("/")[0]))
         sizes = (reply.tokens, reply.scale, reply.history_tokens != reply.tokens)
         parts = (request["messages"], request["tools"], request["sections"])
-        return Blocks(*parts, *sizes, asked.recall, answered, reply.warnings)
+        has_rules = asked.at is None and not any(one.startswith(MAY_BE_MISSING) for one in reply.warnings)
+        return Blocks(*parts, *sizes, asked.recall, answered, reply.warnings, has_rules)
 
 
 class Borrowed(NamedTuple):
@@ -142,8 +180,8 @@ class Borrowed(NamedTuple):
 
 
 class SessionPool:
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, teams: Teams) -> None:
+        self.client, self.teams = client, teams
         self._transport: Transport = client._transport
         self._idle: LRUCache[tuple[str, str], SharedSession] = LRUCache(_SESSIONS_KEPT)
         self._locks: WeakValueDictionary[tuple[str, str], anyio.Lock] = WeakValueDictionary()
@@ -157,9 +195,10 @@ class SessionPool:
     async def connect(cls, settings: Settings) -> "SessionPool":
         own = settings.gateway
         redact = redact_secrets if own.redact else None
-        return cls(
-            await Client.connect(settings.url, retry_for=own.timeout_seconds, redact=redact, **asdict(settings.nats))
+        client = await Client.connect(
+            settings.url, retry_for=own.timeout_seconds, redact=redact, **asdict(settings.nats)
         )
+        return cls(client, settings.teams)
 
     @contextmanager
     def borrow(self, agent: str, name: str) -> Iterator[Borrowed]:

@@ -5,13 +5,14 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from keepline.client.teammates import Offered, share_tool
 from keepline.client.turn import tool_name
 from keepline.gateway.formats.wire import Wire
 from keepline.pipeline.formats.fields import json_text, without
 from keepline.pipeline.formats.neutral import Json, Tool
 from keepline.pipeline.formats.tools import provider_names, safe_name, tools_from
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.vocabulary import LOAD_TOOL, RECALL_TOOLS, Format
+from keepline.schemas.vocabulary import LOAD_TOOL, RECALL_TOOLS, SHARE_TOOL, Format
 
 # The provider's built-in tools, such as a remote MCP server, are given their credentials in these fields.
 _SECRET_FIELDS = frozenset({"authorization", "headers", "server_url", "domain_secrets"})
@@ -21,12 +22,19 @@ _Entries = dict[tuple[str, str], list[Json]]
 
 
 class HostTools:
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: Wire, teammates: Offered) -> None:
         self._wire = wire
         # A host that declares one of keepline's tools answers it too.
         self._entries = [tool for tool in wire.tools if tool_name(tool) not in RECALL_TOOLS]
-        self.keeplines = RECALL_TOOLS - {str(tool_name(tool)) for tool in wire.tools}
+        ours = RECALL_TOOLS | {SHARE_TOOL} if teammates else RECALL_TOOLS
+        self.keeplines = ours - {str(tool_name(tool)) for tool in wire.tools}
+        # It is stored with the host's tools, so that the assembler leaves room for it.
+        self._share = [share_tool(teammates) | {"pinned": True}] if self.offers_to_share else []
         self._readable = [readable(tool, number, wire.format) for number, tool in enumerate(self._entries)]
+
+    @property
+    def offers_to_share(self) -> bool:
+        return SHARE_TOOL in self.keeplines
 
     def asks_to_defer(self) -> bool:
         """Whether a tool has `defer_loading` that the provider would not act on."""
@@ -43,17 +51,17 @@ class HostTools:
             is_pinned = tool_name(tool) in chosen or not (may_defer or tool.get("defer_loading"))
             return tool | {"pinned": True} if is_pinned else tool
 
-        return [*map(listed, self._readable)]
+        return [*map(listed, self._readable), *self._share]
 
-    def for_the_provider(self, written: list[Json], defers: bool, has_skills: bool) -> list[Json]:
+    def for_the_provider(self, written: list[Json], defers: bool, has_skills: bool, has_recall: bool) -> list[Json]:
         """The host's own entries, then keepline's. If keepline `defers`, the prompt's `written` tools say which."""
         offered = self.keeplines if defers or has_skills else self.keeplines - {LOAD_TOOL}
-        ours = [tool for tool in written if tool_name(tool) in offered]
+        ours = [tool for tool in written if has_recall and tool_name(tool) in offered]
         if not defers:
             return self._wire.tools + ours
         own = [tool for tool in self._wire.tools if tool_name(tool) in RECALL_TOOLS]
-        entries = self._by_name()
-        return own + [_own(tool, "", entries) for tool in written if tool_name(tool) not in RECALL_TOOLS] + ours
+        entries, others = self._by_name(), RECALL_TOOLS | self.keeplines
+        return own + [_own(tool, "", entries) for tool in written if tool_name(tool) not in others] + ours
 
     @cached_property
     def own_names(self) -> dict[str, str]:

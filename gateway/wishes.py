@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from keepline.client.teammates import Offered
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.headers import BOOLEANS
 from keepline.schemas.limits import MAX_BUDGET
@@ -15,12 +16,14 @@ class Wishes(NamedTuple):
     recall: bool
     keep_trimmed: bool
     defer_tools: bool
+    teammates: Offered
 
 
-def wishes_of(headers: Mapping[str, str], settings: GatewaySettings) -> Wishes:
+def wishes_of(headers: Mapping[str, str], settings: GatewaySettings, teammates: Offered) -> Wishes:
     keep_trimmed = _flag(headers, "Keepline-Keep-Trimmed", settings.keep_trimmed)
     defer_tools = _flag(headers, "Keepline-Defer-Tools", settings.defer_tools)
-    return Wishes(_budget(headers) or settings.budget, settings.recall, keep_trimmed, defer_tools)
+    offered = teammates if settings.recall else {}
+    return Wishes(_budget(headers) or settings.budget, settings.recall, keep_trimmed, defer_tools, offered)
 
 
 def _budget(headers: Mapping[str, str]) -> int | None:

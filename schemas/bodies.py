@@ -89,6 +89,8 @@ RECEIPT_ID = "receipt:"
 # The same for what a child session starts with, and for the rules that reach a follower.
 CHILD_ID = "child/"
 RULE_ID = "rule:"
+# The Keepline-Id of the event with which the gateway begins a subagent's session.
+SUBAGENT_ID = "gateway:parent"
 MAX_FOLLOW_DEPTH = 8
 
 Name = Annotated[str, Meta(max_length=MAX_NAME_BYTES)]

@@ -32,6 +32,8 @@ EXPAND_TOOL = "keepline_expand"
 SEARCH_TOOL = "keepline_search"
 LOAD_TOOL = "keepline_load_tools"
 RECALL_TOOLS = frozenset({EXPAND_TOOL, SEARCH_TOOL, LOAD_TOOL})
+SHARE_TOOL = "keepline_share"
+OWN_TOOLS = RECALL_TOOLS | {SHARE_TOOL}
 
 # The roles of system text, and the types of Anthropic's blocks that hold reasoning.
 SYSTEM_ROLES = ("system", "developer")

@@ -18,12 +18,12 @@ from keepline.client.integrations.hermes_requests import (
     turn_of,
     usage_of,
 )
-from keepline.client.integrations.link import OWN_TOOLS, Link, wait
+from keepline.client.integrations.link import Link, wait
 from keepline.client.turn import Call, Json, tool_name
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_BUDGET
 from keepline.schemas.recall_tools import DEFINITIONS
-from keepline.schemas.vocabulary import EXPAND_TOOL
+from keepline.schemas.vocabulary import EXPAND_TOOL, OWN_TOOLS
 
 try:
     from agent.context_engine import ContextEngine

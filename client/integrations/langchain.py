@@ -8,10 +8,11 @@ from typing import Any, Unpack
 
 from keepline.client.blocking import BlockingSession
 from keepline.client.integrations import link
-from keepline.client.integrations.link import OWN_TOOLS, Link, Options, wait
+from keepline.client.integrations.link import Link, Options, wait
 from keepline.client.recall import ToolResult
 from keepline.client.turn import Call, Json, is_offered, output_schema_tool, tool_name
 from keepline.schemas.errors import bad_request
+from keepline.schemas.vocabulary import OWN_TOOLS
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse

@@ -19,9 +19,9 @@ from langgraph.types import Command
 
 from keepline.client import interruptions
 from keepline.client.integrations import langchain_messages as convert
-from keepline.client.integrations.link import OWN_TOOLS, Link, wait
+from keepline.client.integrations.link import Link, wait
 from keepline.client.turn import Conversation, Json
-from keepline.schemas.vocabulary import Format
+from keepline.schemas.vocabulary import OWN_TOOLS, Format
 
 Outcome = ToolMessage | Command[Any]
 

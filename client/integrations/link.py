@@ -8,22 +8,21 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
 from keepline.bus.connection import DEFAULT_URL
+from keepline.client import teammates
 from keepline.client.blocking import BlockingSession
-from keepline.client.integrations import teammates
 from keepline.client.integrations.connections import Server, connections
-from keepline.client.integrations.teammates import SHARE_TOOL, Teammate
 from keepline.client.recall import ToolResult
 from keepline.client.spaces import check_space
+from keepline.client.teammates import Teammate
 from keepline.client.turn import Call, Conversation, Json, logger
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.limits import MAX_BUDGET
 from keepline.schemas.recall_tools import DEFINITIONS
-from keepline.schemas.vocabulary import RECALL_TOOLS
+from keepline.schemas.vocabulary import SHARE_TOOL
 
 Value = TypeVar("Value")
 OnUnreachable = Literal["raise", "pass_through"]
 
-OWN_TOOLS = RECALL_TOOLS | {SHARE_TOOL}
 _UNREACHABLE = frozenset({"unavailable", "behind", "overloaded"})
 # Without a rest, each step of an outage would wait out the whole time-out.
 REST_SECONDS = 30.0
@@ -82,7 +81,8 @@ class Link:
     @property
     def tools(self) -> list[Json]:
         """The definitions of the tools that `run_tool` answers."""
-        return [*DEFINITIONS.values(), *([teammates.share_tool(self.share_with)] if self.share_with else [])]
+        offered = teammates.by_agent(self.share_with, "")
+        return [*DEFINITIONS.values(), *([teammates.share_tool(offered)] if offered else [])]
 
     def session(self, agent: str, name: str) -> BlockingSession:
         return BlockingSession(
@@ -109,7 +109,8 @@ class Link:
     def run_tool(self, agent: str, session: str, name: str, arguments: Any) -> Future[ToolResult]:
         async def result(conversation: Conversation) -> ToolResult:
             if name == SHARE_TOOL:
-                return await teammates.share(conversation, self.share_with, arguments, self.timeout)
+                offered, newest = teammates.by_agent(self.share_with, session), conversation.newest_ref
+                return await teammates.share(conversation.session, offered, arguments, newest, self.timeout)
             return await conversation.run_tool(name, arguments)
 
         return self.run(agent, session, result, ToolResult(_EXCUSE, failed=True))

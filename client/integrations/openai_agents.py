@@ -9,9 +9,10 @@ from keepline.client import events
 from keepline.client.blocking import BlockingSession
 from keepline.client.integrations import handoffs, link
 from keepline.client.integrations.agents_reasoning import like_real_turns
-from keepline.client.integrations.link import OWN_TOOLS, Link, Options
+from keepline.client.integrations.link import Link, Options
 from keepline.client.turn import Call, Json, is_offered, output_schema_tool, tool_name, with_tools_declared
 from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.vocabulary import OWN_TOOLS
 
 try:
     from agents import (

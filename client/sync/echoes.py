@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from keepline.client import events
 from keepline.client.sync.fingerprints import short_hash, without_incidentals
 from keepline.schemas import jsontext
-from keepline.schemas.vocabulary import RECALL_TOOLS, SYSTEM_ROLES
+from keepline.schemas.vocabulary import OWN_TOOLS, SYSTEM_ROLES
 
 _BOOKKEEPING = ("id", "status", "internal_chat_message_metadata_passthrough")
 # What Claude Code, opencode and Hermes leave in place of an old result.
@@ -34,6 +34,7 @@ class Call(NamedTuple):
     id: str
     # Of its id, name and arguments.
     digest: str
+    # It is to one of keepline's tools, which the gateway answers without the host.
     is_recall: bool
 
 
@@ -259,7 +260,7 @@ def _call(shape: str, call_id: Any, name: Any, arguments: Any) -> Call:
         value = jsontext.loads_trusted(arguments) if is_text else arguments
     except (ValueError, RecursionError):
         value = arguments
-    return Call(str(call_id), short_hash([shape, call_id, name, value or {}]), str(name) in RECALL_TOOLS)
+    return Call(str(call_id), short_hash([shape, call_id, name, value or {}]), str(name) in OWN_TOOLS)
 
 
 def _results(message: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -17,19 +17,22 @@ from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.session.log import Lineage, SessionLog
 from keepline.pipeline.session.standing_rules import RuleBook
 from keepline.schemas import headers, jsontext
-from keepline.schemas.bodies import CHILD_ID, RULE_ID, Follow, TeamRule
+from keepline.schemas.bodies import CHILD_ID, RULE_ID, SUBAGENT_ID, Follow, TeamRule
 from keepline.schemas.records import Item
 from keepline.schemas.subjects import Scope
 
 # A sentence is passed on even if it only shares a word with a rule, so it may be an order that was meant for the
 # parent. This preface keeps the follower from acting on it.
 PREFACE = "[Said to the agent whose rules you follow. It is no task for you, but it may set, change or lift a rule.]\n"
+MAY_BE_MISSING = "the parent's newest rules may be missing"
 _CACHE_BYTES = 16 << 20
 
 
 @dataclass
 class _RulesSoFar:
     head: int = 0
+    # A model writes its user messages, and its host cannot mark them. So it passes on only what it has received.
+    is_subagent: bool = False
     book: RuleBook = field(default_factory=RuleBook)
     rules: list[TeamRule] = field(default_factory=list)
 
@@ -49,7 +52,8 @@ class RuleLists:
                 if last <= so_far.head:
                     continue
                 for item in log.items(max(first, so_far.head + 1), last):
-                    if rule := _entry(item, log, so_far.book, source_of(ledger.scope), lineage.hides(item.position)):
+                    so_far.is_subagent |= item.headers.get(headers.ID) == SUBAGENT_ID
+                    if rule := _entry(item, log, so_far, source_of(ledger.scope), lineage.hides(item.position)):
                         so_far.rules.append(rule)
                     so_far.head = item.position
         finally:
@@ -96,16 +100,18 @@ def deliveries(
     ]
 
 
-def _entry(item: Item, log: SessionLog, book: RuleBook, source: str, is_retracted: bool) -> TeamRule | None:
+def _entry(item: Item, log: SessionLog, so_far: _RulesSoFar, source: str, is_retracted: bool) -> TeamRule | None:
     reading, event_id = item.reading, item.headers.get(headers.ID, "")
     # Only a person's own text can state a rule. A result is a tool's text even if it quotes a person, and a child's
     # task may have been written by the parent's model.
     said = [n for n, part in enumerate(reading.parts) if part.kind == "text" and part.labels.origin == "human"]
     is_task = event_id.startswith(CHILD_ID) and item.headers.get(headers.HALF_LIFE) == "task"
     is_received = event_id.startswith(RULE_ID)
-    if not said or reading.role != "user" or item.rejected or is_task or (is_retracted and not is_received):
+    if not said or reading.role != "user" or item.rejected or is_task:
         return None
-    parts = message_of(reading, log.payload(item)).parts
+    if (is_retracted or so_far.is_subagent) and not is_received:
+        return None
+    book, parts = so_far.book, message_of(reading, log.payload(item)).parts
     texts = [part_text(parts[index]).removeprefix(PREFACE) for index in said]
     for index, text in zip(said, texts, strict=True):
         book.hear(item.position, text, reading.parts[index].labels)

@@ -3,6 +3,8 @@
 They share an API key, system text, a greeting and old work, and the provider often gives them the same call ids. The
 model looks for markers whenever it has the tools. It asks for each without its ending, so that a query is no marker
 itself.
+
+In the second test they also have spaces, parents and teammates, and a request may hold what those give it.
 """
 
 import copy
@@ -12,18 +14,31 @@ import os
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 import anthropic
 import openai
 import pytest
 
+from keepline.ops.stack import Stack
 from support.checker import count_tokens
 from support.provider_stand_in import Reply
 from support.streaming_stand_in import Failure
+from support.teams import TEAMS, settings_in
 
 BUDGET, MOVES, CONVERSATIONS = 5000, 9, 6
 MARKER = re.compile(r"zq\d{5}END")
 SEEDS = range(int(os.environ.get("KEEPLINE_SEEDS", 1)))
+TEAM, OUTSIDER = ("planner", "worker-1", "worker-2"), "loner"
+KEYS = {agent: f"{agent}-0123456789abcdef" for agent in (*TEAM, OUTSIDER)}
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("privacy")
+    settings = f'[teams]\nrelease = {json.dumps(TEAMS["release"])}\n[spaces]\n"common-*" = "release"\n'
+    with Stack(folder / "data", environment=settings_in(folder, settings)) as running:
+        yield running
 
 
 def markers_in(value):
@@ -181,3 +196,152 @@ def test_no_request_holds_a_marker_that_its_history_lacks_and_none_loses_one(sta
     # A fork that fits is first sent as it came, with thinking that was signed under the prompts of its origin.
     assert [fault for each in first.provider.refusals for fault in each if "bound to a different" not in fault] == []
     assert world.evicted > len(world.rounds) / 4
+
+
+@dataclass(eq=False)
+class Member:
+    """A conversation with its ties. Its markers are in rules, in other words, and in the results that it shares."""
+
+    agent: str
+    space: str
+    # Empty if it names none.
+    session: str
+    parent: "Member | None" = None
+    # Its parent is named by its host's own header, which cannot name another agent.
+    is_hosts_subagent: bool = False
+    receiver: "Member | None" = None
+    rules: set = field(default_factory=set)
+    words: set = field(default_factory=set)
+    gifts: set = field(default_factory=set)
+    requests: list = field(default_factory=list)
+
+    def headers(self, run):
+        given = {"Keepline-Key": KEYS[self.agent], "Keepline-Space": self.space, "x-session-id": run}
+        given["thread-id" if self.is_hosts_subagent else "Keepline-Session"] = self.session
+        if self.is_hosts_subagent:
+            given["x-parent-session-id"] = self.parent.session
+        elif self.parent:
+            given |= {"Keepline-Parent": self.parent.session, "Keepline-Parent-Agent": self.parent.agent}
+        if self.receiver:
+            given["Keepline-Share-With"] = f"{self.receiver.agent}/{self.receiver.session}"
+        return {name: value for name, value in given.items() if value}
+
+    def is_in_a_team_with(self, other):
+        return self.agent in TEAM and other.agent in TEAM
+
+    @property
+    def is_refused(self):
+        asked = (None if self.is_hosts_subagent else self.parent, self.receiver)
+        return any(other and not self.is_in_a_team_with(other) for other in asked)
+
+    @property
+    def reach(self):
+        """Equal for the members that may recall each other."""
+        is_common = self.space.startswith("common-") and self.agent in TEAM
+        return (self.space, "" if is_common else self.agent) if self.space else self
+
+    def inherited(self):
+        """A model wrote the rules of a member that has a parent, so those go no further."""
+        if not (self.parent and self.is_in_a_team_with(self.parent)) or self.is_refused:
+            return set()
+        return self.parent.inherited() if self.parent.parent else self.parent.rules
+
+    def given(self, members):
+        return self.inherited().union(*(one.gifts for one in members if one.receiver is self))
+
+    def allowed(self, members):
+        peers = [one for one in members if one.reach == self.reach]
+        return set().union(*(one.rules | one.words | one.gifts | one.given(members) for one in peers))
+
+
+def members_of(chance, run):
+    """Each agent has a session of the same name in each space. The others have ties, and half of them no name."""
+    spaces = ["", f"own-{run}", f"common-{run}"]
+    members = [
+        Member(agent, space, f"{run}-{space}") for agent in ("planner", "worker-1", OUTSIDER) for space in spaces
+    ]
+    for number, agent in enumerate([*TEAM * 4, *[OUTSIDER] * 3]):
+        is_hosts = number % 4 == 0
+        named = [one for one in members if one.session and not one.is_refused]
+        mates = [one for one in named if one.agent in TEAM]
+        own = [one for one in named if one.agent == agent]
+        parent = chance.choice(own if is_hosts and own else mates)
+        member = Member(agent, chance.choice(["", *spaces]), f"{run}-{number}" * (number % 2 == 0), parent)
+        member.is_hosts_subagent = is_hosts and parent.agent == agent
+        member.receiver = chance.choice([None, *chance.sample(mates, 2)]) if agent in TEAM else None
+        members.append(member)
+    outsider = next(one for one in members if one.agent == OUTSIDER)
+    return [
+        *members,
+        Member("worker-1", "", "", members[3]),
+        Member("worker-1", "", "", members[4]),
+        Member("worker-1", "", "", next(one for one in members if one.parent and one.session)),
+        Member("worker-2", "", "", outsider),
+        Member("worker-2", "", "", receiver=outsider),
+        Member(OUTSIDER, "", "", receiver=members[0]),
+    ]
+
+
+class Snoop:
+    """A model that reads a result, shares it with everybody, and then reads all that it can."""
+
+    def __init__(self, members):
+        self.members, self.stages, self.refs = members, {}, []
+
+    def __call__(self, request):
+        number, move = request["metadata"]["user_id"].split()
+        member, text = self.members[int(number)], json.dumps(request)
+        member.requests.append(request)
+        self.refs += [ref for ref in re.findall(r"@[0-9a-f]{10}", text) if ref not in self.refs]
+        self.stages[number, move] = stage = self.stages.get((number, move), 0) + 1
+        if move == "read":
+            return Reply(calls=[("read", {"path": "a"})])
+        if stage > 1 or move == "greet" or "keepline_search" not in json.dumps(request["tools"]):
+            return Reply("Done.")
+        if move == "share":
+            names = {f"{one.agent}/{one.session}" for one in [*self.members[:9:2], member.receiver] if one}
+            calls = [("keepline_share", {"to": name, "note": "yours"}) for name in sorted(names)]
+            return Reply("Done.", calls if member.receiver else [])
+        refs = [*re.findall(r"keepline ref (\d+): shared", text), *(f"{ref}:1-30" for ref in self.refs[-8:])]
+        calls = [("keepline_search", {"query": query}) for query in ('"zq"', "Never open", "parcel")]
+        return Reply(calls=[*calls, *(("keepline_expand", {"ref": ref}) for ref in refs)])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_request_holds_what_its_space_its_parent_and_its_teammates_give_it_and_no_more(start, kind, name, seed):
+    chance, world = random.Random(f"{seed} {kind.format}"), World(seed)
+    members = members_of(chance, name)
+    settings = {"agent": "", "teams": TEAMS, "keys": tuple(f"{agent}:{key}" for agent, key in KEYS.items())}
+    first = start(Snoop(members), **settings)
+    urls = [first.url, start(upstream=first.provider.base_url, **settings).url]
+    hosts = [kind("", stream=chance.random() < 0.5, **one.headers(name)) for one in members]
+
+    def marked(markers):
+        markers.add(word := world.marker())
+        return word
+
+    def play(number, move):
+        member, host = members[number], hosts[number]
+        host.url = urls[(number + len(move)) % 2]
+        if member.is_refused:
+            assert host.post().status_code == 403
+            return
+        if move == "greet":
+            host.history = [{"role": "user", "content": "hi"}]
+        elif move == "read":
+            host.say(f"My word is {marked(member.words)}. Never open {marked(member.rules)}.")
+            host.tool = lambda _: f"The parcel holds {marked(member.gifts if member.receiver else member.words)}."
+        elif move == "snoop":
+            host.say("Look around.")
+        host.step(metadata={"user_id": f"{number} {move}"})
+
+    with ThreadPoolExecutor(CONVERSATIONS) as pool:
+        for move in ("greet", "read", "share", "snoop"):
+            list(pool.map(play, chance.sample(range(len(members)), len(members)), itertools.repeat(move)))
+    recalled = 0
+    for member in members:
+        seen, given = markers_in(member.requests), member.given(members)
+        assert seen <= member.allowed(members), member.headers(name)
+        assert given <= seen, member.headers(name)
+        recalled += bool(seen - given - member.rules - member.words - member.gifts)
+    assert recalled >= 4 and first.provider.refusals == []

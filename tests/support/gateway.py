@@ -31,7 +31,7 @@ def old_work():
 
 
 @contextmanager
-def gateway(nats_url, upstream, /, **settings):
+def gateway(nats_url, upstream, /, teams=(), **settings):
     """Gives its URL. All upstreams are named, so that no test can reach a default one."""
     upstreams = {f"{provider}_upstream": upstream for provider in ("openai", "anthropic", "chatgpt")}
     own = GatewaySettings(**{"listen": "127.0.0.1:0", "timeout_seconds": 120, **upstreams, **settings})
@@ -41,7 +41,8 @@ def gateway(nats_url, upstream, /, **settings):
         urls.put(url)
         await anyio.to_thread.run_sync(stop.wait)
 
-    thread = threading.Thread(target=run_loop, args=[lambda: serve(Settings(url=nats_url, gateway=own), until)])
+    whole = Settings(url=nats_url, gateway=own, teams=dict(teams))
+    thread = threading.Thread(target=run_loop, args=[lambda: serve(whole, until)])
     thread.start()
     try:
         yield urls.get(timeout=60)

@@ -51,7 +51,7 @@ class Followers:
             if asking == [] and error.code == "forbidden":
                 raise
             reply = await self._answer(scope, ledger, request)
-            return with_warning(reply, f"the parent's newest rules may be missing: {error}") if is_prompt else reply
+            return with_warning(reply, f"{team_rules.MAY_BE_MISSING}: {error}") if is_prompt else reply
         return await self._answer(scope, ledger, request)
 
     async def _catch_up(self, scope: Scope, asking: list[str]) -> Ledger | None:

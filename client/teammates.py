@@ -1,19 +1,20 @@
-"""An integration's teammates: how they are named, and the tool with which a model shares with them."""
+"""A session's teammates: how they are named, and the tool with which a model shares with them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keepline.client import teams
 from keepline.client.recall import ToolResult
+from keepline.client.session import Session
 from keepline.client.sync.fingerprints import short_hash
-from keepline.client.turn import Conversation, Json
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
-
-SHARE_TOOL = "keepline_share"
+from keepline.schemas.vocabulary import SHARE_TOOL
 
 # An agent's name alone means its session of the same name as ours.
 Teammate = str | teams.Addressee
+# By the name under which the model knows each: its agent and its session.
+Offered = Mapping[str, tuple[str, str]]
 
 
 def address(teammate: Teammate, own_session: str) -> tuple[str, str]:
@@ -32,9 +33,14 @@ def check(option: str, teammates: Sequence[Teammate]) -> None:
         raise bad_request(f"{option} names an agent twice, so the model could not tell the two apart")
 
 
-def share_tool(teammates: Sequence[Teammate]) -> Json:
+def by_agent(teammates: Sequence[Teammate], own_session: str) -> Offered:
+    addresses = (address(teammate, own_session) for teammate in teammates)
+    return {agent: (agent, session) for agent, session in addresses}
+
+
+def share_tool(offered: Offered) -> dict[str, Any]:
     properties = {
-        "to": {"type": "string", "enum": [address(teammate, "")[0] for teammate in teammates]},
+        "to": {"type": "string", "enum": list(offered)},
         "note": {"type": "string", "description": "What it is, and why they should read it"},
         "ref": {"type": "string", "description": "As keepline_search gives it. Leave out for the newest result"},
     }
@@ -45,10 +51,8 @@ def share_tool(teammates: Sequence[Teammate]) -> Json:
     }
 
 
-async def share(conversation: Conversation, teammates: Sequence[Teammate], arguments: Any, wait: float) -> ToolResult:
-    """The model chooses among `teammates`, and can name no other session. It is told of any failure."""
-    session = conversation.session
-    offered = dict(address(teammate, session.name) for teammate in teammates)
+async def share(session: Session, offered: Offered, arguments: Any, newest_ref: str, wait: float) -> ToolResult:
+    """The model chooses among the `offered`, and can name no other session. It is told of any failure."""
     try:
         given = jsontext.loads(arguments) if isinstance(arguments, str) else arguments
         if not isinstance(given, Mapping):
@@ -56,11 +60,12 @@ async def share(conversation: Conversation, teammates: Sequence[Teammate], argum
         to, note, ref = (str(given.get(name) or "") for name in ("to", "note", "ref"))
         if to not in offered:
             raise bad_request(f"`to` is {quoted(to)}; it must be one of {', '.join(offered)}")
-        if not (ref := ref.strip() or conversation.newest_ref):
+        if not (ref := ref.strip() or newest_ref):
             raise bad_request("`ref` is required this time; keepline_search finds it")
         # A model may pass on only what it could read itself.
         await session.expand(ref, max_tokens=1, all_branches=False)
-        await session.share(ref, to=(to, offered[to]), note=note, id=f"share:{short_hash([ref, to, note])}", wait=wait)
+        share_id = f"share:{short_hash([ref, offered[to], note])}"
+        await session.share(ref, to=offered[to], note=note, id=share_id, wait=wait)
     except KeeplineError as error:
         return ToolResult(f"Error: {error.message}", failed=True)
     return ToolResult(f"Shared ref {ref} with {to}.")
