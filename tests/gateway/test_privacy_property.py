@@ -255,7 +255,7 @@ class Member:
 
 
 def members_of(chance, run):
-    """Each agent has a session of the same name in each space. The others have ties, and half of them no name."""
+    """Each agent has a session of the same name in each space. Of the others, most have ties and no name."""
     spaces = ["", f"own-{run}", f"common-{run}"]
     members = [
         Member(agent, space, f"{run}-{space}") for agent in ("planner", "worker-1", OUTSIDER) for space in spaces
@@ -273,6 +273,7 @@ def members_of(chance, run):
     outsider = next(one for one in members if one.agent == OUTSIDER)
     return [
         *members,
+        *(Member(agent, space, "") for agent in ("worker-1", OUTSIDER) for space in ["", *spaces]),
         Member("worker-1", "", "", members[3]),
         Member("worker-1", "", "", members[4]),
         Member("worker-1", "", "", next(one for one in members if one.parent and one.session)),

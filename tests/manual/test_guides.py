@@ -25,6 +25,7 @@ from support.provider_stand_in import Reply, provider_stand_in
 
 GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
 REPORT = "Billing needs a restart, so it must move after closing time."
+RUNBOOK = "To move billing, restart it."
 
 
 def scripted_model(request):
@@ -34,6 +35,13 @@ def scripted_model(request):
         return Reply(calls=[("keepline_search", {"query": "connections"})])
     if shared := re.search(r"keepline ref (\d+): shared by", last):
         return Reply(calls=[("keepline_expand", {"ref": shared[1]})])
+    if "What did the reviewer find" in last:
+        return Reply(calls=[("keepline_expand", {"ref": re.search(r"keepline ref (\d+): shared by", prompt)[1]})])
+    if "read_runbook" in str(request.get("tools")) and "Shared ref" not in prompt:
+        share = ("keepline_share", {"to": "planner", "note": "the runbook"})
+        return Reply(calls=[share if RUNBOOK in last else ("read_runbook", {})])
+    if RUNBOOK in last:
+        return Reply("Billing needs a restart, so we move it last.")
     if "nightly backup" in last:
         return Reply("The standby refuses connections while the nightly backup runs.")
     if REPORT in last:
