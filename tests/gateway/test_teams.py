@@ -11,9 +11,11 @@ from keepline.client import BlockingClient
 from keepline.gateway.hosts import Caller
 from keepline.gateway.ties import ties_of
 from keepline.ops.stack import Stack
+from keepline.schemas.erasure import describe
 from keepline.schemas.errors import KeeplineError
 from support.checker import count_tokens
 from support.gateway import BUDGET, ChatHost, events_of
+from support.operating import keepline
 from support.provider_stand_in import Reply
 from support.teams import TEAMS, settings_in
 
@@ -101,6 +103,25 @@ def test_a_parent_in_another_agent_is_linked_even_if_a_share_came_first(start, a
     link = json.loads(agents.session("worker-1", f"{name}-w").read_raw("2"))["parent"]
     assert link == {"agent": "planner", "session": name, "ref": "3"}
     assert "note: the map" in last(at)
+
+
+def test_a_value_that_was_erased_from_the_parent_stays_out_of_a_teammates_requests(start, agents, name):
+    at = start()
+    agents.session("planner", name).publish(describe("hunter2-secret"), kind="erase")
+    member(at, "worker-1", name, "Sign in with hunter2-secret.", **under(name)).step()
+    assert "Sign in with [erased]." in last(at)
+
+
+def test_a_worker_that_was_forgotten_follows_again(start, stack, name):
+    at = start()
+    member(at, "planner", name, FRIDAY).step()
+    worker = member(at, "worker-1", name, "Check the mail.", **under(name))
+    worker.step()
+    assert keepline("forget", "worker-1", name, "--yes", "--url", stack.url)[0] == 0
+    assert kinds_in(stack, "worker-1", name) == []
+    worker.say("Go on.")
+    worker.step()
+    assert last(at).count(FRIDAY) == 1
 
 
 def test_a_subagent_that_its_host_names_follows_only_where_a_team_holds_its_agent(start, name, caplog):
