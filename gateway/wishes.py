@@ -19,10 +19,10 @@ class Wishes(NamedTuple):
     teammates: Offered
 
 
-def wishes_of(headers: Mapping[str, str], settings: GatewaySettings, teammates: Offered) -> Wishes:
+def wishes_of(headers: Mapping[str, str], settings: GatewaySettings, teammates: Offered | None = None) -> Wishes:
     keep_trimmed = _flag(headers, "Keepline-Keep-Trimmed", settings.keep_trimmed)
     defer_tools = _flag(headers, "Keepline-Defer-Tools", settings.defer_tools)
-    offered = teammates if settings.recall else {}
+    offered = teammates if teammates and settings.recall else {}
     return Wishes(_budget(headers) or settings.budget, settings.recall, keep_trimmed, defer_tools, offered)
 
 
