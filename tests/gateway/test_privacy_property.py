@@ -251,7 +251,7 @@ class Member:
 
     def allowed(self, members):
         peers = [one for one in members if one.reach == self.reach]
-        return set().union(*(one.rules | one.words | one.gifts | one.given(members) for one in peers))
+        return self.given(members).union(*(one.rules | one.words | one.gifts for one in peers))
 
 
 def members_of(chance, run):

@@ -42,6 +42,10 @@ def scripted_model(request):
         return Reply(calls=[share if RUNBOOK in last else ("read_runbook", {})])
     if RUNBOOK in last:
         return Reply("Billing needs a restart, so we move it last.")
+    if "ship the fix" in prompt and "Never push to main" in prompt and "ROUND_HALF_UP" in prompt:
+        return Reply("Switch to Decimal on a branch, since you never push to main.")
+    if "a cent short" in last:
+        return Reply("Python rounds halves to the even number. Use Decimal with ROUND_HALF_UP.")
     if "nightly backup" in last:
         return Reply("The standby refuses connections while the nightly backup runs.")
     if REPORT in last:
