@@ -219,7 +219,8 @@ class Gateway:
         if self._settings.shadow:
             await self._weigh_as_it_came(visit)
         else:
-            await _weigh(visit, lambda: self._scales.within_budget(wire, request, wishes_of(headers, self._settings)))
+            wishes = wishes_of(headers, self._settings, visit.ends.max_budget)
+            await _weigh(visit, partial(self._scales.within_budget, wire, request, wishes))
 
         def on_ready(session: Session, draft: Draft) -> None:
             shared_metrics.observe_request("gateway", time.monotonic() - began)

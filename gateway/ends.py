@@ -69,6 +69,7 @@ class RequestEnds:
         """`meter` is None unless the request's key has limits."""
         self._upstreams, self.target, self.body, self.host = upstreams, target, body, host
         self.meter, self._max_bytes, self.costs_tokens = meter, max_bytes, costs_tokens
+        self.max_budget = meter.max_budget if meter else None
         # The host's request, once it is known to be one for a model's reply.
         self.chat: Json | None = None
         self._rounds = 0

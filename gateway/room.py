@@ -39,8 +39,9 @@ def room_for(wire: Wire, history: Sequence[Json], counter: Counter, wishes: Wish
     # The model has to answer the newest message, and recall cannot give an attachment back.
     needed = math.ceil(max([newest.tokens if newest else 0] + [one.attached for one in counts]) * factor)
     wanted = wishes.budget or _default_budget(window, opening, needed)
-    budget = min(filter(None, (wanted, window, lesson.most_tokens, MAX_BUDGET)))
-    most = filter(None, (budget * _BUDGETS_WITH_ADDITION, int(window * _WINDOW_WITH_ADDITION), lesson.most_tokens))
+    caps = (lesson.most_tokens, wishes.max_budget)
+    budget = min(filter(None, (wanted, window, *caps, MAX_BUDGET)))
+    most = filter(None, (budget * _BUDGETS_WITH_ADDITION, int(window * _WINDOW_WITH_ADDITION), *caps))
     tools = counter.hosts_tools.declared * factor
     is_heavy = tools > _TOOLS_SHARE * budget or opening > _OPENING_SHARE * budget
     is_too_many = 0 < wire.profile.max_tools < len(wire.tools) + 2 + bool(wishes.teammates)

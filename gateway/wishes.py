@@ -17,13 +17,17 @@ class Wishes(NamedTuple):
     keep_trimmed: bool
     defer_tools: bool
     teammates: Offered
+    # The key's, which caps the budget and whatever is added on top of it.
+    max_budget: int | None
 
 
-def wishes_of(headers: Mapping[str, str], settings: GatewaySettings, teammates: Offered | None = None) -> Wishes:
+def wishes_of(
+    headers: Mapping[str, str], settings: GatewaySettings, max_budget: int | None, teammates: Offered | None = None
+) -> Wishes:
     keep_trimmed = _flag(headers, "Keepline-Keep-Trimmed", settings.keep_trimmed)
     defer_tools = _flag(headers, "Keepline-Defer-Tools", settings.defer_tools)
     offered = teammates if teammates and settings.recall else {}
-    return Wishes(_budget(headers) or settings.budget, settings.recall, keep_trimmed, defer_tools, offered)
+    return Wishes(_budget(headers) or settings.budget, settings.recall, keep_trimmed, defer_tools, offered, max_budget)
 
 
 def _budget(headers: Mapping[str, str]) -> int | None:

@@ -230,6 +230,44 @@ def test_limits_hold_in_shadow_mode(limited):
     assert (at.provider.seen, at.kinds("large")) == ([], [])
 
 
+@pytest.mark.parametrize("source", ["header", "setting", "default"])
+def test_the_largest_budget_caps_every_other_in_every_round(limited, kind, source):
+    at = limited([SEARCH], settings={"budget": 100_000} if source == "setting" else {}, max_budget=BUDGET)
+    host = kind(at.url, stream=False, **{"Keepline_Budget": "100000"} if source == "header" else {})
+    host.history += old_work()
+    headers = host.post().headers
+    assert (headers["keepline-sent"], headers["keepline-max-budget"]) == ("prompt", str(BUDGET))
+    assert [count_tokens(kind.format, request) <= BUDGET for request in at.sent] == [True, True]
+
+
+def test_a_smaller_budget_stands(limited):
+    host = ChatHost(limited(max_budget=100_000).url, stream=False, over=True)
+    assert int(host.post().headers["keepline-tokens"]) <= BUDGET
+
+
+@pytest.mark.parametrize("marked", ["compaction", "auxiliary"])
+def test_what_a_side_request_adds_is_within_the_largest_budget_too(limited, marked):
+    def sent_under(max_budget):
+        host = ChatHost(limited(max_budget=max_budget).url, stream=False, over=True, Keepline_Session=str(max_budget))
+        host.step()
+        host.say("word " * 2500)
+        host.options["default_headers"]["x-claude-code-request-class"] = marked
+        return int(host.post().headers["keepline-tokens"])
+
+    assert sent_under(BUDGET) <= BUDGET < sent_under(2 * BUDGET)
+
+
+def test_what_no_prompt_can_hold_does_not_pass_the_largest_budget(limited):
+    at, system = limited(max_budget=BUDGET), "word " * BUDGET
+    assert is_for_good(AnthropicHost(at.url, stream=False).post(system=system))
+    assert AnthropicHost(at.url, stream=False, Keepline_Budget="100000").post(system=system).status_code == 400
+    paused = AnthropicHost(at.url, stream=False)
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": system}}
+    paused.history.append({"role": "assistant", "content": [search]})
+    assert is_for_good(paused.post())
+    assert at.provider.seen == []
+
+
 def test_no_request_that_passes_through_is_over_the_largest_budget(limited):
     at, long = limited(max_budget=BUDGET), old_work()
     host, side = ChatHost(at.url, stream=False), {"x-codex-turn-metadata": '{"request_kind": "prewarm"}'}
