@@ -16,8 +16,8 @@ from keepline.workers.jetstream.streams import Streams
 from keepline.workers.settings import Settings, load_settings
 
 if TYPE_CHECKING:
-    from keepline.workers.jetstream.briefs import Tombstones
     from keepline.workers.jetstream.expiry import Quiet
+    from keepline.workers.jetstream.withdrawal import Tombstones
 
 commands = typer.Typer()
 
@@ -63,7 +63,7 @@ def forget(
 
 def _forget_named(settings: Settings, agent: str, session: str, dry_run: bool, erase: bool, yes: bool) -> None:
     from keepline.workers.jetstream import forget as forgetting
-    from keepline.workers.jetstream.briefs import forget_everywhere
+    from keepline.workers.jetstream.withdrawal import forget_everywhere
 
     scope, named = Scope.named(agent, session), f"the session {quoted(session)} of the agent {quoted(agent)}"
 
@@ -103,7 +103,7 @@ async def _expire_all(streams: Streams, due: list["Quiet"], export: Path | None,
 def report_on_stores(settings: Settings, *several: "Tombstones") -> None:
     """Wait until the text is gone from the stores' files too, and say where it may not be."""
     from keepline.ops.scrubbed import stores_behind
-    from keepline.workers.jetstream.briefs import newest
+    from keepline.workers.jetstream.withdrawal import newest
 
     if not (tombstones := newest(*several)):
         return

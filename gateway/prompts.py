@@ -120,8 +120,18 @@ class Prompts:
         self._rounds += messages
 
     async def first(self, is_shadow: bool = False) -> Choice:
-        wire, is_paused, whole = self._wire, self._wire.resumes_a_reply(), self._start
-        start = await self._of_the_turn_before() if is_paused or self._stored < len(self._history) else whole
+        whole = self._start
+        if self._wire.resumes_a_reply() or self._stored < len(self._history):
+            try:
+                return await self._first_from(await self._of_the_turn_before(), whole, is_shadow)
+            except KeeplineError as error:
+                # That turn's prompt shows something that has been retracted since.
+                if error.code != "conflict":
+                    raise
+        return await self._first_from(whole, whole, is_shadow)
+
+    async def _first_from(self, start: _Start, whole: _Start, is_shadow: bool) -> Choice:
+        wire, is_paused = self._wire, self._wire.resumes_a_reply()
         # The rounds after a paused reply's are stored, so their prompts are of the whole session.
         self._start = whole if is_paused else start
         try:

@@ -7,11 +7,11 @@ from keepline.schemas.erasure import MARKER, describe, text_without_erased
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.limits import MAX_ERASED_VALUES
 from keepline.schemas.subjects import Scope
-from keepline.workers.jetstream.briefs import Tombstones, clear_briefs, newest, space_of
 from keepline.workers.jetstream.erase import erase, read_cleaned
 from keepline.workers.jetstream.forget import find_session
 from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import Streams, through_election
+from keepline.workers.jetstream.withdrawal import Tombstones, clear_briefs, newest, space_of
 
 
 async def count_holders(streams: Streams, scope: Scope, value: str) -> int:

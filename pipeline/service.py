@@ -21,7 +21,7 @@ from keepline.pipeline.queries.weigh import weigh
 from keepline.pipeline.record.snapshots import MemoryShelf, Shelf
 from keepline.pipeline.session.allowance import UNLIMITED, Allowance, LongWork, Meter, MeteredLog
 from keepline.pipeline.session.ledger import Ledger, existing_ref
-from keepline.pipeline.session.log import SessionLog
+from keepline.pipeline.session.log import Lineage, SessionLog
 from keepline.pipeline.spaces.members import SpaceStore
 from keepline.pipeline.spaces.shard import Spaces
 from keepline.pipeline.text import tokens
@@ -140,6 +140,8 @@ class Service:
 
     def _assemble(self, ledger: Ledger, request: requests.AssembleRequest) -> bytes:
         cached = self.view_for(ledger, request)
+        if request.blocks and request.at is not None:
+            _check_nothing_was_retracted(self._log(ledger), cached.view.head)
         view, prompt = cached.view, cached.prompt_in_blocks() if request.blocks else cached.prompt()
         since, cut = cached.recent_prompt(request.since) if request.since else None, view.page().plan.cut
         self._on_prompt(prompt.tokens, cut > cached.cut_served)
@@ -191,3 +193,11 @@ class Service:
             erased=ledger.erased,
             space=ledger.space or None,
         )
+
+
+def _check_nothing_was_retracted(log: SessionLog, head: int) -> None:
+    """An earlier prompt shows all that it showed then, so the gateway must not send it after a `retract`."""
+    lineage = Lineage(log.edits(), head)
+    for edit in log.edits():
+        if edit.kind == "retract" and edit.position > head and any(lineage.forwards(edit.first, min(edit.last, head))):
+            raise KeeplineError("conflict", f"ref {edit.first} was retracted after the history that this request has")

@@ -134,13 +134,15 @@ class PastRequest(msgspec.Struct, frozen=True, array_like=True):
     request: Quotation
     # The text of the model's last turn on it, unless that turn has a call.
     answer: tuple[Quotation, ...] = ()
+    # A few words, which may be a new request or may only say to go on with the one before.
+    is_short: bool = False
 
 
 class PastSession(msgspec.Struct, frozen=True, array_like=True):
     handle: str
     active_ms: int
     head: int
-    # Its first request and, if it had more, its latest.
+    # Its first request, its latest if it had more, and a short one after that.
     requests: tuple[PastRequest, ...]
 
 
@@ -172,6 +174,8 @@ class WithdrawBriefs(SpaceRequest, frozen=True, kw_only=True, omit_defaults=True
     """Take back every brief that has quoted the session with this handle."""
 
     handle: str
+    # The last session of the reply before. Each is asked once, since its next prompt may quote the session again.
+    after: tuple[str, str] | None = None
 
 
 class Withdrawn(msgspec.Struct, frozen=True):

@@ -155,5 +155,5 @@ def _why_absent(item: Item, lineage: Lineage) -> str:
     if lineage.is_removed(item.position):
         return "dropped"
     if lineage.is_retracted(item.position):
-        return "retracted"
+        return "retracted, or replaced by a later brief" if item.reading.kind == "brief" else "retracted"
     return "" if lineage.includes(item.position) else "a rewind left it behind"

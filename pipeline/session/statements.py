@@ -93,6 +93,11 @@ def only_reports(sentence: str) -> bool:
     return not words["fact"].search(words["reports"].sub("", text))
 
 
+def tells_a_switch(sentence: str) -> bool:
+    """Whether it says what the person has gone over to, as "We switched to pnpm" does."""
+    return bool(words_for(text := _plain(sentence))["switched"].search(text))
+
+
 def statement_of_all(sentences: list[str]) -> Statement:
     """What the sentences of one message say. The subjects of a plain question are not what it tells."""
     statements = [statement_of(sentence) for sentence in sentences]

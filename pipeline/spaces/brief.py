@@ -115,7 +115,7 @@ class _PersonsWords:
             is_withdrawn = (later.takes_back and at in just_after) or (shared and later.lifts)
             if replaces or is_withdrawn or (is_about_it and later.changes):
                 yield at, 2 + shared
-            elif later.permits and is_about_it and shared >= min(2, len(own) - 1):
+            elif later.permits and is_about_it and shared >= min(2, len(own) - 1, len(later.words) - 1):
                 yield at, 1 + shared
             elif later.lifts and earlier.kind == "rule":
                 yield at, 1
@@ -149,7 +149,8 @@ def _sessions_within(newest: list[PastSession], room: int) -> tuple[str, list[So
 
 def _line_of(session: PastSession) -> str:
     told = [f"{day_text(session.active_ms)} {other_ref(session.handle, f'1-{session.head}')}".lstrip()]
-    for verb, past in zip(("was asked", "and was last asked"), session.requests, strict=False):
+    for number, past in enumerate(session.requests):
+        verb = "was asked" if not number else "and was then told" if past.is_short else "and was later asked"
         told.append(f"{verb}: {past.request.text}")
         if past.answer:
             told.append(f"| It answered, at {other_ref(session.handle, past.answer[0].ref)}: {past.answer[0].text} |")

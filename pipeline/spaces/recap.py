@@ -22,7 +22,7 @@ from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.session.sentences import sentences_of
 from keepline.pipeline.session.standing_rules import has_words_of, is_lasting_rule, may_outlast_its_task
-from keepline.pipeline.session.statements import FACT, VITAL, Statement, only_reports, statement_of
+from keepline.pipeline.session.statements import FACT, VITAL, Statement, only_reports, statement_of, tells_a_switch
 from keepline.pipeline.session.tally import time_of
 from keepline.pipeline.spaces.crossing import crosses, is_own_message, without_secrets
 from keepline.pipeline.spaces.members import Member, SpaceStore
@@ -52,12 +52,10 @@ class Recap(msgspec.Struct, array_like=True):
     # Older sentences, up to this time, were pushed out.
     horizon_ms: int = 0
     messages: int = 0
-    # The first request and the latest.
+    # As `PastSession` has them, and a short message that has led to nothing yet.
     requests: list[PastRequest] = []
-    # Until a request has some substance, a greeting or a command stands in for the first.
-    has_a_request: bool = False
-    # The latest request is still the one in hand, and the position of the turn that last answered it.
-    is_open: bool = False
+    waiting: PastRequest | None = None
+    # The position of the turn that last answered.
     turn: int = 0
     # By the file's name without its folders, and then by its path. Oldest first.
     writes: dict[str, dict[str, Write]] = {}
@@ -120,25 +118,32 @@ class Recap(msgspec.Struct, array_like=True):
             del self.writes[next(iter(self.writes))]
 
     def _note_request(self, text: str, item: Item, branch: Branch, is_substantial: bool) -> None:
-        """After "go on" the work goes on, and after "thanks" the answer is not the outcome."""
-        if is_new := is_substantial or not self.has_a_request:
-            words = one_line(own_words(text, load_rules()) or text, _REQUEST_CHARS)
-            del self.requests[int(self.has_a_request) :]
-            self.requests.append(PastRequest(Quotation(words, self._source(item, branch), item.position)))
-        self.has_a_request |= is_substantial
-        self.is_open = is_new or not self.requests[-1].answer
+        """A short message waits to see what comes of it, since after "thanks" the answer is not the outcome."""
+        words = one_line(own_words(text, load_rules()) or text, _REQUEST_CHARS)
+        self.waiting = PastRequest(Quotation(words, self._source(item, branch), item.position), (), not is_substantial)
+        if is_substantial or not self.requests:
+            self._take_up()
+
+    def _take_up(self) -> None:
+        """The message that waits becomes the latest request. It pushes out any but the first that says no more."""
+        if self.waiting:
+            kept = [one for one in self.requests if not one.is_short]
+            self.requests, self.waiting = [*(kept if self.waiting.is_short else kept[:1]), self.waiting], None
 
     def _note_turn(self, item: Item, branch: Branch) -> None:
-        parts = item.reading.parts
         if not self.requests:
             return
-        if any(part.kind == "call" for part in parts):
-            self.is_open, self.requests[-1] = True, PastRequest(self.requests[-1].request)
-        elif self.is_open and (texts := [index for index, part in enumerate(parts) if part.kind == "text"]):
+        has_calls = any(part.kind == "call" for part in item.reading.parts)
+        if has_calls or not self.requests[-1].answer:
+            self._take_up()
+        latest, texts = self.requests[-1], [at for at, part in enumerate(item.reading.parts) if part.kind == "text"]
+        if has_calls:
+            self.requests[-1] = replace(latest, answer=())
+        elif texts and not self.waiting:
             text = without_secrets("\n".join(branch.text(item.position, index, item) for index in texts))
-            request, earlier = self.requests[-1].request, self.requests[-1].answer if item.turn == self.turn else ()
             own = Quotation(text[:_ANSWER_CHARS], self._source(item, branch), item.position)
-            self.requests[-1], self.turn = PastRequest(request, (*earlier, own)[-_MOST_ANSWER_EVENTS:]), item.turn or 0
+            answer = (*latest.answer, own) if item.turn == self.turn else (own,)
+            self.requests[-1], self.turn = replace(latest, answer=answer[-_MOST_ANSWER_EVENTS:]), item.turn or 0
 
     def _sentences(self, text: str, labels: Labels, item: Item, branch: Branch) -> Iterator[Sentence]:
         every, source = list(sentences_of(text, labels)), self._source(item, branch)
@@ -164,13 +169,15 @@ def sha_of(item: Item) -> str:
 
 
 def _kind_of(sentence: str, said: Statement, labels: Labels) -> Literal["vital", "fact", "report", ""]:
-    """A change of course weighs as much as a fact in its own session, but by itself it is an old order."""
+    """A change of course weighs as a fact in its own session, but unless it tells of a switch it is an old order."""
     if not may_outlast_its_task(labels) or has_words_of("limits", sentence):
         return ""
     if said.weight == VITAL:
         return "vital"
-    if said.weight != FACT or said.changes or said.asks:
+    if said.weight != FACT or said.asks:
         return ""
+    if said.changes:
+        return "fact" if tells_a_switch(sentence) else ""
     return "report" if only_reports(sentence) and not said.values else "fact"
 
 
@@ -181,7 +188,7 @@ def _with_its_gist(past: PastRequest) -> PastRequest:
     gist = shown_of("\n".join(one.text for one in past.answer).strip(), 0, False, [], "o200k_base")
     first, *others = past.answer
     answer = (replace(first, text=one_line(gist, _GIST_CHARS)), *(replace(one, text="") for one in others))
-    return PastRequest(past.request, answer)
+    return replace(past, answer=answer)
 
 
 class Recaps:

@@ -12,7 +12,7 @@ from keepline.pipeline.queries.reach import OwnBranch
 from keepline.pipeline.queries.search import OwnSession
 from keepline.pipeline.record.snapshots import Shelf
 from keepline.pipeline.session.allowance import Meter, MeteredLog
-from keepline.pipeline.spaces import briefing
+from keepline.pipeline.spaces import brief_checks
 from keepline.pipeline.spaces.brief import LATEST_SESSIONS
 from keepline.pipeline.spaces.crossing import page_of
 from keepline.pipeline.spaces.hits import SpaceSearch
@@ -60,7 +60,7 @@ class Spaces:
             case spaces.ReadOther():
                 return self._page(space, request)
             case spaces.CheckSources():
-                return briefing.check(self._store, space, request.sources)
+                return brief_checks.check(self._store, space, request.sources)
         raise AssertionError(type(request))
 
     def _search(

@@ -88,9 +88,11 @@ class StoredSpaces:
             raise KeeplineError("behind", "a session of the space is being forgotten or written anew")
         return ledger
 
-    def quoting(self, name: str, handle: str) -> list[Ledger]:
-        """Of any agent, since the teams may have changed since a brief was made."""
-        ledgers = filter(None, (self._ledger_at(key) for key, _ in self._entries(Space(name, "", ("*",)), "")))
+    def may_quote(self, name: str, handle: str, after: tuple[str, str] | None) -> list[Ledger]:
+        """In a fixed order, from the session `after`. Of any agent, since the teams may have changed since a brief."""
+        start = scope_key(Scope(*after)) if after else b""
+        keys = (key for key, _ in self._entries(Space(name, "", ("*",)), "") if key > start)
+        ledgers = filter(None, map(self._ledger_at, keys))
         return [one for one in ledgers if handle in one.quoted or one.waiting or not one.may_be_served]
 
     def log(self, ledger: Ledger) -> StoredLog:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.gateway import ChatHost
-from support.operating import keepline
+from support.operating import connected, keepline
 from support.provider_stand_in import Reply
 
 KEY = "k" * 24
@@ -76,3 +76,22 @@ def test_a_session_that_was_forgotten_joins_again(keyed, stack, name):
     host.say("Go on.")
     host.step()
     assert "space" in running.kinds("one")
+
+
+@pytest.mark.parametrize("source", ["monday", "today"])
+def test_a_side_request_has_nothing_that_was_retracted_since_the_last_turn(keyed, stack, name, source):
+    running = keyed()
+    host = host_in(ChatHost, running, "shop", "Never mention plumtree.", Keepline_Session=source)
+    host.step()
+    if source == "monday":
+        host = host_in(ChatHost, running, "shop", "Hello.", Keepline_Session="today")
+    host.say("Go on.")
+    host.step()
+    assert "plumtree" in json.dumps(running.sent[-1])
+    with connected(stack) as client:
+        session = client.session(name, source)
+        session.retract(session.search("plumtree").hits[0].ref)
+        session.state()
+    host.say("You are performing a CONTEXT CHECKPOINT COMPACTION. Sum up.")
+    assert host.post().headers["keepline-handled"] == "extended"
+    assert "Sum up." in json.dumps(running.sent[-1]) and "plumtree" not in json.dumps(running.sent[-1])

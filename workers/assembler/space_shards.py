@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from keepline.bus.requester import NoAnswer
 from keepline.bus.transport import Transport, read_reply
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.spaces import briefing
+from keepline.pipeline.spaces import brief_checks
 from keepline.pipeline.spaces.members import Space, sharers_of
 from keepline.pipeline.store.spaces import StoredSpaces, handle_of
 from keepline.schemas import headers, jsontext, spaces
@@ -136,7 +136,7 @@ class SpaceShards:
             # This comes before every prompt, so it neither lists the space nor waits for a thread.
             for handle in {source.handle for source in request.sources}:
                 await self._settle(space, handle)
-            return jsontext.dumps(briefing.check(self._store, space, request.sources))
+            return jsontext.dumps(brief_checks.check(self._store, space, request.sources))
         await self._settle(space, request.handle if isinstance(request, spaces.ReadOther) else "")
         scope = own.scope if own else spaces.scope_of(agent, request.space)
         return await self._answerer.answer(scope, own, replace(request, sharers=sharers))
@@ -149,7 +149,8 @@ class SpaceShards:
 
     async def _withdraw(self, request: spaces.WithdrawBriefs) -> spaces.Withdrawn:
         withdrawn = spaces.Withdrawn()
-        for listed in await anyio.to_thread.run_sync(self._store.quoting, request.space, request.handle):
+        may_quote = self._store.may_quote
+        for listed in await anyio.to_thread.run_sync(may_quote, request.space, request.handle, request.after):
             if len(withdrawn.sessions) == _WITHDRAWN_AT_ONCE:
                 break
             while handle_of(listed.scope) != request.handle:
@@ -157,7 +158,7 @@ class SpaceShards:
                 if ledger is None or request.handle not in ledger.quoted:
                     break
                 try:
-                    await self.publish(ledger, briefing.withdrawal(ledger, self._store.log(ledger)))
+                    await self.publish(ledger, brief_checks.withdrawal(ledger, self._store.log(ledger)))
                 except KeeplineError as error:
                     if error.code != "conflict":
                         raise

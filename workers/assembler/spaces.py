@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from keepline.pipeline.session.ledger import Ledger
-from keepline.pipeline.spaces import briefing, hits
+from keepline.pipeline.spaces import brief_checks, hits
 from keepline.pipeline.spaces.brief import compose
 from keepline.pipeline.store.spaces import StoredSpaces, handle_of
 from keepline.schemas import jsontext, spaces
@@ -34,7 +34,8 @@ class SpaceRequests:
     async def answer(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         """The reply to any request."""
         space = ledger.space if ledger else ""
-        if type(request) is AssembleRequest and ledger and space and request.at is None:
+        # Only the gateway sends an earlier prompt to a provider. Anybody else is to see it as it was.
+        if type(request) is AssembleRequest and ledger and space and (request.at is None or request.blocks):
             ledger, warning = await self._briefed(ledger)
             reply = await self._answerer.answer(scope, ledger, request)
             return with_warning(reply, warning) if warning else reply
@@ -70,13 +71,13 @@ class SpaceRequests:
         raise KeeplineError("behind", "other writers keep changing the session, so it cannot be given its brief")
 
     async def _new_brief(self, ledger: Ledger) -> tuple[spaces.Brief | None, str]:
-        brief, must_go = briefing.brief_in_force(ledger, self._store.log(ledger)), False
+        brief, must_go = brief_checks.brief_in_force(ledger, self._store.log(ledger)), False
         if brief is not None:
             if not brief.sources:
                 return None, ""
             asked = spaces.CheckSources(space=ledger.space, sources=brief.sources)
             checked, failures = await self._shards.ask(ledger.agent, asked, spaces.Checked)
-            holds, must_go = briefing.verdict_on(brief, checked)
+            holds, must_go = brief_checks.verdict_on(brief, checked)
             if holds:
                 return None, ""
             if failures:
@@ -85,9 +86,9 @@ class SpaceRequests:
         pasts, failures = await self._shards.ask(ledger.agent, gather, spaces.Past)
         if failures:
             # Part of a space could give a rule without the words that lifted it.
-            empty = brief and briefing.successor(ledger, spaces.Brief(is_due=True), must_go)
+            empty = brief and brief_checks.successor(ledger, spaces.Brief(is_due=True), must_go)
             return empty, f"the prompt has no brief yet: {failures[0]}"
-        return briefing.successor(ledger, await anyio.to_thread.run_sync(compose, pasts), must_go), ""
+        return brief_checks.successor(ledger, await anyio.to_thread.run_sync(compose, pasts), must_go), ""
 
     async def _search(self, agent: str, space: str, own: Ledger | None, request: SearchRequest) -> SearchReply:
         handle, shards = handle_of(own.scope) if own else "", self._shards

@@ -23,10 +23,10 @@ from keepline.pipeline.store.tables import scope_key
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.headers import KIND
 from keepline.schemas.subjects import EVERY_SESSION, Scope, has_wildcard, unescape
-from keepline.workers.jetstream.briefs import Tombstones, forget_everywhere
 from keepline.workers.jetstream.listing import sessions_in
 from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import Streams
+from keepline.workers.jetstream.withdrawal import Tombstones, forget_everywhere
 
 _LOOKS_AT_ONCE = 32
 

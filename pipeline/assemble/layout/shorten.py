@@ -36,7 +36,8 @@ def to_excerpt(frame: Frame, block: Block, entry: Entry, cost: int, why: str) ->
     if entry.cost <= cost:
         return entry
     allowance = min(cost - _shortened_cost(frame, block, entry, 0), entry.size.tokens + SMALLEST_EXCERPT)
-    if allowance < SMALLEST_EXCERPT or entry.kind == "media" or entry.level == "pointer":
+    # Part of a brief could have a rule or a fact without its correction.
+    if allowance < SMALLEST_EXCERPT or entry.kind == "media" or entry.level == "pointer" or block.notice == "brief":
         return to_pointer(frame, block, entry, why)
     cost = _shortened_cost(frame, block, entry, allowance)
     return replace(entry, level="excerpt", allowance=allowance, cost=cost, why=why)

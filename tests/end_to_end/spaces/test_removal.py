@@ -1,6 +1,7 @@
 """`retract`, `forget`, `erase` and retention reach the briefs that quote a session."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -64,6 +65,21 @@ def test_what_is_removed_leaves_the_briefs_and_every_file(own_stack, command):
         assert "plumtree" not in prompt_of(busy) and "Friday" in prompt_of(busy)
         assert refs_found(busy, "plumtree") == [] and refs_found(busy, "Friday")
     assert operate(own_stack, "verify").json["problems"] == []
+
+
+@pytest.mark.parametrize("command", ["forget", "erase"])
+def test_a_removal_ends_while_others_keep_asking_for_prompts(stack, member, name, command):
+    first_day(member("monday"), SECRET_RULE)
+    others, prompts = [begun(member(f"busy-{number}")) for number in range(2)], 0
+    with ThreadPoolExecutor(1) as pool:
+        assert "plumtree" in prompt_of(others[0])
+        removal = pool.submit(keepline, command, name, "monday", "--yes", "--url", stack.url, input="plumtree-4000")
+        while not removal.done():
+            prompt_of(others[(prompts := prompts + 1) % 2])
+            # The first brief, and a withdrawal and a new one before and after the session goes.
+            assert [event.kind for event in others[0].state(1).events].count("brief") <= 6
+    assert removal.result().status == 0
+    assert b"plumtree" not in b"".join(body for other in others for body in history(other))
 
 
 def test_a_session_that_lost_its_brief_is_no_younger_for_that(stack, member, name):

@@ -39,6 +39,7 @@ def test_a_space_without_a_past_has_no_brief():
         "Never push to main.",
         "Do not touch the migrations folder.",
         "Never exceed the rate limit of the payment API.",
+        "Always use npm in this project.",
         "Always focus on the smallest change.",
         "Our staging database is on port 5433.",
         "We decided to stay on Postgres 14.",
@@ -75,6 +76,13 @@ def test_what_a_person_did_is_a_fact_in_a_talk():
         ("Never push to main.", "The release is out and QA has signed off, so you may push now."),
         ("Never deploy on a Friday.", "The freeze is over."),
         ("Always use npm.", "Use pnpm instead of npm."),
+        ("Always use npm.", "We switched to pnpm."),
+        ("Always answer in French.", "Please stop answering in French."),
+        ("Always run the linter before committing.", "Stop running the linter."),
+        ("Antworte immer auf Englisch.", "Hör auf, auf Englisch zu antworten."),
+        ("Responde siempre en inglés.", "Deja de responder en inglés."),
+        ("Réponds toujours en anglais.", "Arrête de répondre en anglais."),
+        ("My address is 12 Oak Street.", "That address is wrong."),
         ("Our staging database is on port 5433.", "The staging database has moved to port 6000."),
         ("My phone number is +44 20 7946 0018.", "Reach me on +44 20 7946 0999."),
     ],
@@ -104,9 +112,28 @@ def test_a_session_is_told_by_its_first_and_last_request_and_their_outcomes():
     line = brief_after(events + user("Thanks!") + assistant("Any time.")).text.splitlines()[-2]
     assert line == (
         "2026-01-01 @0000000001:1-15 was asked: Find out why the checkout is slow. | It answered, at @0000000001:5: "
-        "An index was missing. | and was last asked: Now write the release notes for it. | It answered, at "
+        "An index was missing. | and was later asked: Now write the release notes for it. | It answered, at "
         "@0000000001:13: The notes are written."
     )
+
+
+@pytest.mark.parametrize("first", [assistant("It failed: the disk is full."), []], ids=["answered", "interrupted"])
+def test_an_answer_stays_with_the_message_that_it_answers(first):
+    events = user("Migrate the orders table to the new schema.") + WORK + first
+    text = brief_after(events + user("Run the linter.") + WORK + assistant("No errors.")).text
+    before, after = text.split("and was then told: Run the linter.")
+    assert ("It failed" if first else "No closing answer") in before and "No errors." in after
+
+
+def test_a_small_budget_has_a_brief_whole_or_not_at_all():
+    rules = [user(f"Never rename table{n} in the warehouse schema.") for n in range(14)]
+    brief = brief_after(user("Our database is on port 5433."), *rules, user("Sorry, our database is on port 5434."))
+    today = extend(LocalSpace().new_session(), user("Hello."), directive("brief", json.loads(jsontext.dumps(brief))))
+    prompts = [json.dumps(today.ask("assemble", budget=budget)["request"]) for budget in range(500, 2500, 50)]
+    assert {("table0" in one, "table7" in one, "end of the history" in one) for one in prompts} == {
+        (False, False, False),
+        (True, True, True),
+    }
 
 
 def test_work_that_was_cut_off_has_no_outcome():

@@ -32,7 +32,7 @@ async def forget_everywhere(session: SessionInLog, *, if_last: int | None = None
     tombstones = await clear_briefs(session, space)
     if not (own := await forget(session, if_last=if_last, erase=erase)):
         return {}
-    # A session may have been given a new brief meanwhile.
+    # A session that is in use has been given a new brief meanwhile, which may quote this one again.
     return newest(tombstones, {session.streams.shard: own}, await clear_briefs(session, space))
 
 
@@ -55,18 +55,18 @@ async def clear_briefs(session: SessionInLog, space: str) -> Tombstones:
     """Each session that quotes this one is written anew, and gets another brief with its next prompt."""
     tombstones: Tombstones = {}
     for shard in await list_shards(session.streams) if space else ():
-        streams = session.streams.of_shard(shard)
-        while withdrawn := await _withdraw(streams, session.scope, space):
-            for scope in withdrawn:
-                tombstones = newest(tombstones, {shard: await erase(SessionInLog(streams, Scope(*scope)))})
+        streams, last = session.streams.of_shard(shard), None
+        while withdrawn := await _withdraw(streams, session.scope, space, last):
+            for last in withdrawn:
+                tombstones = newest(tombstones, {shard: await erase(SessionInLog(streams, Scope(*last)))})
     return tombstones
 
 
-async def _withdraw(streams: Streams, scope: Scope, space: str) -> list[tuple[str, str]]:
+async def _withdraw(streams: Streams, scope: Scope, space: str, after: tuple[str, str] | None) -> list[tuple[str, str]]:
     if not await streams.last_seq(streams.events, streams.event_subjects):
         return []
     subject = spaces.scope_of(scope.agent, space).subject(spaces.SPACE_VERB, streams.shard)
-    body = jsontext.dumps(spaces.WithdrawBriefs(space=space, handle=handle_of(scope)))
+    body = jsontext.dumps(spaces.WithdrawBriefs(space=space, handle=handle_of(scope), after=after))
 
     async def attempt() -> spaces.Withdrawn:
         return read_reply(await streams.requester.ask(subject, body, None, _ASK_SECONDS), spaces.Withdrawn)
