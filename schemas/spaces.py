@@ -175,7 +175,7 @@ class WithdrawBriefs(SpaceRequest, frozen=True, kw_only=True, omit_defaults=True
 
     handle: str
     # The last session of the reply before. Each is asked once, since its next prompt may quote the session again.
-    after: tuple[str, str] | None = None
+    last: tuple[str, str] | None = None
 
 
 class Withdrawn(msgspec.Struct, frozen=True):

@@ -112,10 +112,11 @@ class _PersonsWords:
             if later.text.casefold() == earlier.text.casefold():
                 continue
             is_about_it = shared * _WORDS_FOR_EACH_SHARED >= max(len(own), len(later.words), 1)
+            has_enough = shared >= min(2, len(own) - 1, len(later.words) - 1)
             is_withdrawn = (later.takes_back and at in just_after) or (shared and later.lifts)
             if replaces or is_withdrawn or (is_about_it and later.changes):
                 yield at, 2 + shared
-            elif later.permits and is_about_it and shared >= min(2, len(own) - 1, len(later.words) - 1):
+            elif earlier.kind and later.permits and is_about_it and has_enough:
                 yield at, 1 + shared
             elif later.lifts and earlier.kind == "rule":
                 yield at, 1

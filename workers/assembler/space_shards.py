@@ -150,7 +150,7 @@ class SpaceShards:
     async def _withdraw(self, request: spaces.WithdrawBriefs) -> spaces.Withdrawn:
         withdrawn = spaces.Withdrawn()
         may_quote = self._store.may_quote
-        for listed in await anyio.to_thread.run_sync(may_quote, request.space, request.handle, request.after):
+        for listed in await anyio.to_thread.run_sync(may_quote, request.space, request.handle, request.last):
             if len(withdrawn.sessions) == _WITHDRAWN_AT_ONCE:
                 break
             while handle_of(listed.scope) != request.handle:

@@ -62,11 +62,11 @@ async def clear_briefs(session: SessionInLog, space: str) -> Tombstones:
     return tombstones
 
 
-async def _withdraw(streams: Streams, scope: Scope, space: str, after: tuple[str, str] | None) -> list[tuple[str, str]]:
+async def _withdraw(streams: Streams, scope: Scope, space: str, last: tuple[str, str] | None) -> list[tuple[str, str]]:
     if not await streams.last_seq(streams.events, streams.event_subjects):
         return []
     subject = spaces.scope_of(scope.agent, space).subject(spaces.SPACE_VERB, streams.shard)
-    body = jsontext.dumps(spaces.WithdrawBriefs(space=space, handle=handle_of(scope), after=after))
+    body = jsontext.dumps(spaces.WithdrawBriefs(space=space, handle=handle_of(scope), last=last))
 
     async def attempt() -> spaces.Withdrawn:
         return read_reply(await streams.requester.ask(subject, body, None, _ASK_SECONDS), spaces.Withdrawn)
