@@ -13,7 +13,7 @@ from starlette.datastructures import Headers
 from keepline.client.spaces import check_space
 from keepline.gateway.errors import Refusal
 from keepline.gateway.hosts import name_in
-from keepline.gateway.limits import Allowance
+from keepline.gateway.limits import Quota
 from keepline.gateway.upstream import Route
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.subjects import escape
@@ -38,7 +38,7 @@ class Admitted(NamedTuple):
     # Empty if neither a key nor a header names one.
     space: str = ""
     # None unless the request's key has limits.
-    allowance: Allowance | None = None
+    quota: Quota | None = None
 
 
 class _Key(NamedTuple):
@@ -53,7 +53,7 @@ class Guard:
         # By hash, so that the time of a look-up says nothing about a key.
         self._routes = {_hash(key): route for key, route in routes.items()}
         self._keys = _read_keys(settings.keys)
-        self._allowances = _allowances(self._keys, settings.limits)
+        self._quotas = _quotas(self._keys, settings.limits)
         host, _ = settings.address
         if not self._keys and not is_loopback(host):
             raise bad_request(f"a gateway on {host} can be reached from other machines, so it needs gateway.keys")
@@ -83,7 +83,7 @@ class Guard:
             raise Refusal(401, "send a key of this gateway in Keepline-Key, or begin the path with /key/KEY")
         if asked not in ("", known.agent):
             raise Refusal(403, f"this key is not for the agent {quoted(asked)}")
-        return Admitted(path, known.agent, headers, None, _space_in(headers), self._allowances.get(_hash(key)))
+        return Admitted(path, known.agent, headers, None, _space_in(headers), self._quotas.get(_hash(key)))
 
 
 def _read_keys(entries: Sequence[str]) -> dict[bytes, _Key]:
@@ -101,19 +101,19 @@ def _read_keys(entries: Sequence[str]) -> dict[bytes, _Key]:
     return keys
 
 
-def _allowances(keys: Mapping[bytes, _Key], limits: Mapping[str, KeyLimits]) -> dict[bytes, Allowance]:
+def _quotas(keys: Mapping[bytes, _Key], limits: Mapping[str, KeyLimits]) -> dict[bytes, Quota]:
     names = {name for key in keys.values() for name in (_EVERY_KEY, *key)}
     for number, name in enumerate(limits, 1):
         if name not in names:
             # Without its name, in place of which somebody may have written the key itself.
             known = f"use one of {', '.join(sorted(names))}" if names else "there are none"
             raise bad_request(f"entry {number} of gateway.limits matches no key in gateway.keys; {known}")
-    allowances = {}
+    quotas = {}
     for hashed, key in keys.items():
         tables = (asdict(limits[name]) for name in (_EVERY_KEY, *key) if name in limits)
         if own := {limit: value for table in tables for limit, value in table.items() if value}:
-            allowances[hashed] = Allowance(key.name, KeyLimits(**own))
-    return allowances
+            quotas[hashed] = Quota(key.name, KeyLimits(**own))
+    return quotas
 
 
 def is_loopback(host: str | None) -> bool:

@@ -26,7 +26,7 @@ from keepline.gateway.formats.chat import ChatWire
 from keepline.gateway.formats.responses import ResponsesWire
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import Caller, caller_of, sort_request
-from keepline.gateway.limits import Meter, OverLimit
+from keepline.gateway.limits import QuotaMeter, OverLimit
 from keepline.gateway.managed import HostRequest, Managed
 from keepline.gateway.prompts import Draft, NoPrompt
 from keepline.gateway.sessions import SessionPool
@@ -147,7 +147,7 @@ class Gateway:
     async def _admit(self, request: Request, end: str | None, host: Downstream) -> _Visit:
         limit = self._settings.max_body_bytes
         raw_path = request.scope["raw_path"].decode("latin-1")
-        path, agent, headers, route, space, allowance = self._guard.admit(raw_path, request.headers)
+        path, agent, headers, route, space, quota = self._guard.admit(raw_path, request.headers)
         if headers.get("upgrade", "").lower() == "websocket":
             # On this status, and on no other, Codex turns to HTTP at once.
             raise Refusal(426, "the gateway serves no WebSocket; use HTTP")
@@ -162,7 +162,7 @@ class Gateway:
         )
         parsed = cache(partial(bodies.parse, body, headers.get("content-encoding", ""), limit))
         agent = agent or self._settings.agent or caller.host or "gateway"
-        if meter := Meter(allowance) if allowance else None:
+        if meter := QuotaMeter(quota) if quota else None:
             meter.arrive()
             if meter.max_budget:
                 host.headers[b"keepline-max-budget"] = str(meter.max_budget).encode()

@@ -8,7 +8,7 @@ import httpx2
 from keepline.bus import tracing
 from keepline.gateway import bodies, spans
 from keepline.gateway.downstream import Downstream
-from keepline.gateway.limits import Meter
+from keepline.gateway.limits import QuotaMeter
 from keepline.gateway.upstream import Upstreams, UpstreamTarget
 from keepline.gateway.usage import Reported
 from keepline.pipeline.formats.neutral import Json
@@ -20,7 +20,7 @@ class Call:
 
     response: httpx2.Response
 
-    def __init__(self, span: tracing.Span, meter: Meter | None, costs_tokens: bool, max_bytes: int) -> None:
+    def __init__(self, span: tracing.Span, meter: QuotaMeter | None, costs_tokens: bool, max_bytes: int) -> None:
         self._span, self._meter, self._max_bytes = span, meter, max_bytes
         self.is_read = costs_tokens and (span.is_recording or bool(meter and meter.counts_tokens))
         self._reported, self._unread = Reported(), bytearray()
@@ -61,7 +61,7 @@ class RequestEnds:
         target: UpstreamTarget,
         body: bytes,
         host: Downstream,
-        meter: Meter | None,
+        meter: QuotaMeter | None,
         max_bytes: int,
         *,
         costs_tokens: bool,

@@ -42,7 +42,7 @@ class OverLimit(Refusal):
     """`seconds` is how long to wait, or None if the same request can never pass."""
 
     def __init__(
-        self, key: "Allowance", limit: Literal["requests", "tokens", "budget"], message: str, seconds: float | None
+        self, key: "Quota", limit: Literal["requests", "tokens", "budget"], message: str, seconds: float | None
     ) -> None:
         super().__init__(429, message)
         self.key, self.limit, self.seconds = key.name, limit, seconds
@@ -74,7 +74,7 @@ class Bucket:
         return Standing(self.limit, max(int(self.level()) - self.held, 0), self.seconds_until(self.limit))
 
 
-class Allowance:
+class Quota:
     """One key's. Its `name` is no secret."""
 
     def __init__(self, name: str, limits: KeyLimits) -> None:
@@ -83,10 +83,10 @@ class Allowance:
         self.tokens = Bucket(limits.tokens_per_minute, self.clock) if limits.tokens_per_minute else None
 
 
-class Meter:
-    """One request's use of its key's allowance."""
+class QuotaMeter:
+    """One request's use of its key's quota."""
 
-    def __init__(self, key: Allowance) -> None:
+    def __init__(self, key: Quota) -> None:
         self._key, self.max_budget = key, key.max_budget
         self.counts_tokens = bool(key.tokens or key.max_budget)
         # Charged for the next round or the running one, and held for its reply.

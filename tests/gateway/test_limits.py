@@ -83,7 +83,7 @@ def test_each_key_gets_the_most_particular_of_each_limit(tmp_path):
 
     def limits_of(settings):
         admitted = (Guard(settings.gateway, {}).admit(f"/key/{key}", Headers()) for key in (ONE, TWO, THREE))
-        return [(one.agent, (own := one.allowance) and (own.requests.limit, own.max_budget)) for one in admitted]
+        return [(one.agent, (own := one.quota) and (own.requests.limit, own.max_budget)) for one in admitted]
 
     assert limits_of(load_settings(config, keys)) == [("a", (1, 20)), ("a", (2, 20)), ("b:c", (3, None))]
     variable = {"KEEPLINE_GATEWAY_LIMITS": '{"a:night": {"requests_per_minute": 5}}'}

@@ -209,7 +209,7 @@ def test_run_traces_its_gateway_and_gives_its_command_the_users_own_variables(st
         ({"OTEL_SERVICE_NAME": "another", "OTEL_METRICS_EXPORTER": "otlp"}, True, ""),
         ({"OTEL_TRACES_EXPORTER": "console", "OTEL_SDK_DISABLED": "TRUE"}, True, ""),
         ({"OTEL_TRACES_EXPORTER": "none"}, False, ""),
-        ({"OTEL_TRACES_EXPORTER": "console"}, False, "pip install 'keepline[otel]'"),
+        ({"OTEL_TRACES_EXPORTER": "console"}, False, "pip install '.[otel]'"),
         ({"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, True, "otlp-proto-grpc"),
         ({"OTEL_TRACES_EXPORTER": "pigeon"}, True, "pigeon"),
     ],

@@ -84,7 +84,7 @@ def _without_the_header(record: logging.LogRecord) -> bool:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, ImportError) or "otlp_proto_http" in str(error):
-        return "that needs the extra `otel`, as in pip install 'keepline[otel]'"
+        return "that needs the extra `otel`, as in pip install '.[otel]' in keepline's folder"
     if "otlp_proto_grpc" in str(error):
         return "gRPC needs the package opentelemetry-exporter-otlp-proto-grpc"
     # These name an exporter or a protocol. Another error's text may quote a URL with a password.
