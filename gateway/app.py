@@ -26,7 +26,7 @@ from keepline.gateway.formats.chat import ChatWire
 from keepline.gateway.formats.responses import ResponsesWire
 from keepline.gateway.formats.wire import Wire
 from keepline.gateway.hosts import Caller, caller_of, sort_request
-from keepline.gateway.limits import QuotaMeter, OverLimit
+from keepline.gateway.limits import OverLimit, QuotaMeter
 from keepline.gateway.managed import HostRequest, Managed
 from keepline.gateway.prompts import Draft, NoPrompt
 from keepline.gateway.sessions import SessionPool

@@ -52,6 +52,11 @@ TEXT = np.dtype(
 LENGTH = np.dtype("<u2")
 
 
+def joined(texts: list[NDArray[Any]]) -> NDArray[Any]:
+    """`np.concatenate` would copy arrays of `TEXT` field by field, which is many times slower."""
+    return np.frombuffer(b"".join(one.data for one in texts), TEXT)
+
+
 class _SavedSegment(NamedTuple):
     last: int
     texts: bytes
@@ -102,7 +107,7 @@ class Segment:
         new, items = Passages(), log.items(self.last + 1, last)
         self.words.add(len(self.lengths), chain.from_iterable(new.of(item, texts_of(item, log)) for item in items))
         texts, lengths = new.arrays()
-        self.texts, self.lengths = np.concatenate([self.texts, texts]), np.concatenate([self.lengths, lengths])
+        self.texts, self.lengths = joined([self.texts, texts]), np.concatenate([self.lengths, lengths])
         self.last = last
 
     def packed(self) -> _SavedSegment:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keepline.pipeline.queries.reach import Reach
-from keepline.pipeline.queries.search_index import TEXT
+from keepline.pipeline.queries.search_index import joined
 from keepline.pipeline.queries.searched_texts import Sort
 from keepline.pipeline.text.word_index import Counts, Numbers, WordIndex
 
@@ -58,8 +58,7 @@ class Window:
     """The texts and the passages of its segments are numbered through. An array has a value for each of either."""
 
     def __init__(self, segments: Sequence[Indexed], shown: Reachable) -> None:
-        # NumPy would copy them field by field, which is many times slower.
-        self.texts = texts = np.frombuffer(b"".join(segment.texts.data for segment in segments), TEXT)
+        self.texts = texts = joined([segment.texts for segment in segments])
         self.lengths = np.concatenate([segment.lengths for segment in segments]).astype(np.int64)
         ends = np.cumsum([len(segment.lengths) for segment in segments])
         self._indexes = [

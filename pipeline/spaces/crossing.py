@@ -4,6 +4,8 @@ Secrets are taken out before a text is indexed or cut. Otherwise a search could 
 a page could leave half of one that no pattern knows.
 """
 
+from collections.abc import Container
+
 from keepline.pipeline.queries.expand import read_cursor
 from keepline.pipeline.queries.reach import OwnBranch
 from keepline.pipeline.queries.searched_texts import Searched, is_recall, texts_of
@@ -11,7 +13,7 @@ from keepline.pipeline.session.ledger import existing_ref
 from keepline.pipeline.session.log import SessionLog
 from keepline.pipeline.session.tally import time_of
 from keepline.pipeline.text import tokens
-from keepline.pipeline.text.brief import one_line
+from keepline.pipeline.text.brief import digest, one_line
 from keepline.pipeline.text.plain import reader_for
 from keepline.schemas.bodies import CHILD_ID, RULE_ID
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
@@ -41,21 +43,25 @@ def crosses(part: Part) -> bool:
     return part.kind != "thinking" and part.labels.origin != "host" and part.labels.topic != "recall"
 
 
-def without_secrets(text: str) -> str:
-    """Readable too, since an escape inside a secret would hide it from the patterns."""
+def without_secrets(text: str, known: Container[int] = ()) -> str:
+    """Readable too, since an escape inside a secret would hide it from the patterns.
+
+    `known` has the digests of texts that this has returned before. A digest takes far less time than the patterns.
+    """
     start = text[: MAX_CROSSING_CHARS + _PAST_A_SECRET_CHARS]
-    clean = well_formed(redact_secrets(reader_for(start)(start)))
+    readable = reader_for(start)(start)
+    clean = readable if known and digest(readable) in known else well_formed(redact_secrets(readable))
     return clean if len(start) == len(text) else clean[:-_PAST_A_SECRET_CHARS] + _IS_CUT
 
 
-def crossing_texts(item: Item, log: SessionLog) -> list[Searched]:
+def crossing_texts(item: Item, log: SessionLog, known: Container[int] = ()) -> list[Searched]:
     """One for each of `texts_of`. That which does not cross is empty."""
     if not is_own_message(item):
         return []
     texts, offset = list[Searched](), 0
     for one in texts_of(item, log):
         assert one.part
-        text = without_secrets(one.text) if crosses(one.part) and not is_recall(one) else ""
+        text = without_secrets(one.text, known) if crosses(one.part) and not is_recall(one) else ""
         is_alone = one.part.kind == "result"
         texts.append(one._replace(text=text, source=_source(one, one.part), offset=0 if is_alone else offset))
         offset += len(text) + bool(text)

@@ -28,12 +28,14 @@ from keepline.schemas.subjects import unescape
 
 
 class _OtherSession:
-    def __init__(self, handle: str, ledger: Ledger, log: SessionLog) -> None:
+    def __init__(self, handle: str, ledger: Ledger, log: SessionLog, digests: set[int]) -> None:
+        """`digests` are those of its texts in the index."""
+        self._digests = digests
         self._handle, self._ledger, self.log = handle, ledger, OwnBranch(log, ledger.head).log
         self.texts_at = lru_cache(maxsize=8)(self._texts_at)
 
     def _texts_at(self, place: int) -> tuple[Item, list[Searched]]:
-        texts = crossing_texts(item := self.log.item(place), self.log)
+        texts = crossing_texts(item := self.log.item(place), self.log, self._digests)
         return item, [one._replace(ref=other_ref(self._handle, one.ref)) for one in texts]
 
     def hit(self, found: Found, scores: PassageScores) -> Hit:
@@ -76,7 +78,8 @@ class SpaceSearch:
 
     def _read_other(self, number: int) -> _OtherSession:
         ledger = self._store.ledger_of(member := self._members[number])
-        return _OtherSession(member.handle, ledger, self._store.log(ledger))
+        digests = set(self._index.texts["digest"][self._index.sessions == number].tolist())
+        return _OtherSession(member.handle, ledger, self._store.log(ledger), digests)
 
 
 def summed(counts: Sequence[WordCounts]) -> WordCounts:

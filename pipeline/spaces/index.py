@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keepline.pipeline.queries.reach import OwnBranch
-from keepline.pipeline.queries.search_index import LENGTH, SEGMENT_BYTES, TEXT, Passages
+from keepline.pipeline.queries.search_index import LENGTH, SEGMENT_BYTES, TEXT, Passages, joined
 from keepline.pipeline.queries.search_window import Reachable, shown_in
 from keepline.pipeline.session.allowance import Meter
 from keepline.pipeline.session.tally import time_of
@@ -146,7 +146,7 @@ class SpaceIndex:
             self._sessions.setdefault(number, _IndexedSession(revision, time)).last = last
         texts = np.frombuffer(b"".join(row[5] for row in rows), TEXT)
         owners = np.repeat([row[1] for row in rows], [len(row[5]) // TEXT.itemsize for row in rows])
-        self.texts, self.sessions = np.concatenate([self.texts, texts]), np.concatenate([self.sessions, owners])
+        self.texts, self.sessions = joined([self.texts, texts]), np.concatenate([self.sessions, owners])
         self.lengths = np.concatenate([self.lengths, np.frombuffer(b"".join(row[6] for row in rows), LENGTH)])
         self._places = np.concatenate([self._places, texts["position"]])
         self._titled = np.concatenate([self._titled, np.ones(len(texts), bool)])
