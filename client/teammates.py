@@ -1,6 +1,7 @@
 """A session's teammates: how they are named, and the tool with which a model shares with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from keepline.client import teams
@@ -9,12 +10,13 @@ from keepline.client.session import Session
 from keepline.client.sync.fingerprints import short_hash
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
-from keepline.schemas.vocabulary import SHARE_TOOL
+from keepline.schemas.vocabulary import SHARE_TOOL, SYSTEM_ROLES
 
 # An agent's name alone means its session of the same name as ours.
 Teammate = str | teams.Addressee
 # By the name under which the model knows each: its agent and its session.
 Offered = Mapping[str, tuple[str, str]]
+_MOST_NOTES = 8
 
 
 def address(teammate: Teammate, own_session: str) -> tuple[str, str]:
@@ -51,8 +53,11 @@ def share_tool(offered: Offered) -> dict[str, Any]:
     }
 
 
-async def share(session: Session, offered: Offered, arguments: Any, newest_ref: str, wait: float) -> ToolResult:
-    """The model chooses among the `offered`, and can name no other session. It is told of any failure."""
+async def share(session: Session, offered: Offered, arguments: Any, newest: Iterable[int], wait: float) -> ToolResult:
+    """The model chooses among the `offered`, and can name no other session. It is told of any failure.
+
+    `newest` are the refs of the host's messages, from the last one back.
+    """
     try:
         given = jsontext.loads(arguments) if isinstance(arguments, str) else arguments
         if not isinstance(given, Mapping):
@@ -60,7 +65,7 @@ async def share(session: Session, offered: Offered, arguments: Any, newest_ref: 
         to, note, ref = (str(given.get(name) or "") for name in ("to", "note", "ref"))
         if to not in offered:
             raise bad_request(f"`to` is {quoted(to)}; it must be one of {', '.join(offered)}")
-        if not (ref := ref.strip() or newest_ref):
+        if not (ref := ref.strip() or await _newest_result(session, newest)):
             raise bad_request("`ref` is required this time; keepline_search finds it")
         # A model may pass on only what it could read itself.
         await session.expand(ref, max_tokens=1, all_branches=False)
@@ -69,3 +74,16 @@ async def share(session: Session, offered: Offered, arguments: Any, newest_ref: 
     except KeeplineError as error:
         return ToolResult(f"Error: {error.message}", failed=True)
     return ToolResult(f"Shared ref {ref} with {to}.")
+
+
+async def _newest_result(session: Session, refs: Iterable[int]) -> str:
+    """Or else the newest message. Hosts put notes of their own after a result, which the model does not mean."""
+    for ref in islice(refs, _MOST_NOTES):
+        match jsontext.loads(await session.read_raw(str(ref))):
+            case {"role": role} if role in SYSTEM_ROLES:
+                pass
+            case {"content": [{"type": "tool_result"}, *_] as blocks}:
+                return f"{ref}.{sum(block.get('type') == 'tool_result' for block in blocks)}"
+            case {"role": _} | {"type": _}:
+                return str(ref)
+    return ""

@@ -233,8 +233,10 @@ class Gateway:
 
     async def _pass_through(self, visit: _Visit, why: tuple[str, str] | None) -> None:
         ends, shape, changed = visit.ends, visit.shape, None
-        if ends.meter and why and why[0] == "provider-has-history":
-            ends.meter.refuse_unseen_history()
+        # Other paths carry conversations too, such as the one at which OpenAI compacts them.
+        is_json = shape or "json" in visit.request.headers.get("content-type", "")
+        if ends.meter and ends.max_budget and why and is_json:
+            ends.meter.refuse_unseen_history(_object_in(visit))
         try:
             await self._weigh_as_it_came(visit)
         except OverLimit as error:
@@ -247,8 +249,7 @@ class Gateway:
             ends.host.headers[b"keepline-passed-through"] = why[0].encode()
         if shape and why and why[0] == "provider-has-history" and not (self._settings.shadow or self.is_resting):
             changed = await self._completed(visit, shape(visit.parsed()))
-        # Other paths carry conversations too, such as the one at which OpenAI compacts them.
-        if shape or "json" in visit.request.headers.get("content-type", ""):
+        if is_json:
             clean = await self._censor.cleaner(visit.agent, visit.caller, not self.is_resting)
             if clean and (cleaned := clean(changed or visit.parsed())) is not visit.parsed():
                 changed = cleaned
@@ -289,6 +290,13 @@ async def _weigh(visit: _Visit, weight: Callable[[], Weight]) -> None:
     if ends.meter and ends.meter.counts_tokens and ends.costs_tokens:
         is_small = len(ends.body) <= _BYTES_WEIGHED_AT_ONCE and "content-encoding" not in visit.request.headers
         ends.meter.admit(*(weight() if is_small else await anyio.to_thread.run_sync(weight, abandon_on_cancel=True)))
+
+
+def _object_in(visit: _Visit) -> Json:
+    """A body that cannot be read is the provider's to refuse."""
+    with suppress(KeeplineError):
+        return visit.parsed()
+    return {}
 
 
 def _route_of(path: str, headers: Mapping[str, str]) -> str | None:

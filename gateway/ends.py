@@ -8,6 +8,7 @@ import httpx2
 from keepline.bus import tracing
 from keepline.gateway import bodies, spans
 from keepline.gateway.downstream import Downstream
+from keepline.gateway.errors import Refusal
 from keepline.gateway.limits import QuotaMeter
 from keepline.gateway.upstream import Upstreams, UpstreamTarget
 from keepline.gateway.usage import Reported
@@ -47,8 +48,9 @@ class Call:
         if self._unread:
             reported.take_body(bytes(self._unread), self.response.headers, self._max_bytes)
         if self._meter:
-            used = 0 if self._status >= 400 else reported.tokens(self._meter.charged)
-            self._meter.end_round(used, reported.usage.prompt)
+            was_not_reached = not self._status and isinstance(error, Refusal) and error.status == 502
+            used = 0 if self._status >= 400 or was_not_reached else reported.tokens(self._meter.charged)
+            self._meter.end_round(used, reported.usage.prompt, reported.is_deferred)
         if self._span.is_recording:
             spans.note_reply(self._span, self._status, reported)
             self._span.end(error)

@@ -132,7 +132,7 @@ class Exchange:
                 await host.write(shown)
                 if reply.round.is_over:
                     break
-            self._call.end()
+            self._call.end(None if reply.round.is_whole or reply.round.failure else EOFError())
             if (failure := reply.round.failure) and draft.is_prompt and not has_shown:
                 if again := await self._after_refusal(draft, response.status_code, failure):
                     reply.drop_round()

@@ -15,11 +15,14 @@ from typing import Literal, NamedTuple
 import anyio
 
 from keepline.gateway.errors import Refusal
+from keepline.gateway.formats.wire import field
+from keepline.pipeline.formats.neutral import Json
 from keepline.workers.settings import KeyLimits
 
 _MINUTE = 60.0
 # Other requests may give tokens back, so a round that waits looks again this often.
 _LOOK_SECONDS = 1.0
+_HELD_BY_THE_PROVIDER = ("previous_response_id", "conversation", "cachedContent")
 
 logger = logging.getLogger("keepline")
 
@@ -137,8 +140,9 @@ class QuotaMeter:
     def charged(self) -> int:
         return self._charged
 
-    def end_round(self, used: int, reported_input: int) -> None:
-        self._charge(used)
+    def end_round(self, used: int, reported_input: int, is_deferred: bool) -> None:
+        """A reply that `is_deferred` costs all that was held for it."""
+        self._charge(used + self._held * is_deferred)
         self._charged = 0
         if self.max_budget and reported_input > self.max_budget:
             said = "the provider counted %d tokens of input under the key %s, whose largest budget is %d"
@@ -161,8 +165,9 @@ class QuotaMeter:
             cause = f"the provider would get {tokens:,} tokens, and this key's largest budget is {self.max_budget:,}"
             raise self._refusal("budget", f"{cause}. Waiting will not help: send less", None)
 
-    def refuse_unseen_history(self) -> None:
-        if self.max_budget:
+    def refuse_unseen_history(self, body: Json) -> None:
+        is_stored = field(body, "prompt", "id") or field(body, "thread", "type") not in (None, "create")
+        if is_stored or any(map(body.get, _HELD_BY_THE_PROVIDER)):
             cause = f"this key's largest budget is {self.max_budget:,}, and what the provider holds cannot be counted"
             raise self._refusal("budget", f"{cause}. Waiting will not help: send the whole history", None)
 

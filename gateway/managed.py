@@ -93,6 +93,9 @@ class Managed:
             await self._exchange(borrowed, prompts, choice)
             return True
 
+        if self._ties.parent:
+            # It stands if the request passes through.
+            self._host.headers[b"keepline-rules"] = b"not-followed"
         return await self._in_its_session(serve, may_begin=True)
 
     async def question(self) -> bool:

@@ -28,8 +28,7 @@ class Sharing:
         # A courier copies what a ref holds now, which may be another request's words.
         if not await session.only_grew_since(int(shown_at or session.synced_head)):
             return ToolResult("Error: another request has changed this conversation, so nothing was shared.", True)
-        held = [one for one in session.copies() if one.span]
-        newest, wait = str(held[-1].ref) if held else "", max(self._patience, _SHORTEST_WAIT)
+        newest, wait = (one.ref for one in reversed(session.copies()) if one.span), max(self._patience, _SHORTEST_WAIT)
         result = await teammates.share(session, self._offered, arguments, newest, wait)
         self._patience -= time.monotonic() - began
         return result

@@ -33,6 +33,8 @@ def ties_of(agent: str, caller: Caller, headers: Mapping[str, str], teams: Teams
         return Ties(Recipient(agent, caller.parent), in_one_team(teams, agent), False, teammates)
     if named is None or named == own:
         return Ties(None, False, False, teammates)
+    if not caller.session and named == Recipient(agent, caller.run) and PARENT_AGENT.lower() in headers:
+        raise bad_request(f"this request may be the parent that {PARENT} names, or its child; send Keepline-Session")
     _check_team(PARENT, teams, agent, named.agent)
     return Ties(named, True, True, teammates)
 

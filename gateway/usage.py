@@ -1,4 +1,4 @@
-"""What a provider's reply says of its tokens, in any of the three formats. No I/O."""
+"""What a provider's reply says of its tokens, as far as keepline can read it. No I/O."""
 
 import math
 from collections.abc import Mapping
@@ -25,6 +25,8 @@ class Reported:
     def __init__(self) -> None:
         self.model: Any = None
         self.has_failed = False
+        # The provider will write the reply in the background, so its size cannot be known.
+        self.is_deferred = False
         self._usage: Json = {}
         # Anthropic's first event has a usage, but not yet the output's.
         self._is_final = False
@@ -37,13 +39,14 @@ class Reported:
         holder = inner if isinstance(inner, dict) else data
         self.model = holder.get("model") or self.model
         self.has_failed |= kind == "error" or bool(holder.get("error"))
+        self.is_deferred = holder.get("background") is True and holder.get("status") in ("queued", "in_progress")
         if isinstance(usage := holder.get("usage"), dict) and usage:
             self._usage |= {name: value for name, value in usage.items() if value is not None}
             self._is_final = kind != "message_start"
         # In Responses, these repeat what the deltas said.
         if not str(kind).endswith(".done"):
             with suppress(RecursionError):
-                self._bytes_written += _size(data)
+                self._bytes_written += 0 if self.has_failed else _size(data)
 
     def take_body(self, raw: bytes, headers: Mapping[str, str], limit: int) -> None:
         """A reply that was passed on unread, as far as it came."""
@@ -55,6 +58,10 @@ class Reported:
                 splitter = EventSplitter()
                 for event in [*splitter.feed(plain), *splitter.last()]:
                     self.take(event.data)
+            is_text = any(kind in headers.get("content-type", "") for kind in ("json", "event-stream"))
+            if is_text and not (self._usage or self._bytes_written or self.has_failed):
+                # It is in some other API's format.
+                self._bytes_written = len(plain)
 
     @property
     def usage(self) -> Usage:
@@ -67,6 +74,8 @@ class Reported:
 
     def tokens(self, sent: int) -> int:
         """Input and output. Where the provider did not say: the count of what was `sent`, and the reply's size."""
+        if self.has_failed and not (self._usage or self._bytes_written):
+            return 0
         output = math.ceil(self._bytes_written / BYTES_A_TOKEN) if self.output is None else self.output
         return (self.usage.prompt or sent) + output
 

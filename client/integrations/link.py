@@ -109,7 +109,8 @@ class Link:
     def run_tool(self, agent: str, session: str, name: str, arguments: Any) -> Future[ToolResult]:
         async def result(conversation: Conversation) -> ToolResult:
             if name == SHARE_TOOL:
-                offered, newest = teammates.by_agent(self.share_with, session), conversation.newest_ref
+                offered = teammates.by_agent(self.share_with, session)
+                newest = range(int(conversation.newest_ref or 0), 0, -1)
                 return await teammates.share(conversation.session, offered, arguments, newest, self.timeout)
             return await conversation.run_tool(name, arguments)
 

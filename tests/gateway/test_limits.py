@@ -15,13 +15,14 @@ from starlette.datastructures import Headers
 from keepline.gateway import limits, metrics
 from keepline.gateway.access import Guard
 from keepline.gateway.app import Gateway
+from keepline.gateway.usage import Reported
 from keepline.ops.stack import claim_port
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.settings import KeyLimits, load_settings
 from support.checker import count_tokens
 from support.gateway import BUDGET, AnthropicHost, ChatHost, ResponsesHost, old_work
 from support.provider_stand_in import Reply
-from support.streaming_stand_in import Failure, Staged
+from support.streaming_stand_in import Failure, Staged, verbatim
 
 ONE, TWO, THREE = (f"{word}-key-0123456789" for word in ("first", "second", "third"))
 SEARCH = Reply(calls=[("keepline_search", {"query": "old3x7"})])
@@ -184,6 +185,31 @@ def test_counts_and_failures_cost_no_tokens(limited):
     assert AnthropicHost(at.url, stream=False, Keepline_Budget="5").post().status_code == 400
     assert at.http.post("/v1/messages/count_tokens", json=host.request()).status_code == 200
     assert used(at) == 0
+
+
+def test_a_provider_that_is_down_or_only_reports_an_error_costs_no_tokens(limited):
+    down = limited(tokens_per_minute=PLENTY, settings={"upstream": f"http://127.0.0.1:{claim_port()}"})
+    assert ChatHost(down.url, stream=False).post().status_code == 502
+    busy = limited([verbatim([{"type": "error", "error": {"message": "Busy."}}])], tokens_per_minute=PLENTY)
+    assert "Busy." in AnthropicHost(busy.url, stream=True).post().text
+    assert used(down) == used(busy) == 0
+
+
+def test_a_reply_in_the_background_or_in_another_apis_format_is_charged(limited):
+    queued = verbatim({"id": "resp_1", "background": True, "status": "queued", "output": []})
+    at = limited([queued], tokens_per_minute=PLENTY, max_budget=PLENTY)
+    assert ResponsesHost(at.url, stream=False).post(background=True, max_output_tokens=50_000).status_code == 200
+    assert 50_000 < used(at) < 51_000
+
+    other = Reported()
+    reply = json.dumps({"candidates": [{"content": {"parts": [{"text": "word" * 5000}]}}]}).encode()
+    other.take_body(reply, {"content-type": "application/json"}, PLENTY)
+    assert 5000 < other.tokens(sent=0) < 5100
+
+
+def test_history_that_the_provider_holds_passes_the_largest_budget_at_no_path(limited):
+    at = limited(max_budget=BUDGET)
+    assert is_for_good(at.http.post("/v1/responses/compact", json={"previous_response_id": "resp_1"}))
 
 
 def test_requests_side_by_side_cannot_count_on_the_same_tokens(limited):

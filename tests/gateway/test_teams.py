@@ -190,6 +190,23 @@ def test_a_worker_that_comes_first_leaves_the_runs_name_to_its_parent(start, nam
     assert FRIDAY in last(at)
 
 
+def test_a_request_that_may_be_its_own_parent_is_asked_to_name_its_session(start, name):
+    refused = member(start(), "planner", "", FRIDAY, x_session_id=name, **under(name)).post()
+    assert refused.status_code == 400 and "send Keepline-Session" in refused.text
+
+
+def test_what_a_host_adds_after_a_result_is_not_shared_in_its_place(start, agents, name, kind):
+    at = start([Reply(calls=[READ]), Reply(calls=[SHARE])])
+    worker = member(at, "worker-1", name, "Check.", kind, Keepline_Share_With="planner")
+    worker.step()
+    if kind.format == "anthropic":
+        worker.history[-1]["content"].append({"type": "text", "text": "<system-reminder>Private.</system-reminder>"})
+    else:
+        worker.history.append({"role": "developer", "content": "Private."})
+    worker.step()
+    assert agents.session("planner", name).read("1") == "the text of report"
+
+
 def test_a_parent_or_a_teammate_outside_the_team_is_refused_before_anything_is_stored(start, stack, name):
     at = start()
     for headers in (under(name), {"Keepline_Share_With": "planner"}):

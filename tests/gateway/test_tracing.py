@@ -18,7 +18,7 @@ from support.command import KEEPLINE, keepline
 from support.gateway import AnthropicHost, ChatHost, ResponsesHost, gateway_process
 from support.operating import connected
 from support.provider_stand_in import Reply
-from support.streaming_stand_in import Failure, streaming_stand_in
+from support.streaming_stand_in import Failure, streaming_stand_in, verbatim
 
 KEY, HOSTS_SPAN, PLANTED = "gateway-key-0123456789", "00f067aa0ba902b7", "marmalade"
 WORKERS = {"classify event": "keepline-classifier", "store event": "keepline-externalizer"}
@@ -122,6 +122,13 @@ def test_a_failure_is_given_by_its_code_and_quotes_nothing(traced):
     trace, traceparent = new_trace()
     httpx.post(f"{traced.url}/{PLANTED}?key={PLANTED}", json={}, headers={"traceparent": traceparent})
     assert [span.name for span in whole(traced.collector, trace) if span.parent == HOSTS_SPAN] == ["POST"]
+
+
+def test_a_stream_that_ends_early_is_a_round_that_failed(traced):
+    trace, traceparent = new_trace()
+    traced.script.append(verbatim([{"type": "response.created", "response": {"id": "resp_1", "output": []}}]))
+    ResponsesHost(traced.url, stream=True, traceparent=traceparent).post()
+    assert [span.name for span in whole(traced.collector, trace) if span.has_failed] == ["chat gpt-5"]
 
 
 def test_a_trace_that_the_host_did_not_sample_has_no_spans(traced):
