@@ -43,6 +43,7 @@ def test_the_command_tells_a_prompt_that_has_the_message_from_one_that_lacks_it(
     rows = json.loads(keepline("loadtest", "chats", str(tmp_path), "--budget", "5000", "--json").stdout)["rows"]
     assert [(row["name"], row["messages_found"], row["reminders_of_no_use"]) for row in rows] == [
         ("search, first ten hits", 1, None),
+        ("search over a space, first ten hits", 1, None),
         ("sliding window at 5,000", 0, None),
         ("keepline, no reminders at 5,000", 0, None),
         ("keepline at 5,000", 1, 0),
