@@ -6,7 +6,7 @@ Those may quote anything before them. So where an earlier message goes, they go 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -50,6 +50,8 @@ class Plan:
     # By the ref of the place that each takes.
     replacements: dict[int, Entry] = field(default_factory=dict)
     dropped: list[int] = field(default_factory=list)
+    # Those refs of the two above that go only because they may quote something else that goes.
+    spoiled: set[int] = field(default_factory=set)
     added: list[Entry] = field(default_factory=list)
     # The index in the history of the first message that is added.
     added_from: int = 0
@@ -69,11 +71,18 @@ class Plan:
     # For a plan that was made from the end of a branch: the copies of the messages before that end.
     earlier_copies: Sequence[Copy] = ()
 
-    @property
-    def dropped_ranges(self) -> Iterator[tuple[int, int]]:
-        refs = sorted(self.dropped)
-        starts = [n for n in range(len(refs)) if not n or refs[n - 1] + 1 != refs[n]]
-        return ((refs[start], refs[end - 1]) for start, end in zip(starts, [*starts[1:], len(refs)], strict=False))
+    def revisions(self) -> Iterator[tuple[int, int, Entry | None]]:
+        """Each replacement, and each range that is dropped, in the order in which they must be published.
+
+        What is spoiled goes first. If the publishing is cut short, the message that spoiled it is then still there, and
+        the next plan comes to the same. Replacements come before drops, so that a call which waits for its result can
+        move to its new message.
+        """
+        for is_spoiled in (True, False):
+            yield from ((at, at, one) for at, one in self.replacements.items() if (at in self.spoiled) is is_spoiled)
+            refs = sorted(at for at in self.dropped if (at in self.spoiled) is is_spoiled)
+            starts = [n for n in range(len(refs)) if not n or refs[n - 1] + 1 != refs[n]]
+            yield from ((refs[start], refs[end - 1], None) for start, end in pairwise([*starts, len(refs)]))
 
     def only_appends_to(self, tree: MessageTree) -> bool:
         return self.base == tree.head and not (self.replacements or self.dropped or self.keeps_more)
@@ -129,6 +138,8 @@ def _revise_again(plan: Plan, then: Sequence[Slot], wanted: Sequence[Slot]) -> N
     revised = {*plan.replacements, *plan.dropped}
     for old, new in zip(then, wanted, strict=True):
         if (shown := new.shown) is not old.shown and old.ref not in revised:
+            if old.shown and (old.shown.label.hidden or (shown and old.shown.label.rests)):
+                plan.spoiled.add(old.ref)
             if shown:
                 plan.replacements[old.ref] = Entry(shown.position, shown.fingerprint, shown.label)
             else:
@@ -189,7 +200,7 @@ class _Planner:
         self.cut = matching.stored[stored].start if stored < len(matching.stored) else None
         plan.branch = branch[: self.cut]
         if self._is_spoiled(matching.last_hidden):
-            self._remove(matching.last_hidden)
+            self._spoil(matching.last_hidden)
         self._settle_dates()
         plan.added = [entry for n in range(handed, len(matching.handed)) for entry in self._entries(n)]
         if plan.added and matching.summary:
@@ -210,7 +221,7 @@ class _Planner:
             stored, handed = pair.stored, pair.handed
             piece = matching.stored[stored]
             if pair.is_kept:
-                self._remove(piece.hidden if self._is_spoiled(piece.hidden) else [])
+                self._spoil(piece.hidden if self._is_spoiled(piece.hidden) else [])
             elif self._settle(piece, handed):
                 self.plan.paired.append((piece, matching.handed[handed]))
                 handed += 1
@@ -258,21 +269,25 @@ class _Planner:
         if not has_more and not self._is_spoiled(piece.hidden):
             return True
         if not is_own or (not has_more and handed.names[0] in piece.label.keys[:1]):
-            self._remove(piece.hidden)
+            self._spoil(piece.hidden)
             return True
         new, old = self._entries(n), sorted([*piece.shown, *piece.hidden])
         places = [at for at in old if at <= piece.shown[-1]][-len(new) :]
         if len(places) == len(new):
-            self._remove(old, dict(zip(places, new, strict=True)))
+            self._spoil(old, dict(zip(places, new, strict=True)))
         return len(places) == len(new)
 
     def _settle_dates(self) -> None:
         """A note of new dates quotes the system text, and goes with it."""
         notes = [at for at, slot in enumerate(self._branch) if slot.shown and slot.shown.fingerprint.digest == DATES]
         if self._has_new_system:
-            self._remove(notes)
+            self._spoil(notes)
         elif notes:
             self.plan.dates = self._shown(notes[-1]).fingerprint.dates
+
+    def _spoil(self, indexes: Sequence[int], instead: dict[int, Entry] | None = None) -> None:
+        self._remove(indexes, instead)
+        self.plan.spoiled.update(self._branch[at].ref for at in indexes)
 
     def _remove(self, indexes: Sequence[int], instead: dict[int, Entry] | None = None) -> None:
         instead = instead or {}

@@ -263,12 +263,11 @@ class Synchronizer:
     async def _events(
         self, plan: Plan, format: str, lists: Mapping[str, bytes], reply: Mapping[str, str]
     ) -> list[_Outgoing]:
-        """Replacements come before drops, so that a call which waits for its result can move to its new message."""
         due = [] if plan.base == self._reader.tree.head else [_directive("rewind", str(plan.base))]
         due += await self._lists(plan.base, lists)
-        for place, entry in plan.replacements.items():
-            due.append(await self._message(entry, {names.FORMAT: format, names.REPLACES: str(place)}))
-        due += [_directive("drop", f"{first}-{last}") for first, last in plan.dropped_ranges]
+        for first, last, entry in plan.revisions():
+            headers = {names.FORMAT: format, names.REPLACES: str(first)}
+            due.append(await self._message(entry, headers) if entry else _directive("drop", f"{first}-{last}"))
         dates, phrases = await self._new_dates(plan)
         if phrases:
             note = jsontext.dumps({"role": "system", "content": "\n".join(["The system prompt now reads:", *phrases])})
