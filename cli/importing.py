@@ -67,7 +67,8 @@ def import_(
 
     if agent is None and space is None:
         raise typer.BadParameter("give --agent, or --space")
-    owner = (settings.gateway.agent or LOCAL_AGENT) if agent is None else agent
+    usual = settings.gateway.agent or LOCAL_AGENT
+    owner = usual if agent is None else agent
     is_this_repository, space = space == ".", None if space is None else space_named(space)
 
     def prepare(source: Path | None, name: str) -> _Prepared:
@@ -106,7 +107,7 @@ def import_(
     if space is not None:
         with output.console(stderr=True).status("indexing the space"):
             with_transport(settings, lambda transport: search_space(transport, owner, space, "index", 1))
-        if owner != (usual := settings.gateway.agent or LOCAL_AGENT):
+        if owner != usual:
             notes.append(
                 f"`keepline run --space` uses the agent {usual}; give it --agent {owner} to reach these sessions"
             )

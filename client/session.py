@@ -47,7 +47,7 @@ class Session:
     ) -> None:
         if space is not None:
             spaces.check_space(space)
-        self._space, self._has_joined = space, space is None
+        self._space, self._has_joined = space, False
         self.agent = agent
         self.name = name
         self.format = format
@@ -363,8 +363,8 @@ class Session:
         return context_of(reply, request)
 
     async def _join(self) -> None:
-        if not self._has_joined:
-            await spaces.join(self._transport, self._scope, bodies.Join(self._space or ""))
+        if self._space is not None and not self._has_joined:
+            await spaces.join(self._transport, self._scope, bodies.Join(self._space))
             self._has_joined = True
 
     async def _follow(self, parent: teams.Addressee | None, ref: str) -> None:

@@ -71,9 +71,10 @@ class Guard:
         if not path.startswith("/") or {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
             raise bad_request("the path must begin with / and have no . or .. in it")
         if route := self._routes.get(_hash(key)):
-            if route.space and _space_in(headers) not in ("", route.space):
+            space = _space_in(headers)
+            if route.space and space not in ("", route.space):
                 raise Refusal(403, f"this key is for the space {quoted(route.space)} alone")
-            return Admitted(path, asked, headers, route, route.space or _space_in(headers))
+            return Admitted(path, asked, headers, route, route.space or space)
         if not self._keys and not self._routes:
             _refuse_web_pages(headers)
             if "keepline-space" in headers:

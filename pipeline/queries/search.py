@@ -10,7 +10,7 @@ import numpy as np
 
 from keepline.pipeline.queries.later_events import LaterEvents
 from keepline.pipeline.queries.reach import Reach
-from keepline.pipeline.queries.search_index import Index
+from keepline.pipeline.queries.search_index import Index, joined
 from keepline.pipeline.queries.search_scores import PassageScores
 from keepline.pipeline.queries.search_window import Window, shown_in
 from keepline.pipeline.queries.searched_texts import Searched, Sort, texts_of
@@ -83,7 +83,7 @@ class OwnSession:
         self.segments = index.segments(first, last)
         self._later = later = LaterEvents(reach, index.marked(first, reach.head))
         self.texts_at = lru_cache(maxsize=8)(partial(_texts_at, reach.log))
-        texts = np.concatenate([segment.texts for segment in self.segments])
+        texts = joined([segment.texts for segment in self.segments])
         shown = shown_in(reach, texts, first, last)
         if not reach.all_branches:
             shown.places[(texts["sort"] == Sort.TOOLS) & (shown.places < later.newest("tools", 0))] = 0
@@ -123,9 +123,10 @@ def best_hits(
         if len(distinct) >= limit and not passages.may_renew(passage, distinct.values()):
             continue
         found = passages.found(passage, has_phrase, score)
-        if (best := distinct.get(key := _sameness(found.searched, found.snippet))) is None:
-            distinct |= {key: found} if len(distinct) < limit else {}
-        elif found.moment > best.moment:
+        best = distinct.get(key := _sameness(found.searched, found.snippet))
+        if best is None and len(distinct) < limit:
+            distinct[key] = found
+        elif best and found.moment > best.moment:
             distinct[key] = found._replace(has_phrase=best.has_phrase, score=best.score)
         if len(distinct) >= limit and not any(_files_shown(one.searched.part) for one in distinct.values()):
             break

@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -18,6 +17,7 @@ from urllib.parse import quote
 import anyio.to_thread
 
 from keepline.pipeline.formats.bodies import read_brief
+from keepline.pipeline.spaces.members import is_among
 from keepline.pipeline.store.files import sync_folder
 from keepline.pipeline.store.tables import scope_key
 from keepline.schemas.errors import KeeplineError
@@ -66,7 +66,7 @@ class Expiry:
     def _applies_to(self, scope: Scope) -> bool:
         agent = unescape(scope.agent)
         # The server takes a literal * in a subject. As a filter, it would reach other agents' sessions.
-        return not has_wildcard(scope) and any(agent == one or fnmatchcase(agent, one) for one in self._agents)
+        return not has_wildcard(scope) and is_among(agent, self._agents)
 
 
 async def expire(streams: Streams, quiet: Quiet, export_to: Path | None, erase: bool) -> Tombstones:
