@@ -7,7 +7,7 @@ import msgspec
 
 from keepline.bus.requester import NoAnswer
 from keepline.pipeline.prices import Prices
-from keepline.pipeline.queries.fleet import Row, describe
+from keepline.pipeline.queries.fleet import Row, describe_listed
 from keepline.schemas.activity import Listed, ListReply, ListRequest, list_subject
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope, escape, unescape
@@ -47,8 +47,7 @@ async def _add_shard(fleet: Fleet, streams: Streams, pattern: Scope, prices: Pri
             listed, request = await _page(streams, request)
             for one in listed:
                 if row := rows.get(Scope(one.agent, one.session)):
-                    row.waiting, row.rejected = one.waiting, one.rejected
-                    describe(row, one.activity, prices)
+                    describe_listed(row, one, prices)
     except KeeplineError as error:
         fleet.problems.append(f"{where}no assembler gave the sessions' figures, so they are unknown: {error}")
 

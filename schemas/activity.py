@@ -40,6 +40,8 @@ class Activity(msgspec.Struct, omit_defaults=True):
     parent: Parent | None = None
     # When its first event was stored. A session that is forgotten and begun again has another.
     began_ms: int = 0
+    # The steps whose request the gateway sent on as it came. None if they were not counted from the session's start.
+    sent_as_they_came: int | None = None
 
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -78,6 +80,11 @@ class Listed(msgspec.Struct, frozen=True, array_like=True):
     waiting: int
     rejected: int
     activity: Activity
+    # Each is empty if it is not known.
+    title: str = ""
+    host: str = ""
+    project: str = ""
+    space: str = ""
 
 
 class ListRequest(msgspec.Struct, frozen=True):

@@ -35,11 +35,14 @@ PATH = "Keepline-Path"
 # On a message that is to be kept in prompts even if keepline cannot read all of it. See `pipeline/formats/unknown.py`.
 KEEP_UNKNOWN = "Keepline-Keep-Unknown"
 VERSION = "Keepline-Version"
+# For lists of sessions: the program that runs the agent, and the folder that it works in. The first of each counts.
+HOST = "Keepline-Host"
+PROJECT = "Keepline-Project"
 
 _KNOWN = {
     name.lower(): name
     for name in (ID, FORMAT, KIND, KEY, ORIGIN, HALF_LIFE, IDEMPOTENCY, ERROR, PROMPT, USAGE, PART, VERSION)
-} | {name.lower(): name for name in (PAID, REQUEST, TIME, REPLACES, PATH, KEEP_UNKNOWN)}
+} | {name.lower(): name for name in (PAID, REQUEST, TIME, REPLACES, PATH, KEEP_UNKNOWN, HOST, PROJECT)}
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _CHOICES = {
     FORMAT: get_args(Format),

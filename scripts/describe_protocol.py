@@ -93,6 +93,8 @@ EVENT_HEADERS = {
     headers.PAID: header(
         "Like Keepline-Usage, for a prompt that keepline did not build.", maxLength=limits.MAX_USAGE_BYTES
     ),
+    headers.HOST: header("The program that runs the agent, for lists of sessions. A session's first counts."),
+    headers.PROJECT: header("The folder that the agent works in, for lists of sessions. A session's first counts."),
     headers.TIME: header("When the event happened, in RFC 3339. Default: when it is stored."),
     headers.USAGE: header("On an assistant turn: the provider's usage, as JSON.", maxLength=limits.MAX_USAGE_BYTES),
     CONDITION: header("Store it only if this is the subject's last sequence.", pattern="^[0-9]+$"),

@@ -2,14 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from operator import attrgetter
 from typing import Literal
 
 import msgspec
 
 from keepline.pipeline.prices import Prices
-from keepline.schemas.activity import Activity
+from keepline.pipeline.session.heading import Heading, read_heading
+from keepline.pipeline.session.ledger import Ledger
+from keepline.pipeline.session.log import SessionLog
+from keepline.pipeline.text.brief import one_line
+from keepline.schemas.activity import Activity, Listed
 from keepline.schemas.bodies import Parent
+from keepline.schemas.errors import KeeplineError
+from keepline.schemas.limits import MAX_HEADER_BYTES
 from keepline.schemas.usage import Usage
 
 Order = Literal[
@@ -49,16 +56,47 @@ class Row(msgspec.Struct, gc=False):
     # These let `total` work out the figures of several sessions.
     sessions: int = 1
     whole_tokens: int = 0
+    # The person's first request that still counts, the host's name and its folder. Each is one printable line.
+    title: str | None = None
+    host: str | None = None
+    project: str | None = None
+    # None for a session that is in no space.
+    space: str | None = None
+    # The steps whose request the gateway sent to the provider as it came. None if no gateway has counted them.
+    passed_through: int | None = None
+
+
+def listed(ledger: Ledger, log: SessionLog) -> Listed:
+    """It reads no event unless the tally has no heading."""
+    tally, heading, host, project = ledger.tally, Heading(), "", ""
+    # Until a session has been written anew, its text may hold an erased value.
+    if ledger.may_be_served:
+        # A session that is damaged, or forgotten at this moment, must not keep the others from being listed.
+        with suppress(KeeplineError):
+            heading = tally.heading or read_heading(log, ledger.head)
+        # A host may have been told to work in another folder than the one that it was started in.
+        host, project = (one_line(text, MAX_HEADER_BYTES) for text in (tally.host, heading.folder or tally.project))
+    counts = (ledger.waiting, len(ledger.rejected))
+    return Listed(ledger.agent, ledger.session, *counts, tally.activity, heading.title, host, project, ledger.space)
+
+
+def describe_listed(row: Row, session: Listed, prices: Prices) -> Row:
+    """Fill in the whole of a session's row."""
+    row.waiting, row.rejected = session.waiting, session.rejected
+    row.title, row.host, row.project = session.title or None, session.host or None, session.project or None
+    row.space = session.space or None
+    return describe(row, session.activity, prices)
 
 
 def describe(row: Row, activity: Activity, prices: Prices) -> Row:
-    """Fill in a session's row."""
+    """Fill in a session's figures."""
     row.last_active, row.last_stored = activity.active_ms or None, activity.stored_ms or None
     row.events, row.steps, row.recalls = activity.events, activity.steps, activity.recalls
     row.history_tokens, row.prompt_tokens = activity.history_tokens, activity.prompt_tokens
     row.parent, row.unpriced_steps = activity.parent, activity.steps
     if asked := activity.asked:
         row.model, row.budget = asked.model or asked.answered_by, asked.budget
+        row.passed_through = activity.sent_as_they_came if asked.sent else None
     if activity.whole_tokens:
         row.whole_tokens, row.saved_tokens = activity.whole_tokens, activity.whole_tokens - activity.sent_tokens
         row.saved = row.saved_tokens / row.whole_tokens
@@ -79,7 +117,7 @@ def total(rows: list[Row], agent: str = "") -> Row:
 
     whole = Row(agent, "", sessions=len(rows), last_active=max(known("last_active"), default=None))
     added = ("events", "steps", "history_tokens", "saved_tokens", "recalls", "cost", "unpriced_steps", "whole_tokens")
-    for field in (*added, "waiting", "rejected"):
+    for field in (*added, "waiting", "rejected", "passed_through"):
         if values := known(field):
             setattr(whole, field, sum(values))
     if usages := [msgspec.structs.astuple(row.usage) for row in rows if row.usage]:

@@ -23,7 +23,7 @@ from keepline.schemas.limits import MAX_ERASED_VALUES
 from keepline.schemas.records import Item
 
 # The headers whose text a publisher chooses. keepline's own ids are hashes, in which a short value may stand by chance.
-_FREE_HEADERS, _OWN_IDS = (headers.ID, headers.KEY), ("sync:", "erase:")
+_FREE_HEADERS, _OWN_IDS = (headers.ID, headers.KEY, headers.HOST, headers.PROJECT), ("sync:", "erase:")
 
 
 class ErasureState(Protocol):

@@ -104,7 +104,7 @@ def admit(ledger: Ledger, item: Item, log: SessionLog) -> tuple[Item, Edit | Non
     ledger.head = item.position
     ledger.bytes += item.bytes
     ledger.tokens += item.tokens
-    count(ledger.tally, item, log)
+    count(ledger.tally, item, edit, log)
     return replace(item, step=ledger.tally.activity.steps, turn=item.turn or 0), edit
 
 

@@ -6,7 +6,8 @@ import msgspec
 
 from keepline.pipeline.formats.bodies import checked
 from keepline.pipeline.prices import size_band
-from keepline.pipeline.session.log import SessionLog
+from keepline.pipeline.session.heading import Heading, heading_after, outlasts
+from keepline.pipeline.session.log import Edit, SessionLog
 from keepline.pipeline.session.side_events import SIDE_KINDS
 from keepline.pipeline.session.steps import Turn, turn_after
 from keepline.schemas import headers, jsontext
@@ -27,17 +28,26 @@ class Tally(msgspec.Struct, omit_defaults=True):
     turn: Turn | None = None
     # The positions of the newest shares, sent or received.
     shares: list[int] = []
+    # None where it has to be read from the events. See `read_heading`.
+    heading: Heading | None = None
+    # From the first event that has each header.
+    host: str = ""
+    project: str = ""
 
 
-def count(tally: Tally, item: Item, log: SessionLog) -> None:
+def count(tally: Tally, item: Item, edit: Edit | None, log: SessionLog) -> None:
     activity, reading = tally.activity, item.reading
     activity.events = item.position
     if item.position == 1:
-        activity.began_ms = item.time_ms
+        activity.began_ms, activity.sent_as_they_came, tally.heading = item.time_ms, 0, Heading()
+    if tally.heading:
+        tally.heading = heading_after(tally.heading, item) if not edit or outlasts(tally.heading, edit) else None
     if reading.kind not in SIDE_KINDS or item.position == 1:
         activity.active_ms, activity.stored_ms = time_of(item), item.time_ms
     if item.rejected:
         return
+    tally.host = tally.host or item.headers.get(headers.HOST, "")
+    tally.project = tally.project or item.headers.get(headers.PROJECT, "")
     before, turn = tally.turn, turn_after(tally.turn, item)
     tally.turn = turn
     if turn and turn != before:
@@ -74,6 +84,8 @@ def _add_call(activity: Activity, turn: Turn, sign: int) -> None:
     if turn.asked and (asked.budget or not (activity.asked and activity.asked.budget)):
         activity.asked = asked
     activity.prompt_tokens = (usage and usage.prompt) or asked.tokens or activity.prompt_tokens
+    if asked.sent == "as-it-came" and activity.sent_as_they_came is not None:
+        activity.sent_as_they_came += sign
     if asked.tokens and asked.history_tokens:
         activity.sent_tokens += sign * asked.tokens
         activity.whole_tokens += sign * max(asked.history_tokens, asked.tokens)

@@ -8,6 +8,7 @@ import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 
+from keepline.pipeline.queries.fleet import listed
 from keepline.pipeline.store.listing import ledger_page
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.tables import scope_key
@@ -47,8 +48,8 @@ class Lister:
         ledgers, following = ledger_page(self._store, request.cursor, lambda one: request.agent in ("*", one.agent))
         sessions, room = list[Listed](), self._streams.connection.max_payload * 3 // 4
         for ledger in ledgers:
-            listed = Listed(ledger.agent, ledger.session, ledger.waiting, len(ledger.rejected), ledger.tally.activity)
-            if (room := room - len(msgspec.msgpack.encode(listed))) < 0 and sessions:
+            session = listed(ledger, self._store.log(ledger))
+            if (room := room - len(msgspec.msgpack.encode(session))) < 0 and sessions:
                 return ListReply(sessions, scope_key(ledger.scope))
-            sessions.append(listed)
+            sessions.append(session)
         return ListReply(sessions, following)
