@@ -31,7 +31,7 @@ Does = Literal["nothing", "read", "network", "check", "edit", "act", "unknown"]
 # at or under the path may have changed. The last four are git putting other versions in the files' place.
 How = Literal[
     "replaced", "patched", "written", "added", "appended", "changed", "touched", "deleted", "moved",
-    "restored", "stashed", "unstashed", "switched",
+    "restored", "stashed", "unstashed", "switched", "reworked",
 ]  # fmt: skip
 # What a program's words mean. The first three are said of a check, and the next two of an act. A `complaint` says only
 # that something went wrong.

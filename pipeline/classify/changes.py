@@ -105,9 +105,9 @@ def changes_by_program(command: SimpleCommand, program: Program, how: How | None
             return [FileChange(source, how, moved_to=destination)]
         case "deleted":
             return [_change(word, how) for word in program.operands]
-        case "changed" if program.rule.writes == "any":
-            return _by_inline_program(command.document or " ".join(program.arguments))
-        case "changed":
+        case "changed" | "reworked" if program.rule.writes == "any":
+            return _by_inline_program(command.document or " ".join(program.arguments), how)
+        case "changed" | "reworked":
             return [_change(word, how) for word in named]
     return [_change(word, "touched") for word in named]
 
@@ -124,10 +124,10 @@ def changes_by_redirection(command: SimpleCommand, texts: list[str]) -> list[Fil
     return changes
 
 
-def _by_inline_program(code: str) -> list[FileChange]:
+def _by_inline_program(code: str, how: How) -> list[FileChange]:
     """Agents often edit with a few lines of Python. If those write and name only one file, that is the one."""
     named = set(_NAMED_FILE.findall(code)) if _WRITES_A_FILE.search(code) else set()
-    return [FileChange(normalise(named.pop()), "changed")] if len(named) == 1 else []
+    return [FileChange(normalise(named.pop()), how)] if len(named) == 1 else []
 
 
 def _change(word: str, how: How) -> FileChange:

@@ -40,7 +40,7 @@ def _plain_role(does: Does, *voices: str) -> RoleRule:
 
 
 _UNKNOWN_ROLE, _READING_ROLE = _plain_role("unknown", ANY_VOICE), _plain_role("read", ANY_VOICE)
-_EDITING_ROLE = replace(_plain_role("edit"), change="changed")
+_EDITING_ROLE = replace(_plain_role("edit"), change="reworked")
 _TESTING_ROLE = _plain_role("nothing")
 
 

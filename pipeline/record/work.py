@@ -32,6 +32,7 @@ _REMADE = "deleted and written anew"
 # What a file is called while the log knows how many lines it has.
 WHOLLY_WRITTEN = ("new", "written", _REMADE)
 _STASHED = "then git stashed changes"
+_IF_MATCHED = "edited if anything matched"
 
 
 class Deed(msgspec.Struct, array_like=True, gc=False):
@@ -329,6 +330,11 @@ def _after_edit(earlier: Deed | None, edit: FileEdit, deed: Deed) -> Deed:
         deed.text = was
     if earlier and earlier.state.startswith(_STASHED) and edit.how in ("replaced", "appended"):
         deed.text, deed.lines = "edited", None
+    # A command such as `sed -i` succeeds just the same if it finds nothing to change.
+    if edit.how == "reworked" and was in ("", _IF_MATCHED):
+        deed.text = _IF_MATCHED
+    elif edit.how == "reworked":
+        deed.state = "that edit may have matched nothing"
     return deed
 
 

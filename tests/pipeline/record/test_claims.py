@@ -266,13 +266,28 @@ def test_text_is_in_doubt_after_a_commit_whose_hook_may_have_formatted_it():
     [
         ("cat >> /inn/rates.py <<'END'\nA = 1\nB = 2\nEND", "written, 4 lines, ref 3"),
         ("echo 'A = 1' >> /inn/rates.py", "edited, ref 3"),
-        ("sed -i 1d /inn/rates.py", "edited, ref 3"),
+        ("sed -i 1d /inn/rates.py", "edited, ref 3; that edit may have matched nothing"),
         ("cat > /inn/rates.py <<END\nA = $(seq 9)\nEND", "edited, ref 3"),
     ],
 )
 def test_a_files_lines_are_counted_only_while_every_change_to_it_is_known(script, line):
     noted = written().sh(script)
     assert noted.lists["files"] == [f"/inn/rates.py {line}"] and not noted.passages()
+
+
+@pytest.mark.parametrize(
+    ("script", "change"),
+    [
+        ("sed -i s/a/b/ a.py", "edited if anything matched"),
+        ("sed -i s/a/b/ a.py && sed --in-place /c/d a.py", "edited if anything matched"),
+        ("perl -pi -e s/a/b/ a.py", "edited if anything matched"),
+        ("sed -i s/a/b/ a.py && echo c >> a.py", "edited"),
+        ("sed s/a/b/ b.py > a.py", "edited"),
+        ("cp b.py a.py", "edited"),
+    ],
+)
+def test_a_command_that_succeeds_without_a_match_is_not_known_to_have_edited(script, change):
+    assert Noted().sh(script).lists["files"] == [f"a.py {change}, ref 1"]
 
 
 def test_a_replacement_of_every_match_is_not_counted_as_one():

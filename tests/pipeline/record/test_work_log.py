@@ -42,7 +42,7 @@ def test_files_are_listed_once_with_what_became_of_them_and_the_ref_of_the_chang
         "a.py +3 -2, ref 4",
         "new.py new, 2 lines, ref 6",
         "old.py deleted, ref 6",
-        "c.py edited, ref 8",
+        "c.py edited if anything matched, ref 8",
         "d.py moved to e.py, ref 10",
     ]
 
@@ -219,12 +219,12 @@ def test_a_command_that_fails_in_the_background_is_a_failure():
 @pytest.mark.parametrize(
     ("program", "listed"),
     [
-        ("p = 'src/a.py'\ns = open(p).read()\nopen(p, 'w').write(s.upper())", ["src/a.py edited, ref 2"]),
+        ("p = 'a.py'\ns = open(p).read()\nopen(p, 'w').write(s.upper())", ["a.py edited if anything matched, ref 2"]),
         ("print(open('src/a.py').read())", None),
         ("open('b.txt', 'w').write(open('a.txt').read())", None),
     ],
 )
-def test_an_inline_program_that_writes_the_only_file_it_names_has_edited_it(program, listed):
+def test_an_inline_program_that_writes_the_only_file_it_names_is_listed_with_it(program, listed):
     assert lists(sh(f"python3 - <<'EOF'\n{program}\nEOF")).get("Files") == listed
 
 
