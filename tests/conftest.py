@@ -1,5 +1,7 @@
+import gc
 import itertools
 import os
+import sys
 from dataclasses import replace
 
 import pytest
@@ -22,7 +24,25 @@ _FOR_TESTS = ("KEEPLINE_CORPUS", "KEEPLINE_SEEDS")
 for name in [name for name in os.environ if name.startswith(("KEEPLINE_", "OTEL_")) and name not in _FOR_TESTS]:
     del os.environ[name]
 
+# Without cached bytecode, each of the many workers and commands that the tests start would compile keepline again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# At Python's own threshold, the collector walks the imported SDKs and every collected test again and again.
+gc.set_threshold(50_000)
+
+_QUICK_SEEDS = 3
+
 _numbers = itertools.count()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that is parametrized by "seed" is slow for all but its first seeds."""
+    for item in items:
+        for mark in item.iter_markers("parametrize"):
+            if mark.args[0] == "seed" and item.callspec.params["seed"] not in mark.args[1][:_QUICK_SEEDS]:
+                item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -6,6 +7,13 @@ import pytest
 
 from support.gateway import HOSTS, events_of, gateway
 from support.streaming_stand_in import streaming_stand_in
+
+
+@pytest.fixture(autouse=True)
+def no_authorities(monkeypatch):
+    """Each new HTTP client reads a whole bundle of certificates, which takes longer than its request on loopback."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", os.devnull)
 
 
 @pytest.fixture(params=HOSTS, ids=lambda kind: kind.format)
