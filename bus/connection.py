@@ -76,9 +76,7 @@ class SteadyConnection(Connection):
     async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
         # nats-py writes a ping ahead of the commands that it still holds, so `flush` could return before the server
         # had them.
-        if self.is_connected and self._transport and self._pending:
-            self._transport.writelines(self._pending)
-            self._pending, self._pending_data_size = [], 0
+        write_now(self)
         await super()._send_ping(future)
 
     async def _process_err(self, err_msg: str) -> None:
@@ -173,6 +171,13 @@ def skip_the_queue(connection: Connection, subscription: Subscription) -> None:
     # A message that is in the queue already would be overtaken.
     if isinstance(connection, SteadyConnection) and not subscription.delivered:
         connection.unqueued.add(subscription)
+
+
+def write_now(connection: Connection) -> None:
+    """nats-py leaves writing to a task of its own. That gathers a burst into one write, and delays a lone message."""
+    if connection.is_connected and connection._transport and connection._pending:
+        connection._transport.writelines(connection._pending)
+        connection._pending, connection._pending_data_size = [], 0
 
 
 async def drain(subscription: Subscription, seconds: float = 5) -> None:

@@ -12,7 +12,7 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from keepline.bus.connection import SteadyConnection, skip_the_queue
+from keepline.bus.connection import SteadyConnection, skip_the_queue, write_now
 from keepline.schemas import headers as header_names
 from keepline.schemas.errors import ErrorCode, KeeplineError
 
@@ -146,6 +146,8 @@ class Requester:
                 )
                 skip_the_queue(self.connection, self._subscription)
             await self.connection.publish(subject, body, reply=inbox, headers=headers)
+            if len(self._waiting) == 1:
+                write_now(self.connection)
         except nats.errors.ConnectionClosedError:
             reply.cancel()
             raise KeeplineError("unavailable", "the connection is closed") from None

@@ -12,6 +12,7 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from keepline.bus import tracing
+from keepline.bus.connection import write_now
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.spaces import StoredSpaces
@@ -210,6 +211,8 @@ class Assembler:
         with suppress(nats.errors.Error):
             if len(body) <= connection.max_payload:
                 await connection.publish(subject, body)
+                if self._in_hand == 1:
+                    write_now(connection)
                 return
             parts = list(pieces.split(body, connection.max_payload))
             for number, part in enumerate(parts, 1):
