@@ -40,7 +40,7 @@ _SESSIONS_KEPT = 256
 # For a reply that a request goes on from.
 _STEPS_SEARCHED = 32
 _LESSONS_KEPT = 4096
-# Of the histories whose messages have been read, so that the next request need only hash them.
+# Of the histories whose messages have been read, so that the next request need only look them up.
 _BYTES_REMEMBERED = 256 * 1024 * 1024
 
 
@@ -215,8 +215,8 @@ class SessionPool:
         known = len(self._readings)
         self._readings |= readings
         new = len(self._readings) - known
-        # A history grows at its end, and what is remembered of a message is at most about its size.
-        self._bytes_read += sum(1000 + len(message.body) for message in handed[len(handed) - new :])
+        # A history grows at its end. Of each message the bytes are kept, and a reading that is no larger.
+        self._bytes_read += sum(1000 + 2 * len(message.body) for message in handed[len(handed) - new :])
         return handed
 
     async def find(self, agent: str, path: Path) -> list[str]:

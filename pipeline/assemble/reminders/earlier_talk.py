@@ -4,6 +4,7 @@ They come from the talk up to the cut, since all that came later is in view. So 
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from keepline.pipeline.assemble.blocks import entries_in
 from keepline.pipeline.assemble.reminders import rules
@@ -58,9 +59,7 @@ class EarlierTalk:
 
     def _hits(self, most_tokens: int) -> Iterator[tuple[int, Passage]]:
         """Best first. A long message has many words by chance, so it is the passage that must be worth its room."""
-        search, cue = self._search, self._cue
-        quoting = [block.lead for block in cue.blocks if block.shape == "outcome" or block.notice == "reminder"]
-        quoted = " ".join([*" ".join(quoting).split(), cue.repeated])
+        search = self._search
         best = search.best(self._in_view)
         for score, number in best:
             said = search.said[number]
@@ -72,6 +71,15 @@ class EarlierTalk:
                 continue
             most = rules.PERSON_TOKENS if said.is_person else rules.AGENT_TOKENS
             passage = passage_of(self._lines.text(said.position), search.worths, min(most, most_tokens))
-            is_new = 2 * sum(map(quoted.__contains__, passage.matches)) < len(passage.matches)
-            if is_new and search.is_telling(passage.terms):
+            if search.is_telling(passage.terms) and self._is_new(passage):
                 yield number, passage
+
+    def _is_new(self, passage: Passage) -> bool:
+        return 2 * sum(map(self._quoted.__contains__, passage.matches)) < len(passage.matches)
+
+    @cached_property
+    def _quoted(self) -> str:
+        """The text in view that may repeat earlier talk. Most messages get no reminder, and never need it."""
+        cue = self._cue
+        quoting = [block.lead for block in cue.blocks if block.shape == "outcome" or block.notice == "reminder"]
+        return " ".join([*" ".join(quoting).split(), cue.repeated])
