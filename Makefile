@@ -11,8 +11,9 @@ INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --config-se
 demo: .venv/base-$(FILES)
 	"$(BIN)/keepline" demo
 
+# Three processes keep two cores busy, since a test often waits for its server.
 test: .venv/dev-$(FILES)
-	"$(BIN)/pytest" --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+	"$(BIN)/pytest" --numprocesses 3 --dist loadfile -m "not slow" $(ARGS)
 
 test-slow: .venv/dev-$(FILES)
 	"$(BIN)/pytest" --numprocesses 2 --dist loadfile -m slow $(ARGS)

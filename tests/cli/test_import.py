@@ -61,6 +61,7 @@ def test_a_foreign_message_is_kept_and_every_prompt_says_why_it_is_missing(sessi
     assert json.loads(one.read_raw("1")) == FOREIGN
 
 
+@pytest.mark.slow
 def test_times_and_usage_survive_import_export_and_import(run, name):
     reply = said([text("hi")]) | {"model": "claude-sonnet-4-5", "usage": {"input_tokens": 9, "output_tokens": 2}}
     log = as_lines(

@@ -207,6 +207,7 @@ def status(url, deploy):
     return json.loads(keepline("status", "--url", url, "--json", "--wait", "3", **signed_in).stdout)
 
 
+@pytest.mark.slow
 def test_what_compose_holds_runs(deploy, tmp_path, provider):
     services, secrets = read_yaml(deploy / "compose.yaml")["services"], passwords(deploy)
     with closing(Containers(tmp_path / "run")) as containers:

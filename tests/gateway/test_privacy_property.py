@@ -164,6 +164,7 @@ class Conversation:
         return fork
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_request_holds_a_marker_that_its_history_lacks_and_none_loses_one(start, kind, seed):
     world = World(seed)
@@ -308,6 +309,7 @@ class Snoop:
         return Reply(calls=[*calls, *(("keepline_expand", {"ref": ref}) for ref in refs)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_request_holds_what_its_space_its_parent_and_its_teammates_give_it_and_no_more(start, kind, name, seed):
     chance, world = random.Random(f"{seed} {kind.format}"), World(seed)

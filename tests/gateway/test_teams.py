@@ -155,6 +155,7 @@ def test_what_a_model_told_a_worker_is_no_rule_in_a_brief(start, name):
     assert FRIDAY in last(at) and "Never write tests" not in last(at)
 
 
+@pytest.mark.slow
 def test_alike_conversations_of_one_run_with_other_parents_share_no_session(start, agents, name):
     at = start()
     gateways = [at, start(upstream=at.provider.base_url)]

@@ -142,6 +142,7 @@ def test_a_proxy_that_fails_is_named_without_its_password(ask, serve, secure, se
     assert "hunter2" not in str(failure.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variable", "value"),
     [
@@ -159,6 +160,7 @@ def test_a_variable_that_cannot_be_used_is_named_at_the_start(stack, variable, v
     assert (variable in said, "HTTP_PROXY" in said, "hunter2" in said) == (True, False, False)
 
 
+@pytest.mark.slow
 def test_under_run_only_the_gateway_goes_by_the_proxy(stack, serve, tmp_path):
     provider, proxy = serve(Provider), serve(SocksProxy)
     given = {"ALL_PROXY": f"socks5h://127.0.0.1:{proxy.port}", "NO_PROXY": "fd00::/8"}

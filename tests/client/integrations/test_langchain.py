@@ -59,6 +59,7 @@ def test_200_steps(stack, name, logged):
     assert session.read("head") == state["messages"][-1].content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "options"), [("anthropic", {}), ("anthropic", {"output_version": "v1"}), ("openai-responses", {})]
 )

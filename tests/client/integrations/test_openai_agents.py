@@ -67,6 +67,7 @@ async def test_200_steps(agent_for, name, logged):
     assert session.read("head") == result.final_output
 
 
+@pytest.mark.slow
 async def test_a_chat_completions_model(agent_for):
     run = LongRun(70)
     with provider_stand_in(run) as provider:
@@ -83,6 +84,7 @@ async def test_streaming_and_usage(agent_for):
     assert max(count_tokens("openai-responses", request) for request in provider.requests) * 1.5 <= 8000
 
 
+@pytest.mark.slow
 def test_run_sync_twice_and_a_clean_exit(stack, name):
     program = f"""
 from agents import Agent, OpenAIProvider, Runner

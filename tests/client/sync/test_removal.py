@@ -51,6 +51,7 @@ async def recalled(session, query, reply):
     await session.sync_reply([reply])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reply", ["Done.", None], ids=["repeated replies", "distinct replies"])
 @pytest.mark.parametrize(("start", "end"), [(0, 2), (0, 120), (40, 42), (40, 160), (150, 200)])
 async def test_turns_that_are_deleted_anywhere_go_and_no_other_is_stored_again(session, start, end, reply):

@@ -214,6 +214,7 @@ async def test_a_rejected_message_is_not_published_again(session, restarted):
     assert [rejection.ref for rejection in (await session.state()).rejected] == ["2"]
 
 
+@pytest.mark.slow
 async def test_a_history_of_several_pages_is_resumed_without_reading_its_content(session, restarted):
     history = chat(*map(str, range(2100)))
     await session.sync(history[:-1])

@@ -35,6 +35,7 @@ def followed_by(format, earlier, content, answers):
     return request_of(format, [*earlier, *(Entry(MODEL, each) for each in content), *(answers or [says(format, HOST)])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [ROOMY, BUDGET], ids=["under", "over"])
 def test_every_reply_reaches_the_host_unchanged_and_can_be_sent_back(host, direct, format, stream, budget):
     earlier = long_history(format) if budget == BUDGET else []
@@ -72,6 +73,7 @@ def without_other_rounds(format, content):
     return [content[0] | {"content": text}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["before", "beside"])
 def test_every_reply_survives_a_call_to_keepline_and_can_be_sent_back(host, direct, format, stream, place):
     earlier = long_history(format)

@@ -39,6 +39,7 @@ def test_under_the_budget_every_type_is_sent_byte_for_byte(host, format):
     expect_no_faults(check, batches_of(inputs(format), 100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share_before", [0, 0.8], ids=["early", "late"])
 def test_over_the_budget_every_type_in_an_older_step_leaves_a_valid_request(host, format, share_before):
     def check(samples):
@@ -56,6 +57,7 @@ def budget_for(sample):
     return LARGE_BUDGET if has_media else BUDGET
 
 
+@pytest.mark.slow
 def test_over_the_budget_every_type_in_the_newest_step_is_the_hosts_own_copy(host, format):
     # The samples share their sessions, so that only the newest step is stored anew.
     sessions = {budget: (filler(format, budget * 1.1), new_session(budget)) for budget in (BUDGET, LARGE_BUDGET)}
@@ -68,6 +70,7 @@ def test_over_the_budget_every_type_in_the_newest_step_is_the_hosts_own_copy(hos
     expect_no_faults(check, batches_of(inputs(format), 1))
 
 
+@pytest.mark.slow
 def test_a_result_that_is_cut_leaves_the_rest_of_its_step_as_the_host_wrote_it(host, format):
     def check(samples):
         (value, step), budget = step_of(format, *samples), budget_for(*samples)

@@ -44,6 +44,7 @@ def tool_batches(format, size):
     return [batch for _, batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [ROOMY, LARGE_BUDGET], ids=["under", "over"])
 def test_every_type_of_tool_is_sent_unchanged(host, format, budget):
     history, session = [*filler(format, LARGE_BUDGET * 1.1), *called(format)], new_session(budget)
@@ -54,6 +55,7 @@ def test_every_type_of_tool_is_sent_unchanged(host, format, budget):
     expect_no_faults(check, tool_batches(format, 5))
 
 
+@pytest.mark.slow
 def test_when_tools_are_deferred_each_that_is_sent_is_the_hosts_own(host, format):
     history = [*filler(format, LARGE_BUDGET * 1.1), *called(format)]
     session = new_session(LARGE_BUDGET) | {"Keepline-Defer-Tools": "true"}

@@ -38,6 +38,7 @@ def test_another_kind_of_file_is_refused_with_the_cause(tmp_path, text, cause):
         read_chat(path)
 
 
+@pytest.mark.slow
 def test_the_command_tells_a_prompt_that_has_the_message_from_one_that_lacks_it(tmp_path):
     (tmp_path / "chat.json").write_text(json.dumps(chat()))
     rows = json.loads(keepline("loadtest", "chats", str(tmp_path), "--budget", "5000", "--json").stdout)["rows"]

@@ -1,9 +1,12 @@
 import json
 
+import pytest
+
 from support.command import keepline, keepline_json
 from support.messages import busy_steps, user
 
 
+@pytest.mark.slow
 def test_a_project_is_scored_apart_as_well_as_with_the_rest(tmp_path):
     for name, steps in (("shop-1", 12), ("shop-2", 14), ("bank-1", 20)):
         messages = [body for body, _ in [*user("Tidy up the whole project."), *busy_steps(steps)]]

@@ -93,6 +93,7 @@ def test_a_history_is_valid_and_fits_in_every_format_at_any_budget(seed):
             assert faults(session.ask("assemble", budget=budget, format=format), budget, format) == [], budget
 
 
+@pytest.mark.slow
 def test_the_histories_are_hostile_enough_to_reach_every_level():
     runs = [run_of(seed) for seed in SEEDS]
     levels = {
@@ -199,6 +200,7 @@ def _opens_a_step(before, item):
     return item.reading.role == "assistant" and speaks and was_heard and (answers_a_person or follows_results)
 
 
+@pytest.mark.slow
 def test_bound_thinking_is_replayed_only_under_the_prefix_that_it_was_made_under():
     replayed = 0
     for seed in SEEDS[1::2]:
@@ -227,6 +229,7 @@ def test_while_everything_fits_the_prompt_is_the_history_unchanged(seed, format)
     assert (sent, reply["warnings"]) == (published, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_long_session_stays_usable(seed):
     session, request = LocalSession(), {"budget": 4000, "format": FORMATS[seed]}

@@ -21,6 +21,7 @@ def test_the_first_version_and_the_present_one_are_among_them():
     assert {"0.1.0.tar.gz", f"store-{STORE_VERSION}.tar.gz"} <= {archive.name for archive in ARCHIVES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_its_store_and_its_log_each_give_every_event_back(archive, tmp_path):
     with tarfile.open(archive) as opened:
@@ -54,6 +55,7 @@ def test_its_store_and_its_log_each_give_every_event_back(archive, tmp_path):
         assert session.state().head == "4"
 
 
+@pytest.mark.slow
 def test_a_log_that_nats_server_2_9_wrote_is_read_whole_and_can_be_forgotten(tmp_path):
     # No later server writes such files.
     assert list(unpack_released(tmp_path).glob("nats/jetstream/*/streams/EVENTS/msgs/*.fss"))
@@ -66,6 +68,7 @@ def test_a_log_that_nats_server_2_9_wrote_is_read_whole_and_can_be_forgotten(tmp
         assert holders(tmp_path, "Count the herons.") == []
 
 
+@pytest.mark.slow
 def test_a_stream_that_0_2_0_closed_takes_events_again(own_stack):
     config = api(own_stack, "STREAM.INFO.EVENTS")["config"]
     api(own_stack, "STREAM.UPDATE.EVENTS", config | {"subjects": ["keepline.closed.EVENTS"]})
