@@ -7,7 +7,7 @@ import typer
 from keepline.cli import options, output
 from keepline.cli.connect import with_streams
 from keepline.ops.stack import workers_for
-from keepline.ops.status import Status, survey
+from keepline.ops.status import Status, dismiss_the_absent, survey
 from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
@@ -16,12 +16,15 @@ commands = typer.Typer()
 @commands.command()
 def status(
     wait: Annotated[float, typer.Option(min=0.05, max=60, help="Seconds that workers have to answer.")] = 1.0,
+    dismiss: Annotated[bool, typer.Option("--dismiss", help="No longer expect the workers that are gone.")] = False,
     url: options.Url = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show the streams and the workers. The exit status is 1 if anything is wrong."""
     settings = load_settings(config, url=url)
+    if dismiss:
+        with_streams(settings, dismiss_the_absent)
     found = with_streams(settings, lambda streams: survey(streams, workers_for(settings), wait))
     if as_json:
         output.print_json(found)
@@ -37,10 +40,12 @@ def _show(found: Status) -> None:
         for one in found.streams
     ]
     output.print_table(["stream", "messages", "bytes", "limit", "replicas", "leader"], streams, f"NATS {found.server}")
-    workers = [
+    workers: list[tuple[str | int | None, ...]] = [
         (one.role, one.shard, one.host, str(one.pid), one.version, one.uptime_seconds, one.lag, one.unready or "ready")
         for one in found.workers
     ]
+    workers += ((one.role, one.shard, one.host, str(one.pid), None, None, None, one.state) for one in found.absent)
     output.say("")
     output.print_table(["worker", "shard", "host", "pid", "version", "up (s)", "lag", "state"], workers)
-    output.say("\n" + ("\n".join(f"problem: {problem}" for problem in found.problems) or "all is well"))
+    verdict = [f"problem: {problem}" for problem in found.problems] or ["all is well"]
+    output.say("\n".join(["", *(f"note: {note}" for note in found.notes), *verdict]))

@@ -4,7 +4,7 @@ What workers say of themselves is not enough, so a probe is also sent through ea
 agents' requests take.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -15,16 +15,20 @@ from nats.js.api import ClusterInfo
 from keepline.bus.connection import server_version
 from keepline.bus.requester import NoAnswer
 from keepline.bus.transport import Transport
+from keepline.ops.attendance import Absent, attendance
 from keepline.schemas import requests
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope, stream_name
+from keepline.workers.jetstream import roster
 from keepline.workers.jetstream.listing import list_shards
 from keepline.workers.jetstream.probe import probe_shard
 from keepline.workers.jetstream.streams import POINTERS, Streams
+from keepline.workers.runtime.peers import ping_subject
 from keepline.workers.runtime.roll_call import Presence, call_roll
 
 _NEARLY_FULL = 0.9
 _REQUEST_SECONDS = 3
+_SERVER_SECONDS = 1.5
 
 
 class StreamStatus(msgspec.Struct, frozen=True):
@@ -43,46 +47,105 @@ class Status(msgspec.Struct, frozen=True):
     streams: list[StreamStatus]
     workers: list[Presence]
     problems: list[str]
+    # The workers that should have answered, and did not.
+    absent: list[Absent] = []
+    # What an operator should know, although it may be as they meant it.
+    notes: list[str] = []
 
 
 async def survey(streams: Streams, roles: tuple[str, ...], seconds: float) -> Status:
     """Each shard needs a ready worker in each of `roles`. Workers have `seconds` to answer."""
+    found = await look(streams, roles, seconds)
+    failures = await probe(streams, {one.shard for one in found.workers})
+    return msgspec.structs.replace(found, problems=found.problems + failures)
+
+
+async def look(streams: Streams, roles: tuple[str, ...], seconds: float) -> Status:
+    """The quick half of a survey: what the workers and the server say. It raises `NoAnswer` if the server is silent."""
     workers = await call_roll(streams.connection, seconds)
-    known = {one.shard for one in workers}
+    if not workers:
+        await _hear_the_server(streams)
+    shards = await _shards(streams, {one.shard for one in workers})
+    status = Status("{}.{}.{}".format(*server_version(streams.connection)), [], workers, [], [], [])
+    places: dict[int | None, list[roster.Place]] = {}
+
+    async def read_places(shard: int | None) -> None:
+        places[shard] = await roster.read(streams.of_shard(shard))
+
+    async def read_stream(name: str) -> None:
+        status.streams.append(await _stream_status(streams, name))
+
+    names = [*(stream_name(base, shard) for shard in shards for base in ("EVENTS", "TAGS")), POINTERS]
+    failures = await _failures(
+        {f"{_where(shard)}the roster cannot be read": partial(read_places, shard) for shard in shards}
+        | {name: partial(read_stream, name) for name in names}
+        | {"the NATS account": partial(_check_account, streams)}
+    )
+    status.streams.sort(key=lambda one: names.index(one.name))
+    heard = {one.id for one in workers}
+    unheard = [place for own in places.values() for place in own if place.id not in heard and not place.stopped_ms]
+    if await roster.answering(streams, unheard):
+        # It was busy, or has just started.
+        workers += (one for one in await call_roll(streams.connection, seconds) if one.id not in heard)
+    for shard in shards:
+        taken = attendance(shard, [one for one in workers if one.shard == shard], places.get(shard, []), roles)
+        status.absent.extend(taken.absent)
+        status.problems.extend(_where(shard) + text for text in taken.problems)
+        status.notes.extend(_where(shard) + text for text in taken.notes)
+    status.problems.extend([*failures, *(text for stream in status.streams for text in _stream_problems(stream))])
+    return status
+
+
+async def probe(streams: Streams, known: set[int | None]) -> list[str]:
+    """The slow half: why work does not get through. `known` are the shards that have workers."""
+    return await _failures(
+        {"a request failed": partial(_ask_as_an_agent, streams)}
+        | {
+            f"{_where(shard)}the probe failed": partial(probe_shard, streams.of_shard(shard))
+            for shard in await _shards(streams, known)
+        }
+    )
+
+
+async def dismiss_the_absent(streams: Streams) -> None:
+    for shard in await list_shards(streams):
+        await roster.dismiss_the_absent(streams.of_shard(shard))
+
+
+async def _hear_the_server(streams: Streams) -> None:
+    """A server that works says at once that nobody has this id."""
+    try:
+        await streams.requester.ask(ping_subject("nobody"), b"", None, _SERVER_SECONDS)
+    except NoAnswer as silence:
+        if silence.timed_out or not streams.connection.is_connected:
+            raise
+
+
+async def _shards(streams: Streams, known: set[int | None]) -> list[int | None]:
     # If JetStream does not answer, the workers may know why, so they are still shown.
     with suppress(NoAnswer):
-        known.update(await list_shards(streams))
-    shards = sorted(known, key=lambda n: -1 if n is None else n) or [None]
-    found, problems = list[StreamStatus](), list[str]()
-    version = "{}.{}.{}".format(*server_version(streams.connection))
-    async with anyio.create_task_group() as checks:
-        checks.start_soon(_note_failure, problems, "a request failed", partial(_ask_as_an_agent, streams))
-        for shard in shards:
-            failed = f"{_where(shard)}the probe failed"
-            checks.start_soon(_note_failure, problems, failed, partial(probe_shard, streams.of_shard(shard)))
-    for name in (*(stream_name(base, shard) for shard in shards for base in ("EVENTS", "TAGS")), POINTERS):
-        try:
-            found.append(await _stream_status(streams, name))
-        except NoAnswer as silence:
-            problems.append(f"{name}: {silence}")
-    await _note_failure(problems, "the NATS account", partial(_check_account, streams))
-    problems += (problem for stream in found for problem in _stream_problems(stream))
-    for shard in shards:
-        problems += (
-            _where(shard) + text for text in _worker_problems([one for one in workers if one.shard == shard], roles)
-        )
-    return Status(version, found, workers, problems)
+        known = known.union(await list_shards(streams))
+    return sorted(known, key=lambda n: -1 if n is None else n) or [None]
 
 
 def _where(shard: int | None) -> str:
     return "" if shard is None else f"shard {shard}: "
 
 
-async def _note_failure(problems: list[str], what: str, check: Callable[[], Awaitable[None]]) -> None:
-    try:
-        await check()
-    except KeeplineError as error:
-        problems.append(f"{what}: {error.message}")
+async def _failures(checks: Mapping[str, Callable[[], Awaitable[None]]]) -> list[str]:
+    """Run the checks at once. Each failure is told under its check's name."""
+    causes: dict[str, str] = {}
+
+    async def run(name: str) -> None:
+        try:
+            await checks[name]()
+        except KeeplineError as error:
+            causes[name] = error.message
+
+    async with anyio.create_task_group() as tasks:
+        for name in checks:
+            tasks.start_soon(run, name)
+    return [f"{name}: {causes[name]}" for name in checks if name in causes]
 
 
 async def _ask_as_an_agent(streams: Streams) -> None:
@@ -118,14 +181,3 @@ def _stream_problems(stream: StreamStatus) -> Iterator[str]:
         yield f"{stream.name} has {stream.current_replicas} of {stream.replicas} replicas up to date"
     if stream.max_bytes and stream.bytes > stream.max_bytes * _NEARLY_FULL:
         yield f"{stream.name} is {stream.bytes / stream.max_bytes:.0%} full"
-
-
-def _worker_problems(workers: list[Presence], roles: tuple[str, ...]) -> Iterator[str]:
-    for role in roles:
-        if not any(one.role == role for one in workers):
-            yield f"no {role} is running"
-    for one in workers:
-        if one.unready:
-            yield f"the {one.role} on {one.host} (pid {one.pid}) is not ready: {one.unready}"
-    if len({one.policy for one in workers if one.role == "assembler"}) > 1:
-        yield "the assemblers differ in policy, so their prompts differ"

@@ -14,6 +14,7 @@ from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import FOLLOWING
 from keepline.schemas.subjects import EVERY_SESSION
 from keepline.workers.conditional import answer_following
+from keepline.workers.jetstream import roster
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.runtime import health, roll_call
 from keepline.workers.runtime.collector import collect_by_the_clock
@@ -72,7 +73,7 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
     broker = Broker(name, settings)
     app = FastStream(broker, logger=None)
     started: list[Worker] = []
-    working, stopped = anyio.CancelScope(), anyio.Event()
+    working, told_to_stop, stopped = anyio.CancelScope(), anyio.Event(), anyio.Event()
 
     async def work(tasks: TaskGroup) -> None:
         streams = Streams(await broker.connect(), settings)
@@ -83,6 +84,7 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
         await broker.answer(following, "following", partial(answer_following, streams))
         started.append(await build(streams, settings, broker))
         tasks.start_soon(collect_by_the_clock)
+        tasks.start_soon(roster.hold_a_place, streams, broker.peers.me, told_to_stop)
         health.set_ready("life")
         logger.info("started")
         await started[0].run()
@@ -107,6 +109,7 @@ async def _serve(name: str, settings: Settings, build: Build) -> None:
         @app.on_shutdown
         async def stop() -> None:
             health.set_unready("draining", "life")
+            told_to_stop.set()
             with anyio.move_on_after(settings.drain_seconds) as drain:
                 for worker in started:
                     await worker.drain()

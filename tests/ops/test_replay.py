@@ -6,6 +6,7 @@ import pytest
 from keepline.pipeline.store.tables import compress
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope, read_pattern
+from keepline.workers.jetstream.marks import read_mark
 from support.operating import (
     code_of,
     contents,
@@ -15,6 +16,7 @@ from support.operating import (
     history,
     keepline,
     messages,
+    on_streams,
     opened,
     operate,
     overwrite,
@@ -35,7 +37,7 @@ def test_a_store_deleted_under_running_workers_comes_back_the_same(shared, agent
     session.publish(said("large " * 400_000))
     before, prompt = history(session), session.assemble(4000)
     eventually(lambda: len(pointers(shared, name)) == 62)
-    eventually(lambda: int(messages(shared, "MARKS")[0].body.split()[0]) == session.state().seq)
+    eventually(lambda: on_streams(shared, read_mark) == session.state().seq)
 
     shutil.rmtree(shared.store)
     assert operate(shared, "replay").json["events"] >= 62

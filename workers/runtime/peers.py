@@ -59,7 +59,7 @@ class Peers:
         return msgspec.json.encode(msgspec.structs.replace(self._describe_self(), silent_peers=self.silent()))
 
     async def run(self) -> None:
-        await self._connection.subscribe(_ping_subject(self.me), cb=self._on_ping)
+        await self._connection.subscribe(ping_subject(self.me.id), cb=self._on_ping)
         await self._connection.subscribe(self._subject, cb=self._on_announcement)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._ping_the_overdue)
@@ -103,7 +103,7 @@ class Peers:
 
     async def _ping(self, peer: _Peer) -> None:
         try:
-            await self._requester.ask(_ping_subject(peer.presence), b"", None, _PING_SECONDS)
+            await self._requester.ask(ping_subject(peer.presence.id), b"", None, _PING_SECONDS)
         except NoAnswer as silence:
             if self._known.get(peer.presence.id) is not peer:
                 return
@@ -115,10 +115,10 @@ class Peers:
     async def _hears_itself(self) -> bool:
         """If not, it is this worker's connection that is stuck."""
         with suppress(NoAnswer):
-            await self._requester.ask(_ping_subject(self.me), b"", None, _PING_SECONDS)
+            await self._requester.ask(ping_subject(self.me.id), b"", None, _PING_SECONDS)
             return True
         return False
 
 
-def _ping_subject(worker: Presence) -> str:
-    return f"keepline.ping.{worker.id}"
+def ping_subject(worker_id: str) -> str:
+    return f"keepline.ping.{worker_id}"

@@ -17,6 +17,7 @@ from keepline.workers.runtime import health, metrics
 from keepline.workers.settings import Settings
 
 SUBJECT = "keepline.workers"
+_OPTIONAL_ROLES = ("courier", "summarizer", "retention")
 
 
 class Presence(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -38,11 +39,14 @@ class Presence(msgspec.Struct, frozen=True, omit_defaults=True):
     scrubbed: int = 0
     # Only in an answer to the roll call: the workers that cannot answer for themselves.
     silent_peers: "list[Presence]" = []
+    # The optional workers that its settings turn on. Whoever asks for the status may not have those settings.
+    calls_for: tuple[str, ...] = ()
 
 
 def self_describer(role: str, settings: Settings) -> Callable[[], Presence]:
     since, installed, policy = time.monotonic(), installed_version(), settings.policy.fingerprint(None)
     own_id = secrets.token_hex(8)
+    calls_for = tuple(other for other in _OPTIONAL_ROLES if not settings.missing_for(other))
 
     def describe() -> Presence:
         lags = [int(sample.value) for family in metrics.LAG.collect() for sample in family.samples]
@@ -58,6 +62,7 @@ def self_describer(role: str, settings: Settings) -> Callable[[], Presence]:
             policy=policy,
             id=own_id,
             scrubbed=int(next(iter(metrics.SCRUBBED.collect())).samples[0].value),
+            calls_for=calls_for,
         )
 
     return describe
