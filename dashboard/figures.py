@@ -3,10 +3,10 @@
 import time
 from datetime import UTC, datetime
 
+from keepline.ops.attendance import how_long_ago
 from keepline.pipeline.queries.fleet import Row
 
 UNKNOWN = "?"
-_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 def number(value: int | None) -> str:
@@ -18,6 +18,11 @@ def short(value: int | None) -> str:
         return number(value)
     size, unit = next(pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if value >= pair[0] * 0.9995)
     return f"{value / size:,.0f}{unit}" if value >= 100 * size else f"{value / size:.3g}{unit}"
+
+
+def counted(value: int | None, noun: str) -> str:
+    """Such as "1 step" and "2 steps"."""
+    return f"{number(value)} {noun}{'' if value == 1 else 's'}"
 
 
 def percent(fraction: float | None) -> str:
@@ -35,11 +40,18 @@ def cost(row: Row) -> str:
     return dollars(row.cost)
 
 
+def cache_remark(row: Row) -> str:
+    """What a row's rate of cache hits is a rate of. Some usage does not say how much was read from the cache."""
+    if row.usage is None or row.cache_hit_rate is None:
+        return "no cache usage was reported"
+    if not (unknown := row.usage.cache_unknown):
+        return f"{short(row.usage.cache_read)} prompt tokens read from the cache"
+    known = row.usage.prompt - unknown
+    return f"covers only {short(known)} prompt tokens; no cache usage was reported for {short(unknown)} more"
+
+
 def ago(time_ms: int | None) -> str:
-    if not time_ms:
-        return UNKNOWN
-    seconds = time.time() - time_ms / 1000
-    return next((f"{seconds // size:,.0f} {unit} ago" for unit, size in _UNITS if seconds >= size), "just now")
+    return how_long_ago(time.time() - time_ms / 1000) if time_ms else UNKNOWN
 
 
 def moment(time_ms: int | None) -> str:

@@ -1,26 +1,38 @@
-"""The first page: the deployment's health, and its agents and sessions."""
+"""The first page: the deployment's agents and sessions."""
 
+import copy
 import time
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
-from keepline.dashboard.address import FleetQuery
+from keepline.dashboard.address import Count, FleetQuery, Text
 from keepline.dashboard.jobs import Job, Jobs
 from keepline.ops.sessions import Fleet, list_fleet
-from keepline.ops.stack import workers_for
-from keepline.ops.status import Status, survey
 from keepline.pipeline.prices import Prices
 from keepline.pipeline.queries.fleet import Row, by_agent, ordered, total
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.settings import Settings
 
 _SESSIONS_A_PAGE = 50
-_AGENTS_SHOWN = 12
-ACTIVE_MINUTES = 5
-_ROLL_CALL_SECONDS = 1.0
+_AGENTS_AT_FIRST, _AGENTS_A_PAGE = 12, 100
+_ACTIVE_MINUTES = 5
+
+
+class FleetView(FleetQuery, frozen=True, omit_defaults=True):
+    space: Text | None = None
+    # Only the sessions that were active lately.
+    active: bool = False
+    # A page of the whole list of agents. Without it, only the first few are shown.
+    agents: Count | None = None
+
+
+class Paged(NamedTuple):
+    rows: list[Row]
+    page: int
+    pages: int
 
 
 class Snapshot:
@@ -39,10 +51,8 @@ class Snapshot:
 class FleetPage:
     def __init__(self, streams: Streams, settings: Settings, tasks: TaskGroup) -> None:
         self._streams = streams
-        self._roles = workers_for(settings)
         self._prices = Prices(settings.prices)
         self._snapshots = Jobs[Snapshot](tasks, 1, 1.0)
-        self._statuses = Jobs[Status](tasks, 1, 1.0)
 
     async def snapshot(self, wait: bool = True) -> Job[Snapshot]:
         async def take() -> Snapshot:
@@ -50,33 +60,41 @@ class FleetPage:
 
         return await self._snapshots.get("fleet", take, wait)
 
-    async def health(self) -> Job[Status]:
-        """The roll call takes a second, which no page waits for."""
-        return await self._statuses.get("health", lambda: survey(self._streams, self._roles, _ROLL_CALL_SECONDS), False)
-
-    async def values(self, query: FleetQuery) -> dict[str, Any]:
-        job = await self.snapshot()
+    async def values(self, query: FleetView) -> dict[str, Any]:
+        # A copy, since the job may end anew while the rows are sorted.
+        job = copy.copy(await self.snapshot())
         return {"fleet": job} | (await anyio.to_thread.run_sync(_selection, job.value, query) if job.value else {})
 
 
-def _selection(fleet: Snapshot, query: FleetQuery) -> dict[str, Any]:
+def _selection(fleet: Snapshot, query: FleetView) -> dict[str, Any]:
     rows, whole, agents = fleet.rows, fleet.total, fleet.agents
-    if query.agent is not None or query.match:
+    recently = 1000 * (time.time() - 60 * _ACTIVE_MINUTES)
+    if query.agent is not None or query.space is not None or query.match or query.active:
         words = query.match.casefold().split()
-        rows = [row for row in rows if query.agent in (None, row.agent)]
-        rows = [row for row in rows if all(word in f"{row.agent}/{row.session}".casefold() for word in words)]
+        rows = [row for row in rows if query.agent in (None, row.agent) and query.space in (None, row.space)]
+        rows = [row for row in rows if not query.active or (row.last_active or 0) > recently]
+        rows = [row for row in rows if all(word in _findable(row) for word in words)]
         whole, agents = total(rows), by_agent(rows)
-    pages = max(-(-len(rows) // _SESSIONS_A_PAGE), 1)
-    page, recently = min(query.page, pages), 1000 * (time.time() - 60 * ACTIVE_MINUTES)
-    first = (page - 1) * _SESSIONS_A_PAGE
+    agents = ordered(agents, query.sort, query.reverse)
     return {
         "whole": whole,
         "recently": recently,
         "active": sum((row.last_active or 0) > recently for row in rows),
-        "agents": ordered(agents, query.sort, query.reverse)[:_AGENTS_SHOWN],
+        "active_minutes": _ACTIVE_MINUTES,
+        "agents": _paged(agents, query.agents or 1, _AGENTS_A_PAGE if query.agents else _AGENTS_AT_FIRST),
         "agent_count": len(agents),
-        "rows": ordered(rows, query.sort, query.reverse)[first : first + _SESSIONS_A_PAGE],
-        "first": first,
-        "page": page,
-        "pages": pages,
+        "sessions": _paged(ordered(rows, query.sort, query.reverse), query.page, _SESSIONS_A_PAGE),
     }
+
+
+def _findable(row: Row) -> str:
+    return " ".join(
+        filter(None, (f"{row.agent}/{row.session}", row.title, row.host, row.project, row.space))
+    ).casefold()
+
+
+def _paged(rows: list[Row], page: int, size: int) -> Paged:
+    """A list may have shrunk since its link was made, so a page past its end is its last."""
+    pages = max(-(-len(rows) // size), 1)
+    page = min(page, pages)
+    return Paged(rows[(page - 1) * size : page * size], page, pages)

@@ -1,6 +1,7 @@
 """Work that may outlast the request for a page. The page says that it is waiting, and asks again."""
 
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ PATIENCE_SECONDS = 1.5
 _MOST_RUNNING = 8
 # Work that repeats rests this many times as long as it took, so watching a large fleet does not load it.
 _REST = 4
+# A page says so if it shows a result that should have been replaced this long ago.
+_OVERDUE_SECONDS = 5.0
 
 
 @dataclass
@@ -29,6 +32,31 @@ class Job(Generic[Value]):
     error: KeeplineError | None = None
     fresh_until: float = 0.0
     ended: anyio.Event | None = field(default=None, repr=False)
+    made_at: float = field(default_factory=time.monotonic)
+    overdue_at: float = math.inf
+
+    @property
+    def age(self) -> float:
+        """In seconds. A result is shown until the next is there, so after a pause it may be very old."""
+        return time.monotonic() - self.made_at
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.value is not None and time.monotonic() > self.overdue_at
+
+
+async def outcome(work: Callable[[], Awaitable[Value]]) -> Value | KeeplineError:
+    """One page's failure must not end the server."""
+    try:
+        return await work()
+    except Exception as error:
+        cause = error
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        if isinstance(cause, KeeplineError):
+            return cause
+        logging.getLogger("keepline").exception("the dashboard failed")
+        return KeeplineError("internal", f"the dashboard failed with {type(cause).__name__}")
 
 
 class Jobs(Generic[Value]):
@@ -52,15 +80,10 @@ class Jobs(Generic[Value]):
 
     async def _run(self, job: Job[Value], ended: anyio.Event, work: Callable[[], Awaitable[Value]]) -> None:
         began = time.monotonic()
-        try:
-            job.value, job.error = await work(), None
-        except KeeplineError as error:
-            job.value, job.error = None, error
-        except Exception as error:
-            # One page's failure must not end the server.
-            logging.getLogger("keepline").exception("the dashboard failed")
-            job.value, job.error = None, KeeplineError("internal", f"the dashboard failed with {type(error).__name__}")
-        now = time.monotonic()
+        result = await outcome(work)
+        job.value, job.error = (None, result) if isinstance(result, KeeplineError) else (result, None)
+        job.made_at = now = time.monotonic()
         job.fresh_until = now + (1.0 if job.error else max(self._fresh_seconds, _REST * (now - began)))
+        job.overdue_at = job.fresh_until + 2 * (now - began) + _OVERDUE_SECONDS
         job.ended, self._running = None, self._running - 1
         ended.set()

@@ -26,9 +26,8 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {
-    name: getattr(figures, name) for name in ("number", "short", "percent", "dollars", "cost", "ago", "moment")
-}
+_FILTERS = ("number", "counted", "short", "percent", "dollars", "cost", "cache_remark", "ago", "how_long_ago", "moment")
+_TEMPLATES.filters |= {name: getattr(figures, name) for name in _FILTERS}
 
 
 def render(template: str, **values: object) -> str:

@@ -1,14 +1,17 @@
 """The dashboard's web server. It only reads, and answers only those who have its token.
 
-Pages are rendered here. A page's script asks for the same address every few seconds, and swaps in the regions
-that are marked as live.
+Pages are rendered here. A page's script asks for the same address every few seconds, and updates the regions
+that are marked as live. It asks for /health apart, so that a slow page does not hold that up.
 """
 
 import secrets
 import signal
 import socket
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from importlib.resources import files
+from typing import Any
 
 import anyio
 import uvicorn
@@ -21,8 +24,11 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from keepline.bus.transport import Transport
-from keepline.dashboard.address import FleetQuery, PageLinks, SessionQuery, read_query
-from keepline.dashboard.fleet_page import ACTIVE_MINUTES, FleetPage
+from keepline.dashboard.address import FleetQuery, PageLinks, SessionQuery
+from keepline.dashboard.failures import read_or_explain, ways_back
+from keepline.dashboard.fleet_page import FleetPage, FleetView
+from keepline.dashboard.health import HealthWatch
+from keepline.dashboard.jobs import Job
 from keepline.dashboard.rendering import render
 from keepline.dashboard.session_page import SessionPage
 from keepline.ops.recorded import Given, recorded_at
@@ -43,66 +49,89 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
 }
-_FILES = {"page.css": "text/css", "dashboard.css": "text/css", "live.js": "text/javascript"}
+_FILES = {"page.css": "text/css", "dashboard.css": "text/css", "live.css": "text/css", "live.js": "text/javascript"}
 _STATUSES = {"bad_request": 400, "not_found": 404}
+
+_Page = Callable[[Request], Awaitable[Response]]
 
 
 class Dashboard:
     def __init__(self, streams: Streams, settings: Settings, token: str, tasks: TaskGroup) -> None:
         self._token = token
         self._transport = Transport(streams.connection, _RETRY_SECONDS)
+        self._health = HealthWatch(streams, settings, tasks)
         self._fleet = FleetPage(streams, settings, tasks)
         self._session = SessionPage(self._transport, Prices(settings.prices), tasks)
-        pages = {"/": self._fleet_page, "/session": self._session_page, "/request.json": self._request_body}
+        asking = {"/": self._fleet_page, "/session": self._session_page, "/request.json": self._request_body}
+        pages = {path: partial(self._with_nats, page) for path, page in asking.items()}
+        routes = pages | {"/health": self._health_page} | {f"/{name}": _file for name in _FILES}
         self.app = Starlette(
-            routes=[Route(path, page) for path, page in (pages | {f"/{name}": _file for name in _FILES}).items()],
+            routes=[Route(path, page) for path, page in routes.items()],
             middleware=[Middleware(BaseHTTPMiddleware, dispatch=self._guard)],
+            exception_handlers={404: self._no_such_page},
         )
 
-    async def _guard(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+    async def _guard(self, request: Request, answer: _Page) -> Response:
         if not secrets.compare_digest(request.query_params.get("token", "").encode(), self._token.encode()):
             refusal = "Open the address that `keepline dashboard` printed, with its token.\n"
             return PlainTextResponse(refusal, 401, _HEADERS)
         try:
             response = await answer(request)
         except KeeplineError as error:
-            response = await self._page("failure.html", None, {"error": error}, error)
+            response = self._failure(request, error)
         response.headers.update(_HEADERS)
         return response
 
+    async def _with_nats(self, page: _Page, request: Request) -> Response:
+        """Without NATS every part of a page would fail in words of its own. Health says it once."""
+        if self._health.now().lacks_nats:
+            return self._page("failure.html", None, {"error": None, "ways_back": {}}, 503)
+        return await page(request)
+
+    async def _health_page(self, _: Request) -> Response:
+        return self._page("health.html", None, {})
+
+    async def _no_such_page(self, request: Request, _: Exception) -> Response:
+        return self._failure(request, KeeplineError("not_found", "the dashboard has no such page"))
+
     async def _fleet_page(self, request: Request) -> Response:
-        query = read_query(request.query_params, FleetQuery)
-        await self._fleet.health()
+        query = read_or_explain(request.query_params, FleetView)
         values = await self._fleet.values(query)
-        return await self._page("fleet.html", query, values | {"active_minutes": ACTIVE_MINUTES})
+        return self._page("fleet.html", query, values, shown=values["fleet"])
 
     async def _session_page(self, request: Request) -> Response:
-        query = read_query(request.query_params, SessionQuery)
+        query = read_or_explain(request.query_params, SessionQuery)
         fleet = (await self._fleet.snapshot(wait=False)).value
         # A prompt does not change, so a page that has it already is not sent it again.
         with_panel = "panel" in request.headers.get("Keepline-Regions", "panel").split()
         values = await self._session.values(query, fleet, with_panel)
-        return await self._page("session.html", query, values, values["place"].error)
+        if error := values["place"].error:
+            return self._failure(request, error)
+        return self._page("session.html", query, values, shown=values["place"])
 
     async def _request_body(self, request: Request) -> Response:
-        query = read_query(request.query_params, SessionQuery)
+        query = read_or_explain(request.query_params, SessionQuery)
         at = f"step:{query.step}" if isinstance(query.step, int) else None
         given = Given(query.budget, query.format, query.model, at=at)
         asked = given.over(await recorded_at(self._transport, query.scope, at))
         reply = await self._transport.ask(query.scope, "assemble", asked, AssembleReply)
         return Response(jsontext.dumps(reply.request), media_type="application/json")
 
-    async def _page(
+    def _failure(self, request: Request, error: KeeplineError) -> Response:
+        values = {"error": error, "ways_back": ways_back(request.query_params, PageLinks(self._token))}
+        return self._page("failure.html", None, values, _STATUSES.get(error.code, 503))
+
+    def _page(
         self,
         template: str,
         query: FleetQuery | SessionQuery | None,
-        values: dict[str, object],
-        error: KeeplineError | None = None,
+        values: Mapping[str, object],
+        status: int = 200,
+        shown: Job[Any] | None = None,
     ) -> Response:
-        html = render(
-            template, query=query, links=PageLinks(self._token, query), health=await self._fleet.health(), **values
-        )
-        return HTMLResponse(html, _STATUSES.get(error.code, 503) if error else 200)
+        """`shown` is the work that the page's figures come from."""
+        common = {"query": query, "links": PageLinks(self._token, query), "health": self._health.now()}
+        return HTMLResponse(render(template, **common, figures_job=shown, sent_at=time.time_ns(), **values), status)
 
 
 async def _file(request: Request) -> Response:

@@ -11,7 +11,15 @@ PLAN = {"agent": "planner", "session": "plan"}
 def test_nothing_is_served_without_the_token_and_nothing_can_be_sent(served):
     with httpx.Client(base_url=served.base, trust_env=False, timeout=120) as web:
         assert web.get(served.of()).status_code == 200
-        for path in ("", "session?agent=planner&session=plan", "live.js", "request.json", "other", "?token=é"):
+        for path in (
+            "",
+            "session?agent=planner&session=plan",
+            "live.js",
+            "health",
+            "request.json",
+            "other",
+            "?token=é",
+        ):
             assert web.get(path).status_code == 401
         assert web.post(served.of()).status_code == 405
 
@@ -50,7 +58,12 @@ def test_a_session_that_the_release_stored_is_shown_with_the_unknown_marked(serv
     [
         ("session", {"agent": "nobody", "session": ODD}, 404, "has no events"),
         ("session", PLAN | {"step": 31}, 404, "its steps are 1 to 30"),
-        ("session", PLAN | {"step": "x"}, 400, "step"),
+        ("session", PLAN | {"step": 31}, 404, "Back to the session"),
+        ("session", PLAN | {"step": "x"}, 400, "is not a whole number from 1 on"),
+        ("session", PLAN | {"page": 0}, 400, "Back to the session"),
+        ("session", PLAN | {"step": "9" * 30}, 400, "is too large"),
+        ("", {"agent": "worker", "page": -1}, 400, "The agent&#39;s sessions"),
+        ("other", {}, 404, "Back to the fleet"),
         ("session", {"agent": "a" * 600, "session": ""}, 400, "longer than the limit"),
         ("session", PLAN | {"tab": "search", "ref": "9999"}, 200, "does not exist"),
         ("session", {"agent": "worker", "session": "failing", "budget": 100}, 200, "budget_too_small"),
