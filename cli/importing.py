@@ -13,11 +13,14 @@ import typer
 from keepline.bus.transport import Transport
 from keepline.cli import options, output
 from keepline.cli.connect import with_transport
+from keepline.cli.import_bills import Bills
 from keepline.client.spaces import join, search_space
 from keepline.ops.repository import LOCAL_AGENT, is_in_this_repository, space_named
 from keepline.pipeline.session.membership import space_in
-from keepline.pipeline.transcripts.files import read_path, session_names
-from keepline.pipeline.transcripts.model import NotATranscript, Transcript, TranscriptEvent
+from keepline.pipeline.transcripts.files import read_path
+from keepline.pipeline.transcripts.folders import described, find_logs, log_name
+from keepline.pipeline.transcripts.model import NotATranscript, Thread, Transcript, TranscriptEvent
+from keepline.pipeline.transcripts.publishing import with_host_and_project
 from keepline.schemas import headers, pieces, requests
 from keepline.schemas.bodies import Join
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
@@ -74,36 +77,46 @@ def import_(
     def prepare(source: Path | None, name: str) -> _Prepared:
         transcript = read_path(source, encoding, partial=partial, compare=True)
         named, joined = str(source or "the input"), _spaces_joined_in(transcript)
+        if not transcript.threads:
+            raise NotATranscript("bad_request", f"{named}: the file holds no messages")
         if other := next((one for one in joined if one != space), None):
             advice = f"pass `--space {shlex.quote(other)}`, with another --agent if it is to be kept apart"
             raise bad_request(f"{named}: the exported session is in a space, which it would join again; {advice}")
         if space and is_this_repository and not joined:
             _check_is_from_here(transcript, named, space, was_named=source == path)
+        # Copilot CLI gives all its logs one name, in a folder that is named after the session.
+        if path and source == path and session is None and (transcript.source, name) == ("copilot-cli", "events"):
+            name = f"{path.absolute().parent.name}/{name}"
         return _prepare(transcript, owner, name, redact)
 
     notes: list[str] = []
     faults: list[str] = []
+    bills = Bills()
     batches: Iterable[_Prepared]
     if path and path.is_dir():
-        sound, notes, faults = _check_folder(session_names(path, session), prepare)
+        sound, notes, faults = _check_folder(path, session, prepare, bills)
         if faults and not partial:
             for fault in faults:
                 output.note(fault)
             raise bad_request(f"{len(faults):,} of the files cannot be read, so none was imported; see --partial")
         if not sound:
             which = " from this repository" * is_this_repository
-            raise bad_request("; ".join([f"{path}: there is no transcript{which} in this folder", *faults]))
+            raise bad_request("; ".join([f"{path}: there is no transcript{which} in this folder", *faults, *notes[:5]]))
         # Read again, one at a time: a folder may be far larger than memory.
         batches = (prepare(*each) for each in sound.items())
     else:
         with output.console(stderr=True).status("reading"):
-            batches = [only := prepare(path, file.stem if session is None else session)]
-        notes = only.notes
+            batches = [only := prepare(path, log_name(file) if session is None else session)]
+        notes = only.transcript.notes
+        only.show_to(bills)
+    bills.look_into_stored(settings, owner)
     sources: dict[str, None] = {}
-    results = []
+    results, is_damaged = [], False
     for batch in batches:
-        sources[batch.source] = None
-        results += with_transport(settings, partial_call(batch.publish, space=space))
+        sources[batch.transcript.source] = None
+        is_damaged |= batch.transcript.is_damaged
+        results += with_transport(settings, partial_call(batch.publish, space=space, bills=bills))
+    notes += bills.notes()
     if space is not None:
         with output.console(stderr=True).status("indexing the space"):
             with_transport(settings, lambda transport: search_space(transport, owner, space, "index", 1))
@@ -112,24 +125,36 @@ def import_(
                 f"`keepline run --space` uses the agent {usual}; give it --agent {owner} to reach these sessions"
             )
     _report(", ".join(sources), results, notes + [f"not imported: {fault}" for fault in faults], as_json)
-    if faults or any(one["rejected"] for one in results):
+    if faults or is_damaged or any(one["rejected"] for one in results):
         raise typer.Exit(1)
 
 
 class _Prepared(NamedTuple):
     """One file's sessions, with nothing left in them that publishing would refuse."""
 
-    source: str
-    notes: list[str]
-    # Each with whether it is a subagent's.
-    sessions: dict[str, tuple[Scope, list[TranscriptEvent], bool]]
+    transcript: Transcript
+    agent: str
+    sessions: dict[str, Thread]
 
-    async def publish(self, transport: Transport, space: str | None) -> list[dict[str, Any]]:
+    def show_to(self, bills: Bills) -> None:
+        bills.see(self.sessions, self.transcript.other_calls, self.transcript.source)
+
+    def begins(self, other: "_Prepared") -> bool:
+        """Whether the other file has all of this one, as a log has all of an earlier copy."""
+        ours, theirs = (
+            {name: [event.id for event in one.events] for name, one in each.sessions.items()} for each in (self, other)
+        )
+        return all(theirs.get(name, [])[: len(ids)] == ids for name, ids in ours.items())
+
+    async def publish(self, transport: Transport, space: str | None, bills: Bills) -> list[dict[str, Any]]:
         results = []
-        for name, (scope, events, is_subagent) in self.sessions.items():
-            results.append(await _publish(transport, name, scope, events, space))
+        for name, thread in self.sessions.items():
+            scope = Scope.named(self.agent, name)
+            events = thread.events if self.transcript.source == "keepline" else bills.billed(name, thread.events)
+            results.append(result := await _publish(transport, name, scope, events, space))
+            bills.published(name, events[len(events) - result["added"] :])
             if space is not None and events:
-                await join(transport, scope, Join(space, is_subagent))
+                await join(transport, scope, Join(space, thread.is_subagent or thread.has_a_parent))
         return results
 
 
@@ -155,34 +180,52 @@ def _prepare(transcript: Transcript, agent: str, session: str, redact: bool) -> 
     sessions = {}
     for thread in transcript.threads:
         name = f"{session}/{thread.name}" if thread.name else session
-        events = [*map(_redacted, thread.events)] if redact else thread.events
+        events = with_host_and_project(thread, transcript.source)
+        events = [*map(_redacted, events)] if redact else events
         for event in events:
             pieces.check_event_size(len(event.body))
-        sessions[name] = Scope.named(agent, name), events, thread.is_subagent or thread.has_a_parent
-    return _Prepared(transcript.source, transcript.notes, sessions)
+        # This refuses a name that no session can have.
+        Scope.named(agent, name)
+        sessions[name] = replace(thread, events=events)
+    return _Prepared(transcript, agent, sessions)
 
 
 def _check_folder(
-    names: dict[Path, str], prepare: Callable[[Path, str], _Prepared]
+    folder: Path, prefix: str | None, prepare: Callable[[Path, str], _Prepared], bills: Bills
 ) -> tuple[dict[Path, str], list[str], list[str]]:
     """The files that can be imported, with their sessions' names; notes; and what is wrong with the other files."""
-    sound, notes, faults = {}, [], []
+    listing = find_logs([folder])
+    sound: dict[Path, str] = {}
+    notes, faults = described(listing.left_out), []
     owners: dict[str, Path] = {}
     with output.progress_bar() as bar:
-        for path, name in bar.track(names.items(), description="checking"):
+        for path in bar.track(listing.logs, description="checking"):
+            name = "/".join(filter(None, (prefix, *path.parent.relative_to(folder).parts, log_name(path))))
             try:
                 prepared = prepare(path, name)
+                taken = next((each for each in prepared.sessions if each in owners), None)
+                rival = prepare(owners[taken], sound[owners[taken]]) if taken else None
             except NotATranscript as error:
                 notes.append(f"passed over: {error.message}")
+                continue
             except KeeplineError as error:
                 faults.append(error.message)
-            else:
-                if taken := next((each for each in prepared.sessions if each in owners), None):
-                    faults.append(f"{path}: the session {quoted(taken)} would also come from {owners[taken]}")
+                continue
+            # A log may be there both plain and compressed, and one of the two may have grown since.
+            if taken and rival:
+                other = owners[taken]
+                if prepared.begins(rival):
+                    notes.append(f"passed over: {path}: all of it is also in {other}")
                     continue
-                owners |= dict.fromkeys(prepared.sessions, path)
-                sound[path] = name
-                notes += [f"{path}: {note}" for note in prepared.notes]
+                if not rival.begins(prepared):
+                    faults.append(f"{path}: the session {quoted(taken)} would also come from {other}")
+                    continue
+                notes.append(f"passed over: {other}: all of it is also in {path}")
+                del sound[other]
+            owners |= dict.fromkeys(prepared.sessions, path)
+            sound[path] = name
+            notes += [f"{path}: {note}" for note in prepared.transcript.notes]
+            prepared.show_to(bills)
     return sound, notes, faults
 
 

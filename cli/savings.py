@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from keepline.cli import options, output
-from keepline.schemas.errors import KeeplineError, bad_request
+from keepline.schemas.errors import bad_request
 from keepline.schemas.limits import MAX_BUDGET
 from keepline.workers.settings import load_settings
 
@@ -53,38 +53,26 @@ def savings(
     from keepline.pipeline.prices import Prices
     from keepline.pipeline.savings import report
     from keepline.pipeline.savings.comparison import Comparison
-    from keepline.pipeline.transcripts.files import read_path, transcript_files
-    from keepline.pipeline.transcripts.model import NotATranscript
+    from keepline.pipeline.savings.survey import Survey, name_of
 
     settings = load_settings(config)
     budgets: list[int | None] = [*dict.fromkeys(budget)] if budget else [None]
     comparison = Comparison(budgets, settings.policy, settings.rules(), Prices(settings.prices))
-    named = [path for path in paths if str(path) != "-"]
-    files: list[Path | None] = [*transcript_files(named)]
-    if len(named) < len(paths):
-        # None stands for standard input.
-        files.append(None)
-    passed_over = 0
+    survey, readable = Survey(paths, encoding), []
+    # Each file is read twice, since a folder may be far larger than memory.
     with output.progress_bar() as bar:
-        for file in bar.track(files, description="replaying"):
-            try:
-                transcript = read_path(file, encoding, partial=True)
-            except KeeplineError as error:
-                if file is None or file in named:
-                    raise
-                if isinstance(error, NotATranscript):
-                    passed_over += 1
-                else:
-                    comparison.notes.append(f"left out: {error.message}")
-                continue
-            comparison.add(file or "standard input", transcript)
-    if passed_over:
-        comparison.notes.append(f"files that hold no conversation: {passed_over:,}")
-    if not comparison.rows:
+        for listed in bar.track(survey.files, description="reading"):
+            for file, transcript in survey.read(listed):
+                comparison.see(name_of(file), transcript)
+                readable.append(file)
+        for listed in bar.track(list(dict.fromkeys(readable)), description="replaying"):
+            for file, transcript in survey.read(listed):
+                comparison.add(name_of(file), transcript)
+    found = report.as_json(comparison, survey)
+    if not comparison.rows and not _has_tokens(found["not_replayed"]):
         raise bad_request(
-            "; ".join(["the paths given hold no conversation in which a model answered", *comparison.notes])
+            "; ".join(["the paths given hold no conversation in which a model answered", *found["notes"]])
         )
-    found = report.as_json(comparison)
     if as_json:
         output.print_json(found)
     else:
@@ -92,23 +80,28 @@ def savings(
 
 
 def _print(found: _Json) -> None:
+    others = found["not_replayed"]
     if found["paid"]:
         _print_comparison(found)
         _print_misses(found["budgets"])
         _print_sessions([session for session in found["sessions"] if session["paid"]], found["budgets"])
     if unknown := found["without_usage"]:
-        output.say(f"\nConversations whose logs record no usage: {unknown['conversations']:,}. Their cost is unknown.")
+        cost = "What keepline would cost is unknown." if _has_tokens(others) else "Their cost is unknown."
+        output.say(f"\nConversations whose logs record no usage for each call: {unknown['conversations']:,}. {cost}")
         sent = [each["sent"]["prompt"] for each in unknown["budgets"]]
         columns = ["", "the whole history at each turn", *map(_heading, unknown["budgets"])]
         output.print_table(columns, [["prompt tokens, estimated", unknown["whole_history_tokens"], *sent]])
         for each in unknown["budgets"]:
             _print_refusals(each, unknown["conversations"])
         _print_misses(unknown["budgets"])
-    if (others := found["not_replayed"])["calls"]:
+    if _has_tokens(others):
         output.say(
             f"\nOn neither side: {others['prompt']:,} prompt and {others['output']:,} output tokens "
-            f"({_money(others['cost'])}) that the logs record without their messages, such as some subagents'."
+            f"({_money(others['cost'])}) that the logs record only as totals, or without their messages, "
+            "such as those of advisors and compactions."
         )
+        if found["paid"]:
+            output.say(f"With them, {_money(found['all_paid']['cost'])} was paid in all.")
     output.say("\nAssumptions")
     for assumption in found["assumptions"]:
         output.say(f"- {assumption}")
@@ -193,6 +186,10 @@ def _print_sessions(sessions: list[_Json], budgets: list[_Json]) -> None:
     output.print_table(["costliest", "calls", "start-up", "paid", *map(_heading, budgets)], rows)
     if len(sessions) > _SESSIONS_SHOWN:
         output.say(f" and {len(sessions) - _SESSIONS_SHOWN:,} more; --json lists them")
+
+
+def _has_tokens(bill: _Json) -> bool:
+    return bool(bill["prompt"] or bill["output"])
 
 
 def _heading(each: _Json) -> str:

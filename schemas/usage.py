@@ -38,6 +38,8 @@ class Asked(msgspec.Struct, frozen=True, omit_defaults=True):
     sent: Literal["as-it-came", "prompt"] | None = None
     # For a reply that the provider keeps, and that had recall calls: its id for the host, and for the provider.
     ids: tuple[_Name, _Name] | None = None
+    # For an imported turn: what its call is known by in every copy of the log, so that only one session pays for it.
+    call: _Name | None = None
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):

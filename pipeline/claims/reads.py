@@ -13,6 +13,9 @@ from keepline.schemas.records import FileView
 # Of a larger result, the record reads the two ends.
 _MAX_OUTPUT_CHARS = 400_000
 _NUMBERED = re.compile(r" *([0-9]{1,9})(→|\t|: ?| \| ?|\|| *$)")
+# Copilot CLI numbers lines as a list numbers its items.
+_AS_A_LIST = re.compile(r"^([0-9]{1,9})\.(?: |$)")
+_PROSE = (".md", ".markdown", ".txt", ".rst")
 # What hosts put around numbered lines: a tag, a remark in brackets, or a sentence that introduces them.
 _HOSTS_LINE = re.compile(r"\s*$|</?[\w-]+>|(?:\.\.\. ?)?[\[(].*[\])]$|Here's the result|File: ")
 _CUT_IN_THE_MIDDLE = re.compile(
@@ -64,6 +67,11 @@ def _printed(action: Action, text: str) -> str:
 
 def _by_tool(path: str, lines: list[str], asked: int) -> list[Shown]:
     """The numbers in front of lines may be the host's, or the file's own, as the keys of a table are."""
+    if lines and _AS_A_LIST.match(lines[0]) and all(_AS_A_LIST.match(one) or _HOSTS_LINE.match(one) for one in lines):
+        # Prose may really be such a list, unless an item is empty.
+        if path.endswith(_PROSE) and not any(map(_AS_A_LIST.fullmatch, lines)):
+            return []
+        lines = [_AS_A_LIST.sub(r"\1→", line) for line in lines]
     marks = [_NUMBERED.match(line) for line in lines]
     numbered = [mark for mark in marks if mark]
     others = [line for line, mark in zip(lines, marks, strict=True) if not mark and not _is_cut(line)]

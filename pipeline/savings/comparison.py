@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from pathlib import Path
 
 from keepline.pipeline.assemble.policy import Policy
 from keepline.pipeline.classify.rules import Rules
@@ -12,8 +11,8 @@ from keepline.pipeline.prices import Prices
 from keepline.pipeline.savings.replay import RecordedConversation, ReplayedCall
 from keepline.pipeline.scoring.keepline_policy import Contender
 from keepline.pipeline.scoring.measures import Scores
+from keepline.pipeline.transcripts.copies import Copies
 from keepline.pipeline.transcripts.model import Thread, Transcript
-from keepline.pipeline.transcripts.usage import ModelCall
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.limits import DEFAULT_PAGE_TOKENS
 from keepline.schemas.usage import Usage
@@ -77,40 +76,65 @@ class ConversationBills:
 
 
 class Comparison:
-    """A budget of None is the gateway's default, which each conversation has by its model and its opening."""
+    """A budget of None is the gateway's default, which each conversation has by its model and its opening.
+
+    Every log is shown to `see` before any is given to `add`, since a call's fullest copy may be in the last of them.
+    """
 
     def __init__(self, budgets: Sequence[int | None], policy: Policy, rules: Rules, prices: Prices) -> None:
         self.budgets = budgets
         self.rows: list[ConversationBills] = []
         self.notes: list[str] = []
         self.repeated_calls = 0
-        self.unpriced: Counter[str] = Counter()
+        self._unpriced: Counter[str] = Counter()
         self._policy, self._rules, self._prices = policy, rules, prices
-        self._seen: set[str] = set()
-        self._other_calls: dict[object, ModelCall] = {}
+        self._copies = Copies()
+        self._turns_without_usage: set[str] = set()
 
-    def add(self, path: Path | str, transcript: Transcript) -> None:
+    def see(self, file: str, transcript: Transcript) -> None:
         for thread in transcript.threads:
-            name = f"{path}#{thread.name}" if thread.name else str(path)
-            self._add_thread(name, thread)
-        for call in transcript.other_calls:
-            self._other_calls[call.id or len(self._other_calls)] = call
+            self._copies.see_turns(_name(file, thread), thread.calls, thread.is_derived)
+        self._copies.see_others((file,), transcript.other_calls)
+
+    def add(self, file: str, transcript: Transcript) -> None:
+        for thread in transcript.threads:
+            self._add_thread(_name(file, thread), thread, transcript.digest)
 
     def not_replayed(self) -> Bill:
-        """The calls that the logs account for, but whose conversations they do not hold."""
-        return self._bill((call.model, call.usage) for call in self._other_calls.values() if call.id not in self._seen)
+        """The calls that the logs account for, but whose prompts they do not hold."""
+        bill = Bill()
+        for call in self._copies.other_calls():
+            cost = self._prices.cost(call.model, call.usage, call.typical_prompt)
+            largest = call.usage.prompt if call.typical_prompt is None else 0
+            bill += Bill(call.requests, call.usage, largest, int(cost is not None), cost or 0.0)
+        return bill
 
-    def _add_thread(self, name: str, thread: Thread) -> None:
-        conversation = RecordedConversation(name, thread)
+    def unpriced(self) -> Counter[str]:
+        """How many calls each model without a price has."""
+        calls = self._unpriced.copy()
+        for call in self._copies.other_calls():
+            if not self._prices.find(call.model):
+                calls[call.model or "unnamed"] += call.requests
+        return calls
+
+    def stray_calls(self) -> int:
+        """Calls that are only mentioned, such as the last one of a subagent whose log is absent."""
+        return sum(call.is_echo for call in self._copies.other_calls())
+
+    def _add_thread(self, name: str, thread: Thread, digest: str) -> None:
+        conversation = RecordedConversation(name, thread, digest)
         # A resumed or forked session's log starts with a copy of calls that were paid once.
-        counted = [call.id not in self._seen for call in conversation.calls]
-        self._seen.update(call.id for call in conversation.calls if call.id)
+        if conversation.has_usage:
+            counted = [self._copies.pays(name, call.id) for call in conversation.calls]
+        else:
+            counted = [call.id not in self._turns_without_usage for call in conversation.calls]
+            self._turns_without_usage.update(call.id for call in conversation.calls)
         self.repeated_calls += counted.count(False)
         calls = list(compress(conversation.calls, counted))
         if not calls:
             return
         if conversation.has_usage:
-            self.unpriced.update(call.model or "unnamed" for call in calls if not self._prices.find(call.model))
+            self._unpriced.update(call.model or "unnamed" for call in calls if not self._prices.find(call.model))
         paid = self._bill((call.model, call.usage) for call in calls)
         keepline = Contender(self._policy, self._rules).variants(ablations=False)["keepline"]
         budgets = {}
@@ -133,8 +157,9 @@ class Comparison:
             budgets[budget] = AtBudget(sent, recalls, measures)
         models = sorted({call.model for call in calls if call.model})
         startup, default = conversation.fit.startup, conversation.default_budget
+        is_subagent = thread.is_subagent or thread.has_a_parent
         self.rows.append(
-            ConversationBills(name, thread.is_subagent, conversation.has_usage, models, startup, default, paid, budgets)
+            ConversationBills(name, is_subagent, conversation.has_usage, models, startup, default, paid, budgets)
         )
 
     def _bill(self, calls: Iterable[tuple[str | None, Usage]]) -> Bill:
@@ -143,6 +168,10 @@ class Comparison:
             cost = self._prices.cost(model, usage)
             bill += Bill(1, usage, usage.prompt, int(cost is not None), cost or 0.0)
         return bill
+
+
+def _name(file: str, thread: Thread) -> str:
+    return f"{file}#{thread.name}" if thread.name else file
 
 
 def _recall(outcome: ReplayedCall, habit: Usage) -> Usage:

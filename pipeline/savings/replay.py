@@ -1,6 +1,7 @@
 """Plays one recorded conversation through keepline, and asks for a prompt wherever the agent called its model."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate, takewhile
 from typing import NamedTuple
@@ -13,9 +14,11 @@ from keepline.pipeline.scoring.history import ChatHistory, RecordedMessage, chat
 from keepline.pipeline.scoring.measures import Scorer, Scores
 from keepline.pipeline.scoring.policy import PolicyFactory
 from keepline.pipeline.scoring.prepared import PreparedHistory, RecordedTurn
+from keepline.pipeline.transcripts.copies import call_id
 from keepline.pipeline.transcripts.model import Thread, TranscriptEvent
 from keepline.pipeline.transcripts.usage import ModelCall
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.headers import TIME, asked_of
 from keepline.schemas.usage import Usage
 from keepline.schemas.vocabulary import SYSTEM_ROLES
 
@@ -35,18 +38,24 @@ class ReplayedCall(NamedTuple):
 class RecordedConversation:
     """`calls` are the log's. If it records no usage, each turn stands for a call that sent the whole history."""
 
-    def __init__(self, name: str, thread: Thread) -> None:
+    def __init__(self, name: str, thread: Thread, digest: str) -> None:
         self.name = name
         self._messages, placed = _placed_calls(thread)
         self._before = [0, *accumulate(content_of(message).tokens for message, _ in self._messages)]
         self.has_usage = bool(placed)
         if not placed:
-            turns = (at for at, (message, _) in enumerate(self._messages) if message["role"] == "assistant")
-            placed = [(at, ModelCall("", None, Usage(input=self._before[at]))) for at in turns]
+            # Two conversations are the same for as long as they agree, if they began at the same moment.
+            id = next(filter(None, (event.headers.get(TIME) for event in thread.events)), digest + thread.name)
+            for at, (message, _) in enumerate(self._messages):
+                id = call_id(id, message)
+                if message["role"] == "assistant":
+                    placed.append((at, ModelCall(id, None, Usage(input=self._before[at]))))
         self._places = [at for at, _ in placed]
         self.calls = [call for _, call in placed]
         self._logged = [LoggedCall(call.usage, self._before[at]) for at, call in placed]
-        self._profile = find_profile(self.calls[-1].model if placed else None, "openai-chat")[0]
+        self._profile = find_profile((self.calls[-1].model if placed else None) or _last_model(thread), "openai-chat")[
+            0
+        ]
         self.fit = fit(self._logged or [LoggedCall(Usage(), 0)], self._profile.factor)
         system = sum(1 for _ in takewhile(lambda each: each.message["role"] in SYSTEM_ROLES, self._messages))
         # The real tokens of the host's system text and tools, whether or not the log has their text.
@@ -105,9 +114,17 @@ class RecordedConversation:
         return {turn.at: turn for turn in self._prepared.turns}
 
 
+def _last_model(thread: Thread) -> str | None:
+    for event in reversed(thread.events):
+        with suppress(KeeplineError):
+            if (asked := asked_of(event.headers)) and (model := asked.answered_by or asked.model):
+                return model
+    return None
+
+
 def _placed_calls(thread: Thread) -> tuple[list[RecordedMessage], list[tuple[int, ModelCall]]]:
     """The conversation as chat messages, and each call with the place of its reply among them."""
-    ends = {event.call.id or end: (end, event.call) for end, event in enumerate(thread.events, 1) if event.call}
+    ends = {event.call.id: (end, event.call) for end, event in enumerate(thread.events, 1) if event.call}
     messages: list[RecordedMessage] = []
     placed, start = [], 0
     for end, call in sorted(ends.values(), key=lambda pair: pair[0]):

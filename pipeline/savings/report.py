@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from keepline.pipeline.formats.neutral import Json
 from keepline.pipeline.savings.comparison import AtBudget, Bill, Comparison, ConversationBills
+from keepline.pipeline.savings.survey import Survey
 from keepline.pipeline.scoring.measures import MEASURES
 
 ASSUMPTIONS = (
@@ -15,19 +16,26 @@ ASSUMPTIONS = (
     "From then on keepline's tokens are estimates, scaled to the growth of the log's own prompts.",
     "The cache is warm wherever the log shows that it was, and an eviction rewrites it.",
     "Prices are list prices for the API, or those in your settings. A subscription is charged differently.",
-    "Calls that a log does not record, such as the host's own compactions, are on neither side.",
+    "Calls that a log does not record, such as some hosts' compactions, are on neither side.",
 )
 
 
-def as_json(comparison: Comparison) -> Json:
+def as_json(comparison: Comparison, survey: Survey) -> Json:
     known = [row for row in comparison.rows if row.has_usage]
     unknown = [row for row in comparison.rows if not row.has_usage]
+    not_replayed, notes = comparison.not_replayed(), [*survey.notes(), *comparison.notes]
+    if stray := comparison.stray_calls():
+        notes.append(
+            f"calls that are only mentioned in another record: {stray:,}. Where that is a subagent's report, the "
+            "subagent's log is absent, and its earlier calls may be missing"
+        )
     return {
         **_totals(known, comparison.budgets),
         "subagents": _bill(sum((row.paid for row in known if row.is_subagent), Bill())),
-        "not_replayed": _bill(comparison.not_replayed()),
+        "not_replayed": _bill(not_replayed),
+        "all_paid": _bill(sum((row.paid for row in known), not_replayed)),
         "repeated_calls": comparison.repeated_calls,
-        "unpriced_calls": dict(comparison.unpriced),
+        "unpriced_calls": dict(comparison.unpriced()),
         "without_usage": _totals(unknown, comparison.budgets) if unknown else None,
         "sessions": [
             {"name": row.name, "models": row.models, "startup_tokens": row.startup_tokens if row.has_usage else None}
@@ -35,7 +43,10 @@ def as_json(comparison: Comparison) -> Json:
             for row in comparison.rows
         ],
         "assumptions": ASSUMPTIONS,
-        "notes": comparison.notes,
+        "left_out": [each._asdict() for each in survey.left_out],
+        "no_conversation": [each._asdict() for each in survey.no_conversation],
+        "other_files": survey.other_files,
+        "notes": notes,
     }
 
 

@@ -1,5 +1,6 @@
 """The Agent Trajectory Interchange Format."""
 
+from keepline.pipeline.transcripts.copies import call_id
 from keepline.pipeline.transcripts.model import (
     Builder,
     Json,
@@ -10,6 +11,7 @@ from keepline.pipeline.transcripts.model import (
     entries,
     located,
 )
+from keepline.pipeline.transcripts.usage import inclusive_usage
 from keepline.schemas.errors import bad_request, quoted
 
 
@@ -26,7 +28,17 @@ def read(session: Json, builder: Builder, name: str) -> None:
             thread.at(step.get("timestamp"))
             _step(step, thread)
             if step["source"] == "agent":
-                thread.paid(step.get("metrics"), step.get("model_name") or agent.get("model_name"))
+                # A trajectory that continues another repeats some of its steps, and marks them.
+                usage = None if step.get("is_copied_context") else step.get("metrics")
+                thread.paid(usage, step.get("model_name") or agent.get("model_name"))
+    if (totals := session.get("final_metrics")) and not any(event.call for event in thread.events):
+        prompt, cached, output = (totals.get(f"total_{kind}_tokens") for kind in ("prompt", "cached", "completion"))
+        id = (
+            call_id(session["session_id"], name, thread.events[0].id)
+            if session.get("session_id") and thread.events
+            else ""
+        )
+        builder.paid_in_total(inclusive_usage(prompt, cached, None, output), agent.get("model_name"), id)
     for number, (where, subagent) in enumerate(entries(session.get("subagent_trajectories") or [], "subagents"), 1):
         with located(where):
             read(subagent, builder, f"{name}/agent-{number}".lstrip("/"))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from keepline.pipeline.transcripts.copies import call_id
 from keepline.pipeline.transcripts.model import (
     Builder,
     Json,
@@ -17,7 +18,7 @@ from keepline.pipeline.transcripts.model import (
 from keepline.pipeline.transcripts.usage import ModelCall
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
-from keepline.schemas.headers import ID, PART, TIME, asked_of, own_headers, time_text, usage_of
+from keepline.schemas.headers import ID, PART, TIME, USAGE, asked_of, own_headers, time_text, usage_of
 from keepline.schemas.usage import Asked
 
 EXPORT_VERSION = 1
@@ -57,15 +58,18 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
             headers.pop(PART, None)
             original_id = headers.pop(ID, "")
             thread.add(_body(value), headers, id=original_id)
-            _note_call(thread.events)
+            _note_call(thread.events, builder)
 
 
-def _note_call(events: list[TranscriptEvent]) -> None:
+def _note_call(events: list[TranscriptEvent], builder: Builder) -> None:
     # An event with invalid headers was rejected when it was published, and will be again, so its usage is ignored.
     with suppress(KeeplineError):
         if usage := usage_of(events[-1].headers):
             asked = asked_of(events[-1].headers) or Asked()
-            events[-1] = replace(events[-1], call=ModelCall("", asked.answered_by or asked.model, usage))
+            event, model = events[-1], asked.answered_by or asked.model
+            id = asked.call or call_id(event.id, event.headers.get(TIME), usage)
+            events[-1] = replace(event, call=ModelCall(id, model, usage))
+            builder.paid_aside(jsontext.loads(event.headers.get(USAGE, "{}")), model, id)
             # The events of one reply repeat its usage.
             if len(events) > 1 and (before := events[-2].call) and before.usage.prompt == usage.prompt:
                 events[-2] = replace(events[-2], call=None)

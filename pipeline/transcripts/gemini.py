@@ -66,8 +66,9 @@ def _note_usage(response: Json, thread: ThreadBuilder, builder: Builder, model: 
         names = [
             f"{kind}_token_count" for kind in ("prompt", "tool_use_prompt", "cached_content", "candidates", "thoughts")
         ]
-        counts = whole_counts({name: either_case(reported, name) for name in names}, builder.note)
-        thread.paid(gemini_usage(counts, names), either_case(response, "model_version") or model)
+        counts = whole_counts({name: either_case(reported, name) for name in names}, builder.gap)
+        logged_id = either_case(response, "response_id") or response.get("id")
+        thread.paid(gemini_usage(counts, names), either_case(response, "model_version") or model, logged_id)
 
 
 def _request(session: Json) -> Json:

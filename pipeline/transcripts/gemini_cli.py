@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from keepline.pipeline.transcripts.copies import call_id, is_random
 from keepline.pipeline.transcripts.model import Builder, Json, LocatedValue, ThreadBuilder, as_object, entries, located
 from keepline.pipeline.transcripts.parts import PartsReader
 from keepline.pipeline.transcripts.usage import gemini_usage, whole_counts
@@ -37,6 +38,9 @@ def read(records: Sequence[LocatedValue], builder: Builder) -> None:
                 identity = as_object(each.value).get("id") or len(messages)
                 if identity in messages:
                     builder.skip("earlier state of a message", messages[identity].value)
+                    # A message that is written again from the model's history has lost its usage.
+                    for name in ("tokens", "model"):
+                        each.value[name] = each.value.get(name) or messages[identity].value.get(name)
                 messages[identity] = each
     for number, messages in enumerate(chats.values(), 1):
         _read_chat(list(messages.values()), builder.thread(str(number) if number > 1 else ""), builder)
@@ -57,13 +61,21 @@ def _read_chat(messages: list[LocatedValue], thread: ThreadBuilder, builder: Bui
                 builder.skip(message["type"], message if message["type"] in _NOTICES else None)
             elif number == len(messages) and any(call.get("status") not in _FINISHED for call in calls):
                 builder.hold_back(messages[-1:])
+                _note_usage(message, None, thread, builder)
             else:
                 reader.write(thread, "model", _reply(message, calls))
-                usage = gemini_usage(whole_counts(message.get("tokens"), builder.note), _COUNTS)
-                thread.paid(usage, message.get("model"), message.get("id") and f"{message['id']} {thread.time}")
+                _note_usage(message, thread.take_reply(), thread, builder)
                 results = [part for call in calls for part in _result(call)]
                 reader.write(thread, "tool", results)
                 answered = {_id_of(part, "Response") for part in results} - {None}
+
+
+def _note_usage(message: Json, reply: int | None, thread: ThreadBuilder, builder: Builder) -> None:
+    usage = gemini_usage(whole_counts(message.get("tokens"), builder.gap), _COUNTS)
+    # A random id is enough, and it holds even if the message is written again in another form.
+    said = None if is_random(message.get("id")) else (thread.time, message.get("content"))
+    id = call_id(message.get("id"), usage, said) if message.get("id") or thread.time else ""
+    thread.paid_for(reply, usage, message.get("model"), id)
 
 
 def _reply(message: Json, calls: list[Json]) -> list[Json]:

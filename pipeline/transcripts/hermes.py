@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from keepline.pipeline.formats.fields import CHAT_REASONING
+from keepline.pipeline.transcripts.copies import call_id
 from keepline.pipeline.transcripts.model import (
     Builder,
     Json,
@@ -45,7 +46,10 @@ def read(session: Json, builder: Builder, name: str) -> None:
     _read_session(entries(session["messages"], "messages"), thread, builder, about.get("model"))
     # Hermes counts tokens for the session, not for each turn.
     totals = (about.get(f"{kind}_tokens") for kind in ("input", "cache_read", "cache_write", "output"))
-    builder.paid_elsewhere(disjoint_usage(*totals), about.get("model"))
+    # A later export of the session has the same id and larger totals, which then take the place of these.
+    known_by = about.get("id") or about.get("session_id")
+    id = call_id(known_by, about.get("started_at")) if known_by else ""
+    builder.paid_in_total(disjoint_usage(*totals), about.get("model"), id, about.get("api_call_count"))
 
 
 def read_rows(rows: Sequence[LocatedValue], builder: Builder, name: str) -> None:

@@ -48,7 +48,7 @@ def read_list(listed: Sequence[LocatedValue], thread: ThreadBuilder) -> None:
             if kind == "ai":
                 about = fields.get("response_metadata") or {}
                 usage = fields.get("usage_metadata") or about.get("token_usage") or about.get("usage")
-                thread.paid(usage, about.get("model_name") or about.get("model"))
+                thread.paid(usage, about.get("model_name") or about.get("model"), fields.get("id"))
 
 
 def _state(session: Json) -> Json:

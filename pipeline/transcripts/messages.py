@@ -50,7 +50,7 @@ def read_session(session: Json, builder: Builder, name: str) -> str:
     source = read_list(listed, builder, name, format)
     if reply:
         response = _response(session)
-        thread.paid(response.get("usage"), response.get("model") or request.get("model"))
+        thread.paid(response.get("usage"), response.get("model") or request.get("model"), response.get("id"))
     return source
 
 
@@ -68,7 +68,7 @@ def read_list(listed: Sequence[LocatedValue], builder: Builder, name: str, forma
             thread.at(next(filter(None, map(message.get, _TIME_KEYS)), None))
             thread.message(_without_bookkeeping(message), _format_of(message) or format)
             if message.get("usage"):
-                thread.paid(message["usage"], message.get("model"))
+                thread.paid(message["usage"], message.get("model"), message.get("id"))
     return format
 
 

@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+from keepline.pipeline.transcripts.copies import call_id
 from keepline.pipeline.transcripts.model import (
     Builder,
     Json,
@@ -28,22 +29,31 @@ def read(session: Json, builder: Builder, name: str) -> None:
     if isinstance(about := session.get("info"), dict):
         thread.began(about.get("directory"), about.get("parentID"))
     builder.exempt("metadata", "title", "summary", "raw")
-    for where, message in _finished(entries(session["messages"], "messages"), builder):
+    messages = entries(session["messages"], "messages")
+    finished, asked = len(_finished(messages, builder)), None
+    for number, (where, message) in enumerate(messages):
         with located(where):
-            info = message["info"]
+            info, is_held_back = message["info"], number >= finished
             thread.at((info.get("time") or {}).get("created"))
             match info["role"]:
                 case "user":
-                    _user(message["parts"], thread, builder)
+                    asked = [part.get("text") for part in message["parts"]]
+                    if not is_held_back:
+                        _user(message["parts"], thread, builder)
                 case "assistant":
-                    steps = _steps(message["parts"], builder)
-                    for step in steps:
-                        _assistant(step, thread)
+                    steps = _steps(message["parts"], builder) or [[]]
+                    for position, step in enumerate(steps):
+                        if not is_held_back:
+                            _assistant(step, thread)
                         # The counts of the whole message are only those of its last step.
                         ends = (part for part in step if part["type"] == "step-finish")
                         counted = next(ends, info if len(steps) == 1 else {})
-                        usage = _usage(whole_counts(counted.get("tokens"), builder.note))
-                        thread.paid(usage, info.get("modelID"), counted.get("id"))
+                        usage = _usage(whole_counts(counted.get("tokens"), builder.gap))
+                        # A fork gives its copies new ids, but keeps their times and their words.
+                        said = [part.get("callID") or part.get("text") for part in step]
+                        known_by = thread.time or counted.get("id")
+                        id = call_id(known_by, position, usage, asked, said) if known_by else ""
+                        thread.paid_for(thread.take_reply(), usage, info.get("modelID"), id)
                 case role:
                     raise bad_request(f"the role is {quoted(role)}; it must be user or assistant")
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keepline.pipeline.transcripts import parts
+from keepline.pipeline.transcripts.copies import call_id
 from keepline.pipeline.transcripts.model import Builder, Json, LocatedValue, ThreadBuilder, entries, located
 from keepline.pipeline.transcripts.parts import ChatMessage, PartsReader
 from keepline.pipeline.transcripts.times import milliseconds
@@ -25,6 +26,7 @@ _STARTS = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime
 _ENDS = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime", *_STARTS)
 # The span of a whole agent repeats the messages of the model calls inside it, and sums their usage.
 _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow", "create_agent")
+_MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
 
 
 class _TraceSpan(NamedTuple):
@@ -32,20 +34,39 @@ class _TraceSpan(NamedTuple):
     attributes: Json
     start: object
     end: object
+    id: object
+
+    @property
+    def has_messages(self) -> bool:
+        return bool(self.attributes.get(_INPUT) or self.attributes.get(_OUTPUT))
+
+    @property
+    def model(self) -> object:
+        return self.attributes.get("gen_ai.response.model") or self.attributes.get("gen_ai.request.model")
+
+    @property
+    def usage(self) -> Json:
+        kinds = ("input", "cache_read.input", "cache_creation.input", "output")
+        return inclusive_usage(*(self.attributes.get(f"gen_ai.usage.{kind}_tokens") for kind in kinds))
 
 
 def recognises(record: Json) -> bool:
-    return any(_spans("", record))
+    return any(span.has_messages for span in _spans("", record))
 
 
 def read(records: Sequence[LocatedValue], builder: Builder) -> None:
     builder.exempt("scores", "resource", "resourceAttributes", "scope")
-    spans = [span for where, record in records for span in _spans(where, record)]
+    found = [span for where, record in records for span in _spans(where, record)]
+    spans = [span for span in found if span.has_messages]
     calls = [span for span in spans if span.attributes.get("gen_ai.operation.name") not in _AGENT_OPERATIONS]
     threads = _Threads(builder)
     for span in sorted(calls or spans, key=lambda span: milliseconds(span.start) or 0):
         with located(span.where):
             threads.add(span)
+    for span in found:
+        if calls and not span.has_messages:
+            # A framework and the SDK below it may each have a span for one call.
+            builder.paid_elsewhere(span.usage, span.model, call_id(span.id, span.start, span.usage), is_echo=True)
 
 
 class _Threads:
@@ -74,9 +95,9 @@ class _Threads:
             thread.at(time)
             for message, origin, error in messages:
                 thread.message(message, "openai-chat", origin, error)
-        model = attributes.get("gen_ai.response.model") or attributes.get("gen_ai.request.model")
-        kinds = ("input", "cache_read.input", "cache_creation.input", "output")
-        thread.paid(inclusive_usage(*(attributes.get(f"gen_ai.usage.{kind}_tokens") for kind in kinds)), model)
+        facts = (attributes.get("gen_ai.response.id"), span.id, span.start)
+        id = call_id(*facts, span.usage, digests[-1]) if any(facts) else ""
+        thread.paid_for(thread.take_reply(), span.usage, span.model, id)
 
     def _new_thread(self) -> ThreadBuilder:
         self._count += 1
@@ -120,14 +141,20 @@ def _digests(messages: list[ChatMessage]) -> list[bytes]:
 
 
 def _spans(where: str, value: object) -> Iterator[_TraceSpan]:
-    """The spans within `value` that hold messages."""
+    """The spans within `value` that hold messages, or that are of a model call."""
     if not isinstance(value, dict):
         return
     attributes = _observed(value) if "traceId" in value and "input" in value else _attributes(value.get("attributes"))
-    if attributes.get(_INPUT) or attributes.get(_OUTPUT):
+    if (
+        attributes.get(_INPUT)
+        or attributes.get(_OUTPUT)
+        or attributes.get("gen_ai.operation.name") in _MODEL_OPERATIONS
+    ):
         start, end = (next(filter(None, map(value.get, names)), None) for names in (_STARTS, _ENDS))
-        yield _TraceSpan(where, attributes, start, end)
-        return
+        id = value.get("spanId") or value.get("span_id") or value.get("context") or value.get("id")
+        yield (span := _TraceSpan(where, attributes, start, end, id))
+        if span.has_messages:
+            return
     for key in _HOLDERS:
         if isinstance(value.get(key), list):
             for index, inner in enumerate(value[key]):

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from keepline.pipeline.transcripts.model import Builder, Json, LocatedValue, as_object, located, only
+from keepline.pipeline.transcripts.copies import call_id
+from keepline.pipeline.transcripts.model import Builder, Json, LocatedValue, as_object, only
 from keepline.pipeline.transcripts.usage import disjoint_usage
 from keepline.schemas.errors import bad_request, quoted
 
@@ -13,20 +14,25 @@ def recognises(record: Json) -> bool:
 
 def read(records: Sequence[LocatedValue], builder: Builder) -> None:
     builder.exempt("details", "errorMessage", "partialJson")
-    for where, value in records:
-        with located(where):
-            builder.thread().at(as_object(value).get("timestamp"))
+    thread, model = builder.thread(), None
+    for record in records:
+        with builder.reading(record):
+            value = as_object(record.value)
+            thread.at(value.get("timestamp"))
             match value["type"]:
                 case "message":
                     _message(value["message"], builder)
-                    _note_usage(value["message"], builder)
                 case "compaction" | "branch_summary":
                     _from_host(value["summary"], builder)
                 case "custom_message":
                     _from_host(value["content"], builder)
                 case kind:
-                    builder.thread().began(value.get("cwd"))
+                    thread.began(value.get("cwd"), is_fork=value.get("parentSession"))
                     builder.skip(kind, value)
+            entry = value["message"] if value["type"] == "message" else value
+            if entry.get("role") == "assistant" or value["type"] == "model_change":
+                model = entry.get("model") or entry.get("modelId") or model
+            _note_usage(entry, model, builder)
 
 
 def _message(message: Json, builder: Builder) -> None:
@@ -53,12 +59,17 @@ def _message(message: Json, builder: Builder) -> None:
             raise bad_request(f"the role {quoted(role)} is not one that pi is known to write")
 
 
-def _note_usage(message: Json, builder: Builder) -> None:
-    if counts := message.get("usage"):
+def _note_usage(entry: Json, model: object, builder: Builder) -> None:
+    """Besides replies, summaries have usage, and so have tools that called a model and entries for side calls."""
+    if counts := entry.get("usage"):
+        thread = builder.thread()
         usage = disjoint_usage(*map(counts.get, ("input", "cacheRead", "cacheWrite", "output")))
-        # A fork copies its parent's messages with their times, so this id lets a copied call be counted only once.
-        id = f"{message['timestamp']} {usage}" if message.get("timestamp") else None
-        builder.thread().paid(usage, message.get("model"), id)
+        # A fork copies the entries of one branch with their times.
+        time = entry.get("timestamp") or thread.time
+        id = call_id(time, usage, entry.get("responseId"), entry.get("content") or entry.get("summary")) if time else ""
+        # A tool may have called any model.
+        ran_on = entry.get("model") or (None if entry.get("role") == "toolResult" else model)
+        thread.paid_for(thread.take_reply() if entry.get("role") == "assistant" else None, usage, ran_on, id)
 
 
 def _from_host(content: object, builder: Builder) -> None:

@@ -7,6 +7,7 @@ from keepline.pipeline.transcripts import (
     claude_code,
     cline,
     codex,
+    copilot,
     coverage,
     export,
     gemini,
@@ -27,6 +28,7 @@ from keepline.pipeline.transcripts.model import (
     Thread,
     Transcript,
     TranscriptEvent,
+    UnknownFormat,
     entries,
     located,
 )
@@ -40,6 +42,7 @@ _LOGS = (
     ("keepline", export.recognises, export.read),
     ("claude-code", claude_code.recognises, claude_code.read),
     ("codex", codex.recognises, codex.read),
+    ("copilot-cli", copilot.recognises, copilot.read),
     ("pi", pi.recognises, pi.read),
     ("gemini-cli", gemini_cli.recognises, gemini_cli.read),
     ("opentelemetry", opentelemetry.recognises, opentelemetry.read),
@@ -63,10 +66,14 @@ def read_transcript(
     """Raises a `KeeplineError` that names the place and the cause; no message is left out without a note.
 
     `compare` also looks for text of the file that no event holds. That gives a note, or an error if it is most of what
-    was said. With `partial` it is always a note, and messages that the server would reject are kept as they are.
+    was said. With `partial` it is always a note, messages that the server would reject are kept as they are, and
+    records that cannot be read are left out with a note.
     """
-    records, notes = read_records(data, encoding)
-    items, builder = _top_level(records), Builder(notes, partial)
+    builder = Builder(partial)
+    records, missing = read_records(data, encoding, builder.unreadable)
+    for note in missing:
+        builder.gap(note)
+    items = _top_level(records)
     transcript = builder.finish(_read(items, builder))
     # An export needs no comparison, because it holds each event's exact bytes and their hash.
     if compare and transcript.source != "keepline":
@@ -138,4 +145,4 @@ def _read_session(session: object, builder: Builder, name: str) -> str | None:
 def _unknown(where: str, value: object, first: bool) -> KeeplineError:
     found = f"an object with the keys {quoted(list(value)[:8])}" if isinstance(value, dict) else quoted(value)
     cause = f"{where}: expected a message with a role, a request body or a known agent's log, but found {found}"
-    return (NotATranscript if first else KeeplineError)("bad_request", cause)
+    return (UnknownFormat if first else KeeplineError)("bad_request", cause)

@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from keepline.pipeline.transcripts.packed import unpack
 from keepline.schemas import jsontext
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.textfiles import decode_text
@@ -11,7 +13,7 @@ from keepline.schemas.textfiles import decode_text
 MAX_FILE_BYTES = 1024**3
 
 _REMEDY = "name the file's encoding with --encoding, as in --encoding cp1252, or save it as UTF-8"
-_ARCHIVES = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz"}
+_CUT = "the compressed file is cut short, so its end is missing"
 # Files that were joined have byte order marks in the middle, DOS tools end a file with Ctrl-Z, and a crash can leave
 # NULs.
 _PADDING = " \t\n\ufeff\x1a\x00"
@@ -24,12 +26,25 @@ class ValueAtLine(NamedTuple):
     value: Any
 
 
-def read_records(data: bytes, encoding: str | None = None) -> tuple[list[ValueAtLine], list[str]]:
-    """The values of a JSON or JSON Lines file, each with the line it starts on, and notes for the user."""
+def read_records(
+    data: bytes, encoding: str | None = None, unreadable: Callable[[KeeplineError], None] | None = None
+) -> tuple[list[ValueAtLine], list[str]]:
+    """The values of a JSON or JSON Lines file, each with the line it starts on, and notes on what is missing.
+
+    The error of a malformed line of JSON Lines is passed to `unreadable`, if that is given, and reading goes on.
+    """
     check_size(len(data))
-    for magic, name in _ARCHIVES.items():
-        if data.startswith(magic):
-            raise bad_request(f"this is a {name} file, not text; unpack it first")
+    data, is_cut = unpack(data, MAX_FILE_BYTES)
+    try:
+        records, notes = _read_text(data, encoding, unreadable)
+    except KeeplineError as error:
+        raise KeeplineError(error.code, f"{_CUT}: {error.message}" if is_cut else error.message) from None
+    return records, [_CUT] * is_cut + notes
+
+
+def _read_text(
+    data: bytes, encoding: str | None, unreadable: Callable[[KeeplineError], None] | None
+) -> tuple[list[ValueAtLine], list[str]]:
     text = decode_text(data, encoding, remedy=_REMEDY, may_be_cut=True)
     lines = [
         ValueAtLine(number, content)
@@ -37,7 +52,7 @@ def read_records(data: bytes, encoding: str | None = None) -> tuple[list[ValueAt
         if (content := line.strip(_PADDING))
     ]
     if len(lines) > 1 and (_is_container(lines[0].value) or _has_bad_first_line(lines)):
-        return _read_lines(lines, terminated=text.endswith("\n"))
+        return _read_lines(lines, text.endswith("\n"), unreadable)
     return _read_documents(text), []
 
 
@@ -61,7 +76,9 @@ def _has_bad_first_line(lines: list[ValueAtLine]) -> bool:
     return len(lines) > 2 and all(_is_container(line.value) for line in lines[-2:])
 
 
-def _read_lines(lines: list[ValueAtLine], terminated: bool) -> tuple[list[ValueAtLine], list[str]]:
+def _read_lines(
+    lines: list[ValueAtLine], terminated: bool, unreadable: Callable[[KeeplineError], None] | None
+) -> tuple[list[ValueAtLine], list[str]]:
     records = []
     for line in lines:
         rest = line.value
@@ -70,17 +87,19 @@ def _read_lines(lines: list[ValueAtLine], terminated: bool) -> tuple[list[ValueA
                 records.append(ValueAtLine(line.line, jsontext.loads(rest)))
                 break
             except KeeplineError as error:
-                fault = _syntax_error(rest)
-                if fault is None:
-                    raise bad_request(f"line {line.line}: {error.message}") from None
-            if fault.msg == "Extra data" and rest[0] == "{" == rest[fault.pos :].lstrip(_PADDING)[:1]:
+                fault, problem = _syntax_error(rest), bad_request(f"line {line.line}: {error.message}")
+            if fault and fault.msg == "Extra data" and rest[0] == "{" == rest[fault.pos :].lstrip(_PADDING)[:1]:
                 # A host that resumes a log may append without a line feed, which leaves two records on one line.
                 records += [ValueAtLine(line.line, value) for _, value in _read_documents(rest[: fault.pos])]
                 rest = rest[fault.pos :].lstrip(_PADDING)
-            elif line is lines[-1] and rest[0] in "{[" and _is_cut_short(fault, terminated):
+            elif fault and line is lines[-1] and rest[0] in "{[" and _is_cut_short(fault, terminated):
                 return records, [f"line {line.line} is cut short and was left out; import again once it is complete"]
             else:
-                raise _malformed(fault, line.line, len(line.value) - len(rest))
+                problem = _malformed(fault, line.line, len(line.value) - len(rest)) if fault else problem
+                if unreadable is None:
+                    raise problem
+                unreadable(problem)
+                break
     return records, []
 
 

@@ -1,7 +1,7 @@
 """Token counts as logs write them, brought into the shapes that `schemas.usage.read_usage` knows."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keepline.schemas.errors import KeeplineError, quoted
@@ -16,15 +16,44 @@ _LONGEST_NAME = 128
 class ModelCall(NamedTuple):
     """One request to a model, as the log accounts for it."""
 
-    # The id is the same in every file that logs this call. It is empty if the log has nothing that identifies the call.
+    # Made by `copies.call_id`, so that the call is known in every file that logs it.
     id: str
     model: str | None
     usage: Usage
+    # Where a log has only a sum: how many calls are in it, and their usual prompt size, which sets the price.
+    requests: int = 1
+    typical_prompt: int | None = None
+    # A second mention of a call, without its id. It counts only if no log has a call with just this prompt.
+    is_echo: bool = False
 
 
 def model_call(counts: _Counts, model: object, id: str | None) -> ModelCall | None:
     usage = read_usage(counts)
     return ModelCall(id or "", model_name(model), usage) if usage.prompt or usage.output else None
+
+
+def beyond(total: Usage, known: Usage) -> Usage:
+    """What a total holds besides the calls that are known. Totals do not say for how long a write was kept."""
+    pairs = zip(*((one.input, one.cache_read, one.written, one.output) for one in (total, known)), strict=True)
+    input, read, written, output = (max(whole - part, 0) for whole, part in pairs)
+    return Usage(input, read, written, output=output)
+
+
+def side_runs(usage: object) -> Iterator[tuple[int, _Counts]]:
+    """The entries of Anthropic's `iterations` that its top-level counts leave out, each with its position.
+
+    Those are an advisor's, a compaction's, and those of a model that began to answer before another took over.
+    """
+    if not (isinstance(usage, dict) and isinstance(usage.get("iterations"), list)):
+        return
+    runs = [run for run in usage["iterations"] if isinstance(run, dict)]
+    own = [run for run in runs if run.get("type", "message") in ("message", "fallback_message")]
+    answerer = next((run for run in own if run.get("type") == "fallback_message"), None)
+    has_all_its_own = read_usage(usage).prompt >= sum(read_usage(run).prompt for run in own)
+    for position, run in enumerate(runs):
+        gave_up = answerer and run.get("model") != answerer.get("model") and run.get("output_tokens")
+        if run not in own or (gave_up and not has_all_its_own):
+            yield position, run
 
 
 def model_name(model: object) -> str | None:

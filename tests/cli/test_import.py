@@ -1,12 +1,15 @@
 """Folders, files that cannot be read whole, and a log's times and usage, against a real stack."""
 
+import gzip
 import json
 from functools import partial
 
 import pytest
+import zstandard
 
 from keepline.client import BlockingClient
 from support.command import keepline, keepline_json
+from support.host_logs import claude, codex, copilot
 from support.transcripts import as_lines, said, text, user
 
 FOREIGN = {"role": "user", "text": "Why is the build red?"}
@@ -76,3 +79,33 @@ def test_times_and_usage_survive_import_export_and_import(run, name):
     assert asked["Keepline-Time"] > answered["Keepline-Time"] == "2026-03-01T12:00:00.000Z"
     assert json.loads(answered["Keepline-Paid"]) == reply["usage"]
     assert json.loads(answered["Keepline-Request"])["answered_by"] == reply["model"]
+
+
+def paid_by_session(stack, agent):
+    rows = keepline_json("sessions", agent, "--json", url=stack.url)
+    return {row["session"]: row["usage"] and row["usage"]["input"] for row in rows}, rows
+
+
+@pytest.mark.slow
+def test_a_copied_call_is_billed_once_within_an_import_and_across_imports(run, stack, name, tmp_path):
+    (tmp_path / "a-fork.jsonl").write_bytes(as_lines(*codex([1, 2, 3], session="fork", parent="s")))
+    (tmp_path / "parent.jsonl").write_bytes(as_lines(*codex([1])))
+    (tmp_path / "parent.jsonl.zst").write_bytes(zstandard.compress(as_lines(*codex([1, 2]))))
+    (tmp_path / "claude.jsonl.gz").write_bytes(gzip.compress(as_lines(*claude([1]))))
+    assert "no cost here: 2" in run("import", tmp_path, "--agent", name).stderr.decode()
+    (tmp_path / "later").mkdir()
+    (tmp_path / "later" / "fork.jsonl").write_bytes(as_lines(*codex([1, 2, 4], session="later", parent="s")))
+    (tmp_path / "later" / "resumed.jsonl").write_bytes(as_lines(*claude([1, 5])))
+    run("import", tmp_path / "later", "--agent", name)
+    paid, rows = paid_by_session(stack, name)
+    assert paid == {"parent": 3000, "a-fork": 3000, "fork": 4000, "claude": 1000, "resumed": 5000}
+    assert {(row["host"], row["project"]) for row in rows} == {("codex", None), ("claude-code", "/srv/dépôt")}
+
+
+@pytest.mark.slow
+def test_a_copilot_log_is_named_after_its_folder_and_a_torn_line_needs_partial(run, stack, name, tmp_path):
+    log = tmp_path / "events.jsonl"
+    log.write_bytes(as_lines(*copilot([1])) + b"{oops\n" + as_lines(*copilot([2])))
+    assert "line 5" in run("import", log, "--agent", name, status=1).stderr.decode()
+    assert "1 record left out" in run("import", log, "--agent", name, "--partial", status=1).stderr.decode()
+    assert paid_by_session(stack, name)[0] == {f"{tmp_path.name}/events": 3000}

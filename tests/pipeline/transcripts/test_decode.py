@@ -1,4 +1,3 @@
-import gzip
 import json
 
 import pytest
@@ -72,7 +71,7 @@ def test_a_last_line_cut_at_any_byte_is_left_out_with_a_note(encoding, escaped):
         (b"{}\n" + b"[" * 200 + b"]" * 200, "line 2: JSON is nested deeper"),
         (b"[" * 100_000, "line 1: JSON is nested deeper"),
         ('{"a":"é"}\n'.encode() + b'{"a":"\xe9"}\n', "line 2: byte 0xE9 is not valid UTF-8"),
-        (gzip.compress(b"{}"), "gzip file"),
+        (b"PK\x03\x04", "zip file"),
     ],
     ids=range(9),
 )
