@@ -109,8 +109,11 @@ def _print(found: _Json) -> None:
     if found["repeated_calls"]:
         notes.append(f"{found['repeated_calls']:,} calls are in more than one log, and are counted once")
     for model, calls in found["unpriced_calls"].items():
+        counted = output.count(calls, "call")
         notes.append(
-            f"no price for the model {model} ({calls:,} calls), so its cost is left out; the setting `prices` adds one"
+            f"the logs name no model for {counted}, so that cost is left out"
+            if model == "unnamed"
+            else f"no price for the model {model} ({counted}), so its cost is left out; the setting `prices` adds one"
         )
     for note in notes:
         output.note(f"note: {note}")

@@ -175,7 +175,7 @@ class _EventReader:
         elif data.get("isAutopilotContinuation") or source == "system" or source.startswith("skill-"):
             origin = "host"
         # The model was sent the person's words with the host's additions around them. They stay apart here.
-        typed = data["content"]
+        self._accounts.asked(typed := data["content"])
         before, found, after = (data.get("transformedContent") or typed).partition(typed or "\0")
         if before.strip() and found:
             self._say(agent, event, before.strip(), "host")

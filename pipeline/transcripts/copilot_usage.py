@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from keepline.pipeline.transcripts.copies import call_id
+from keepline.pipeline.transcripts.copies import call_id, is_random
 from keepline.pipeline.transcripts.model import Builder, Json, ThreadBuilder
 from keepline.pipeline.transcripts.usage import ModelCall, beyond, inclusive_usage, model_name, whole_counts
 from keepline.schemas.usage import Usage, read_usage
@@ -49,27 +49,32 @@ class _Total(NamedTuple):
 class Accounts:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
+        # The first request, which a fork shares, tells apart sessions that ran side by side.
+        self._opening: object = None
         self._totals: dict[str, _Total] = {}
         self._recorded: set[object] = set()
         self._replies: list[Reply] = []
         self._records: list[_Record] = []
         self._compactions: list[ModelCall] = []
 
+    def asked(self, words: object) -> None:
+        self._opening = self._opening or words
+
     def replied(self, reply: Reply) -> None:
         self._replies.append(reply)
 
     def recorded(self, event: Json, thread: ThreadBuilder) -> None:
         usage = event["data"].get("usage") or event["data"]
-        name = (usage.get("accounting") or {}).get("usageId") or usage.get("apiCallId")
-        id = call_id(name, self._usage(usage)) if name else _id_of(event)
-        if id not in self._recorded:
-            self._recorded.add(id)
-            self._records.append(_Record(id, thread, usage))
+        name = usage.get("apiCallId") or (usage.get("accounting") or {}).get("usageId")
+        in_this_log = call_id(name, self._usage(usage)) if name else self._id_of(event)
+        if in_this_log not in self._recorded:
+            self._recorded.add(in_this_log)
+            self._records.append(_Record(in_this_log if is_random(name) else self._id_of(event), thread, usage))
 
     def compacted(self, event: Json, model: object) -> None:
         if used := event["data"].get("compactionTokensUsed"):
             self._compactions.append(
-                ModelCall(_id_of(event), model_name(used.get("model") or model), self._usage(used))
+                ModelCall(self._id_of(event), model_name(used.get("model") or model), self._usage(used))
             )
 
     def end_run(self, shutdown: Json | None) -> None:
@@ -122,7 +127,7 @@ class Accounts:
 
     def _output_of(self, reply: Reply) -> ModelCall:
         output = max(self._usage(piece).output for piece in reply.pieces)
-        return ModelCall(_id_of(reply.event), model_name(reply.model), Usage(output=output))
+        return ModelCall(self._id_of(reply.event), model_name(reply.model), Usage(output=output))
 
     def _of_this_run(self, metrics: Json, known: list[ModelCall]) -> dict[str, _Total]:
         """Some versions start their totals anew with each run, and others go on from the last. No field says which.
@@ -155,7 +160,7 @@ class Accounts:
         for model, (requests, usage) in rest.items():
             if usage.prompt or usage.output:
                 typical = totals[model].usage.prompt // totals[model].requests if totals[model].requests else 0
-                id = call_id(_id_of(shutdown), model)
+                id = call_id(self._id_of(shutdown), model)
                 self._builder.other_calls.append(ModelCall(id, model_name(model), usage, requests, typical))
 
     def _counts(self, usage: Json) -> Json:
@@ -167,6 +172,5 @@ class Accounts:
     def _usage(self, usage: Json) -> Usage:
         return read_usage(self._counts(usage))
 
-
-def _id_of(event: Json) -> str:
-    return call_id(event.get("timestamp"), event["data"])
+    def _id_of(self, event: Json) -> str:
+        return call_id(self._opening, event.get("timestamp"), event["data"])

@@ -16,6 +16,7 @@ from support.host_logs import (
     codex_counts,
     codex_reply,
     codex_total,
+    event,
     gemini,
     opencode,
     pi,
@@ -253,3 +254,13 @@ def test_many_files_of_one_kind_take_one_note(savings):
 def test_compressed_standard_input_is_read():
     done = CliRunner().invoke(app, ["savings", "-", "--json"], input=zstandard.compress(as_lines(*claude([1, 2]))))
     assert size(json.loads(done.stdout)["paid"]) == (2, 3000)
+
+
+def test_copilots_totals_count_once_for_each_session(savings):
+    def log(words):
+        totals = {MODEL: {"requests": {"count": 1}, "usage": {"inputTokens": 700, "outputTokens": 10}}}
+        reply = event("assistant.message", content="Done.", outputTokens=10)
+        return [event("user.message", content=words), reply, event("session.shutdown", modelMetrics=totals)]
+
+    found = savings({"a/events.jsonl": log("Go."), "b/events.jsonl": log("Run."), "backup.jsonl": log("Go.")})
+    assert (size(found["all_paid"]), found["all_paid"]["output"], found["paid"]) == ((2, 1400), 20, None)
