@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from keepline.cli import options, output
-from keepline.cli.connect import opened_store, with_streams
+from keepline.cli.connect import opened_store, reached, with_streams
 from keepline.cli.signals import treat_sigterm_as_ctrl_c
 from keepline.workers.settings import load_settings
 
@@ -20,6 +20,7 @@ def backup(
         Path | None, typer.Option(help="Copy this store, with no server, in place of reading the log.")
     ] = None,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -27,14 +28,13 @@ def backup(
     from keepline.ops.backup import back_up
     from keepline.pipeline.store.snapshots import snapshot_of
 
-    settings = load_settings(config, url=url, store_path=store)
     # A snapshot that is half written must be removed.
     treat_sigterm_as_ctrl_c()
-    with output.stages() as stage:
-        if store:
-            with opened_store(settings) as opened:
-                made = snapshot_of(opened.files, folder, stage("checking"))
-        else:
+    if store:
+        with opened_store(load_settings(config, store_path=store)) as opened, output.stages() as stage:
+            made = snapshot_of(opened.files, folder, stage("checking"))
+    else:
+        with reached(url, data, config) as settings, output.stages() as stage:
             made = with_streams(settings, lambda streams: back_up(streams, folder, stage))
     sessions, events = sum(one.sessions for one in made.stores), sum(one.events for one in made.stores)
     newest = max(one.until_ms for one in made.stores)

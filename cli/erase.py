@@ -7,13 +7,12 @@ from typing import Annotated
 import typer
 
 from keepline.cli import options, output
-from keepline.cli.connect import with_streams
+from keepline.cli.connect import find_place, with_streams
 from keepline.cli.forget import confirm, report_on_stores
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.limits import MAX_ERASED_BYTES
 from keepline.schemas.subjects import Scope
 from keepline.schemas.textfiles import decode_text
-from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
@@ -27,19 +26,24 @@ def erase(
     session: options.SessionName,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
 ) -> None:
     """Replace one value, read from standard input, with a marker throughout a session. Its refs stay."""
     from keepline.ops.erase import count_holders, erase_value
 
-    settings, scope = load_settings(config, url=url), Scope.named(agent, session)
+    scope = Scope.named(agent, session)
+    place = find_place(url, data, config, scope, changes=True)
     value, named = _read_value(), f"the session {quoted(session)} of the agent {quoted(agent)}"
-    held_by = output.count(with_streams(settings, lambda streams: count_holders(streams, scope, value)), "event")
-    if not yes:
-        if not sys.stdin.isatty():
-            raise bad_request(f"the value is in {held_by}. Nothing was erased, since nobody can be asked; pass --yes")
-        confirm(f"the value from {held_by} of {named}")
-    report_on_stores(settings, with_streams(settings, lambda streams: erase_value(streams, scope, value)))
+    with place.running() as settings:
+        held_by = output.count(with_streams(settings, lambda streams: count_holders(streams, scope, value)), "event")
+        if not yes:
+            if not sys.stdin.isatty():
+                raise bad_request(
+                    f"the value is in {held_by}. Nothing was erased, since nobody can be asked; pass --yes"
+                )
+            confirm(f"the value from {held_by} of {named}")
+        report_on_stores(settings, place, with_streams(settings, lambda streams: erase_value(streams, scope, value)))
     output.say(f"erased the value from {held_by} of {named}")
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from keepline.cli import options, output
-from keepline.cli.connect import opened_store, with_streams
+from keepline.cli.connect import opened_store, reached, with_streams
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.streams import Streams
@@ -27,13 +27,14 @@ def export(
     ] = None,
     store: Annotated[Path | None, typer.Option(help="Read this store, with no server, in place of the log.")] = None,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
 ) -> None:
     """Write a session's events as JSON Lines that `keepline import` reads back."""
     from keepline.pipeline.transcripts.export import export_header, export_line
     from keepline.workers.jetstream.forget import find_session
 
-    settings, scope = load_settings(config, url=url, store_path=store), Scope.named(agent, session)
+    scope = Scope.named(agent, session)
 
     async def from_log(streams: Streams) -> None:
         found, *others = await find_session(streams, scope)
@@ -44,9 +45,10 @@ def export(
                 write(line)
 
     if store is None:
-        with_streams(settings, from_log)
+        with reached(url, data, config, scope) as settings:
+            with_streams(settings, from_log)
         return
-    with opened_store(settings) as opened:
+    with opened_store(load_settings(config, store_path=store)) as opened:
         if opened.ledger(scope) is None:
             raise KeeplineError("not_found", f"the store holds no session {quoted(session)} of {quoted(agent)}")
         with _written(to) as write:

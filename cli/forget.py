@@ -1,25 +1,29 @@
 """`keepline forget`."""
 
+import shlex
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from keepline.cli import options, output
-from keepline.cli.connect import with_streams
+from keepline.cli.connect import Place, find_place, with_streams
 from keepline.schemas.durations import read_duration
-from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.errors import KeeplineError, bad_request, quoted
 from keepline.schemas.subjects import Scope, unescape
 from keepline.workers.jetstream.listing import list_shards
 from keepline.workers.jetstream.streams import Streams
-from keepline.workers.settings import Settings, load_settings
+from keepline.workers.settings import Settings
 
 if TYPE_CHECKING:
     from keepline.workers.jetstream.expiry import Quiet
     from keepline.workers.jetstream.withdrawal import Tombstones
 
 commands = typer.Typer()
+
+_LOCAL_PATIENCE_SECONDS = 600
 
 
 @commands.command()
@@ -37,31 +41,37 @@ def forget(
     erase: Annotated[bool, typer.Option(help="Have the server overwrite the bytes, which is slower.")] = True,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Delete a session, or all that are old, for good: from the streams and from every store."""
-    settings = load_settings(config, url=url)
     if older_than is None:
         if agent is None or session is None or agents or export or as_json:
             raise typer.BadParameter("give AGENT and SESSION, or --older-than, which --agent, --export and --json need")
-        _forget_named(settings, agent, session, dry_run, erase, yes)
+        place = find_place(url, data, config, Scope.named(agent, session), changes=True)
+        with place.running() as settings:
+            _forget_named(settings, place, agent, session, dry_run, erase, yes)
         return
     if agent is not None:
         raise typer.BadParameter("give AGENT and SESSION, or --older-than, but not both; --agent limits it to an agent")
     seconds = read_duration(older_than)
-    due = with_streams(settings, lambda streams: _due(streams, seconds, agents or ["*"]))
-    outcomes = ["would be forgotten"] * len(due)
-    if due and not dry_run:
-        if not yes:
-            confirm(f"{len(due):,} sessions that have been quiet for more than {older_than} (--dry-run lists them)")
-        tombstones = with_streams(settings, lambda streams: _expire_all(streams, due, export, erase))
-        outcomes = ["forgotten" if own else "kept: it woke" for own in tombstones]
-        report_on_stores(settings, *tombstones)
+    place = find_place(url, data, config, changes=True)
+    with place.running() as settings:
+        due = with_streams(settings, lambda streams: _due(streams, seconds, agents or ["*"]))
+        outcomes = ["would be forgotten"] * len(due)
+        if due and not dry_run:
+            if not yes:
+                confirm(f"{len(due):,} sessions that have been quiet for more than {older_than} (--dry-run lists them)")
+            tombstones = with_streams(settings, lambda streams: _expire_all(streams, due, export, erase))
+            outcomes = ["forgotten" if own else "kept: it woke" for own in tombstones]
+            report_on_stores(settings, place, *tombstones)
     _print_outcomes(due, outcomes, as_json)
 
 
-def _forget_named(settings: Settings, agent: str, session: str, dry_run: bool, erase: bool, yes: bool) -> None:
+def _forget_named(
+    settings: Settings, place: Place, agent: str, session: str, dry_run: bool, erase: bool, yes: bool
+) -> None:
     from keepline.workers.jetstream import forget as forgetting
     from keepline.workers.jetstream.withdrawal import forget_everywhere
 
@@ -77,8 +87,8 @@ def _forget_named(settings: Settings, agent: str, session: str, dry_run: bool, e
         return
     if not yes:
         confirm(named)
-    report_on_stores(settings, *with_streams(settings, work))
-    output.say(f"forgot {named}; a store that is offline drops it when it returns")
+    report_on_stores(settings, place, *with_streams(settings, work))
+    output.say(f"forgot {named}" + ("" if place.folder else "; a store that is offline drops it when it returns"))
 
 
 async def _due(streams: Streams, seconds: float, agents: list[str]) -> list["Quiet"]:
@@ -100,15 +110,28 @@ async def _expire_all(streams: Streams, due: list["Quiet"], export: Path | None,
     return tombstones
 
 
-def report_on_stores(settings: Settings, *several: "Tombstones") -> None:
+def report_on_stores(settings: Settings, place: Place, *several: "Tombstones") -> None:
     """Wait until the text is gone from the stores' files too, and say where it may not be."""
     from keepline.ops.scrubbed import stores_behind
     from keepline.workers.jetstream.withdrawal import newest
 
     if not (tombstones := newest(*several)):
         return
-    for reason in with_streams(settings, lambda streams: stores_behind(streams, tombstones)):
-        output.note(f"A store's file may hold the text until its externalizer has caught up: {reason}")
+    deadline, told = time.monotonic() + _LOCAL_PATIENCE_SECONDS, set[str]()
+    while reasons := with_streams(settings, lambda streams: stores_behind(streams, tombstones)):
+        if place.folder is None:
+            for reason in reasons:
+                output.note(f"A store's file may hold the text until its externalizer has caught up: {reason}")
+            return
+        # A folder's stack may end with this command, and nothing would then finish the work.
+        if time.monotonic() > deadline:
+            remedy = (
+                f"`{shlex.join(['keepline', 'up', '--data', str(place.folder)])}` goes on with that, and shows its log"
+            )
+            raise KeeplineError("unavailable", f"the store's file still holds the text: {reasons[0]}. {remedy}")
+        if reasons[0] not in told:
+            told.add(reasons[0])
+            output.note(f"keepline: waiting until the store's file is rid of the text: {reasons[0]}")
 
 
 def confirm(what: str) -> None:

@@ -4,11 +4,10 @@ import gc
 import logging
 import os
 import signal
-import socket
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Annotated
 
 import anyio
@@ -16,6 +15,7 @@ import typer
 
 from keepline.cli import options, output
 from keepline.ops.stack import Stack, claim_port
+from keepline.ops.usual_places import accepts
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.limits import MAX_BUDGET
 from keepline.workers.runtime.exporting import exporting_traces
@@ -102,9 +102,3 @@ def gateway_beside(stack: Stack, settings: Settings, environment: Mapping[str, s
         yield f"http://{listen}"
     finally:
         stack.stop("gateway")
-
-
-def accepts(host: str, port: int) -> bool:
-    with suppress(OSError), socket.create_connection((host, port), timeout=1):
-        return True
-    return False

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from keepline.bus.transport import Transport
 from keepline.cli import options, output
-from keepline.cli.connect import with_transport
+from keepline.cli.connect import reached, with_transport
 from keepline.cli.recorded import ask_as_recorded
 from keepline.client.recall import about
 from keepline.client.spaces import search_space
@@ -17,7 +17,6 @@ from keepline.ops.repository import LOCAL_AGENT, space_named
 from keepline.schemas import requests
 from keepline.schemas.limits import MAX_PAGE_TOKENS, MAX_SEARCH_HITS
 from keepline.schemas.subjects import Scope
-from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
@@ -32,6 +31,7 @@ def context(
     at: options.At = None,
     recall: options.RecordedRecall = None,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
 ) -> None:
     """Print a session's prompt: the assemble reply, as JSON."""
@@ -39,8 +39,9 @@ def context(
     async def assemble(transport: Transport, scope: Scope, request: requests.AssembleRequest) -> dict[str, Any]:
         return await transport.ask(scope, "assemble", request, dict[str, Any])
 
-    given = Given(budget, format, model, recall, at)
-    _, reply = ask_as_recorded(load_settings(config, url=url), Scope.named(agent, session), given, assemble)
+    scope, given = Scope.named(agent, session), Given(budget, format, model, recall, at)
+    with reached(url, data, config, scope) as settings:
+        _, reply = ask_as_recorded(settings, scope, given, assemble)
     output.print_json(reply)
 
 
@@ -53,6 +54,7 @@ def expand(
     plain: Annotated[bool, typer.Option("--plain", help="Leave out terminal escapes, and undo those of JSON.")] = False,
     every_item: Annotated[bool, typer.Option("--all", help="List every item of a long range.")] = False,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
 ) -> None:
     """Print an item's whole text, a listing of a short range, or an outline of a long one."""
@@ -74,7 +76,8 @@ def expand(
                 return
             request = replace(request, cursor=page.next)
 
-    with_transport(load_settings(config, url=url), work)
+    with reached(url, data, config, scope) as settings:
+        with_transport(settings, work)
 
 
 @commands.command()
@@ -85,21 +88,25 @@ def search(
     space: options.Space = None,
     limit: Annotated[int, typer.Option(min=1, max=MAX_SEARCH_HITS, help="The most hits.")] = 10,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Find text anywhere in a session or a space, best match first."""
-    settings = load_settings(config, url=url)
     *names, words = (one for one in (agent, session, query) if one is not None)
     if len(names) not in ((2,) if space is None else (0, 1)):
         raise typer.BadParameter(
             "give AGENT SESSION QUERY, or --space NAME [AGENT] QUERY; quote a QUERY of several words"
         )
     if space is None:
-        reply = with_transport(settings, lambda transport: _search(transport, Scope.named(*names), words, limit))
+        scope = Scope.named(*names)
+        with reached(url, data, config, scope) as settings:
+            reply = with_transport(settings, lambda transport: _search(transport, scope, words, limit))
     else:
-        name, owner = space_named(space), names[0] if names else settings.gateway.agent or LOCAL_AGENT
-        reply = with_transport(settings, lambda transport: search_space(transport, owner, name, words, limit))
+        name = space_named(space)
+        with reached(url, data, config) as settings:
+            owner = names[0] if names else settings.gateway.agent or LOCAL_AGENT
+            reply = with_transport(settings, lambda transport: search_space(transport, owner, name, words, limit))
     if as_json:
         output.print_json({"hits": reply.hits, "warnings": reply.warnings})
     elif not reply.hits:

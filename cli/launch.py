@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import shutil
 import signal
 import sys
@@ -9,24 +10,24 @@ import tempfile
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
-from urllib.parse import urlsplit
 
 import anyio
 import typer
 from msgspec.structs import replace
 
-from keepline.bus import local_token
-from keepline.bus.access import Access
+from keepline.bus.access import without_secrets
 from keepline.bus.connection import DEFAULT_URL
 from keepline.cli import options, output
-from keepline.cli.gateway import Budget, Shadow, Upstream, accepts
+from keepline.cli.connect import names_a_server, stack_environment
+from keepline.cli.gateway import Budget, Shadow, Upstream
+from keepline.ops import usual_places
 from keepline.ops.repository import LOCAL_AGENT, space_named
-from keepline.ops.shared_stack import is_kept, shared_stack
+from keepline.ops.shared_stack import shared_stack
 from keepline.ops.stack import make_private
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.workers.runtime.exporting import exporting_traces
 from keepline.workers.runtime.loop import run_loop
-from keepline.workers.settings import Settings, load_settings
+from keepline.workers.settings import load_settings
 
 if TYPE_CHECKING:
     from keepline.gateway.launch import Launch
@@ -72,7 +73,7 @@ def run(
     launcher = Launcher(command, os.environ, has_upstream=bool(settings.gateway.upstream))
     for doubt in launcher.doubts:
         output.note(f"keepline: {doubt}")
-    folder = data or Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "keepline"
+    folder = data or usual_places.data_folder()
     make_private(folder)
     # The terminal is the command's.
     logging.basicConfig(filename=folder / "gateway.log", format="%(asctime)s %(levelname)s %(message)s")
@@ -83,25 +84,29 @@ def run(
         with tempfile.TemporaryDirectory() as scratch:
             statuses.append(await _run(launcher.pointed_at(gateway, Path(scratch))))
 
-    # A stack that another `keepline run` started must be joined, or it would end with that command.
-    one_runs = not data and not is_kept(folder) and _is_ours_on_the_usual_port(settings)
     is_named = url is not None or settings.url != DEFAULT_URL
-    environment = {**os.environ, **({"KEEPLINE_CONFIG": str(config.absolute())} if config else {})}
-    with nullcontext(settings.url) if is_named or one_runs else shared_stack(folder, environment) as stack_url:
+    has_a_server = is_named or (not data and usual_places.is_ours_on_the_port(settings, beside=folder))
+    # Programs find the usual port without being told, so a folder that was set apart stays off it.
+    own_stack = shared_stack(folder, stack_environment(config), 0 if data else usual_places.PORT)
+    with nullcontext(settings.url) if has_a_server else own_stack as stack_url:
         agent = settings.gateway.agent or (LOCAL_AGENT if space else Path(command[0]).stem)
         routes = {key: route._replace(space=space) for key, route in launcher.routes.items()}
         gateway = replace(settings.gateway, listen="127.0.0.1:0", keys=(), limits={}, agent=agent)
         with exporting_traces("gateway", lambda warning: output.note(f"keepline: {warning}")):
             totals = run_loop(lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, routes))
     output.note(f"keepline: {totals.summary() or _NOTHING_CAME}")
+    if totals.has_served:
+        flags = ["--config", str(config.absolute())] if config else []
+        if url is not None:
+            flags += ["--url", without_secrets(url)]
+        elif not has_a_server and (stack_url != DEFAULT_URL or names_a_server(config)):
+            flags += ["--data", str(folder.absolute())]
+        output.note("\n  ".join(["To look at it:", *_ways_to_look(flags)]))
     raise typer.Exit(statuses[0])
 
 
-def _is_ours_on_the_usual_port(settings: Settings) -> bool:
-    """Any user can listen there. A server counts if this user started it, or has been given a way to sign in."""
-    usual = urlsplit(DEFAULT_URL)
-    host, port = usual.hostname or "", usual.port or 0
-    return local_token.is_served(port) or (settings.nats != Access() and accepts(host, port))
+def _ways_to_look(flags: list[str]) -> list[str]:
+    return [shlex.join(["keepline", command, *flags]) for command in ("sessions", "dashboard")]
 
 
 async def _run(launch: "Launch") -> int:

@@ -18,6 +18,13 @@ Url = Annotated[
     str | None,
     typer.Option(help="The NATS server. Default: KEEPLINE_URL, or nats://127.0.0.1:4222.", show_default=False),
 ]
+Data = Annotated[
+    Path | None,
+    typer.Option(
+        help="A data folder, in place of a server. Default, with no keepline on port 4222: ~/.local/share/keepline.",
+        show_default=False,
+    ),
+]
 Config = Annotated[Path | None, typer.Option(help="A settings file. Default: KEEPLINE_CONFIG.", show_default=False)]
 StoreFolder = Annotated[Path | None, typer.Option("--store", help="The store's folder.", show_default=False)]
 Shard = Annotated[int | None, typer.Option(help="The shard, in a sharded deployment.", show_default=False)]

@@ -89,12 +89,17 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
 
 def print_columns(columns: Sequence[str], rows: Sequence[Sequence[str]], right: Container[str] = ()) -> None:
     """A table of any length, at once: no cell is wrapped. The columns named in `right` are aligned right."""
+    say("\n".join(column_lines(columns, rows, right)))
+
+
+def column_lines(columns: Sequence[str], rows: Sequence[Sequence[str]], right: Container[str] = ()) -> list[str]:
+    """The heading, and then a line for each row."""
     lines = [columns, *([cell if cell.isprintable() else _cell(cell) for cell in row] for row in rows)]
     # One long name must not widen every row.
     widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*lines, strict=True)]
     cells = (f"{{:{'>' if name in right else '<'}{width}}}" for name, width in zip(columns, widths, strict=True))
     template = "  ".join(cells)
-    say("\n".join(template.format(*line).rstrip() for line in lines))
+    return [template.format(*line).rstrip() for line in lines]
 
 
 def progress_bar() -> Progress:

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from keepline.bus.transport import Transport
 from keepline.cli import options, output
+from keepline.cli.connect import reached
 from keepline.cli.recorded import ask_as_recorded
 from keepline.ops.recorded import USUAL_BUDGET, Given, explain_pages, timeline_pages, weigh_at
 from keepline.schemas.errors import bad_request
 from keepline.schemas.requests import AssembleRequest
 from keepline.schemas.subjects import Scope, unescape
-from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
@@ -31,11 +31,13 @@ def report(
     at: options.At = None,
     recall: options.RecordedRecall = None,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
 ) -> None:
     """Write one HTML page: a treemap of the prompt, its size over time, and every item's labels."""
-    settings, given = load_settings(config, url=url), Given(budget, format, model, recall, at)
-    _, html = ask_as_recorded(settings, Scope.named(agent, session), given, report_page, USUAL_BUDGET)
+    scope, given = Scope.named(agent, session), Given(budget, format, model, recall, at)
+    with reached(url, data, config, scope) as settings:
+        _, html = ask_as_recorded(settings, scope, given, report_page, USUAL_BUDGET)
     write_report(html, out)
 
 

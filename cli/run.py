@@ -9,6 +9,7 @@ import typer
 
 from keepline.cli import options, output
 from keepline.cli.gateway import gateway_beside
+from keepline.ops.shared_stack import offered
 from keepline.ops.stack import Stack, make_private
 from keepline.schemas.errors import bad_request, quoted
 from keepline.workers.runtime.logs import start_logging
@@ -45,6 +46,7 @@ def up(
             Stack(
                 data, port, environment=environment, log_to_files=False, copies=workers, private=not is_open
             ) as stack,
+            offered(stack),
             gateway_beside(stack, settings, environment) as gateway_url,
         ):
             output.say(f"ready {stack.url}")

@@ -1,6 +1,7 @@
 """`keepline sessions`."""
 
 import json
+import sys
 import time
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
@@ -9,18 +10,19 @@ import msgspec
 import typer
 
 from keepline.cli import options, output
-from keepline.cli.connect import with_streams
+from keepline.cli.connect import reached, with_streams
+from keepline.cli.session_table import print_for_a_pipe, print_for_a_terminal
 from keepline.dashboard import figures
 from keepline.ops.sessions import list_fleet
 from keepline.pipeline.prices import Prices
 from keepline.pipeline.queries.fleet import Order, Row, ordered, total
 from keepline.schemas.durations import read_duration
 from keepline.schemas.headers import time_text
-from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
-_COLUMNS = ["agent", "session", "messages", "last active", "steps", "history", "prompt", "cache", "recalls", "cost"]
+# With two lines for each, the newest would scroll out of a terminal.
+_NEWEST_SHOWN = 15
 
 
 def _filter(text: str, metavar: str) -> Any:
@@ -30,7 +32,14 @@ def _filter(text: str, metavar: str) -> Any:
 @commands.command()
 def sessions(
     agent: Annotated[str | None, typer.Argument(help="Only this agent's.", show_default=False)] = None,
-    sort: Annotated[Order, typer.Option(help="Names go from A to Z; the rest from the largest or newest.")] = "name",
+    sort: Annotated[
+        Order | None,
+        typer.Option(
+            help="Names go from A to Z; the rest from the largest or newest. "
+            f"Default: name, but a terminal shows the newest {_NEWEST_SHOWN}.",
+            show_default=False,
+        ),
+    ] = None,
     reverse: Annotated[bool, typer.Option("--reverse", help="Sort the other way.")] = False,
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many.", show_default=False)] = None,
     match: Annotated[str | None, _filter("Only those whose AGENT/SESSION matches, as 'worker-*/*'.", "PATTERN")] = None,
@@ -38,13 +47,15 @@ def sessions(
     idle_for: Annotated[str | None, _filter("Only those not active for this long, as 30d.", "AGE")] = None,
     min_cost: Annotated[float | None, _filter("Only those that cost at least this much.", "DOLLARS")] = None,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """List the sessions, with their last activity, size, cache hits and cost. What is unknown shows as ?."""
-    settings, now = load_settings(config, url=url), time.time()
+    """List the sessions, with their title, last activity, size, cache hits and cost. What is unknown shows as ?."""
+    now = time.time()
     since, until = (age and 1000 * (now - read_duration(age)) for age in (active_within, idle_for))
-    rows, problems = with_streams(settings, lambda streams: list_fleet(streams, Prices(settings.prices), agent))
+    with reached(url, data, config) as settings:
+        rows, problems = with_streams(settings, lambda streams: list_fleet(streams, Prices(settings.prices), agent))
     if match is not None:
         rows = [row for row in rows if fnmatchcase(f"{row.agent}/{row.session}", match)]
     if since:
@@ -53,12 +64,17 @@ def sessions(
         rows = [row for row in rows if row.last_active and row.last_active < until]
     if min_cost is not None:
         rows = [row for row in rows if row.cost is not None and row.cost >= min_cost]
-    shown = ordered(rows, sort, reverse)[:limit]
+    is_for_a_person = sys.stdout.isatty() and not as_json
+    is_cut = is_for_a_person and not (sort or limit) and len(rows) > _NEWEST_SHOWN
+    order = sort or ("last_active" if is_for_a_person else "name")
+    shown = ordered(rows, order, reverse)[: _NEWEST_SHOWN if is_cut else limit]
     if as_json:
         # A session a line: indenting 100,000 of them would take longer than finding them.
         print("[" + ",\n ".join(json.dumps(_as_json(row)) for row in shown) + "]")
     elif shown:
-        output.print_columns(_COLUMNS, [_cells(row) for row in shown], right=_COLUMNS[2:])
+        (print_for_a_terminal if is_for_a_person else print_for_a_pipe)(shown)
+        if is_cut:
+            output.note(f"\nThese are {len(shown)} of {len(rows):,} sessions; --limit {len(rows)} shows them all.")
         _print_total(rows)
     else:
         output.note("no sessions")
@@ -74,14 +90,6 @@ def _as_json(row: Row) -> dict[str, Any]:
     for name in ("usage", "parent"):
         fields[name] = fields[name] and msgspec.structs.asdict(fields[name])
     return fields
-
-
-def _cells(row: Row) -> tuple[str, ...]:
-    return (
-        *(row.agent, row.session, figures.number(row.messages), figures.ago(row.last_active)),
-        *map(figures.number, (row.steps, row.history_tokens, row.prompt_tokens)),
-        *(figures.percent(row.cache_hit_rate), figures.number(row.recalls), figures.cost(row)),
-    )
 
 
 def _print_total(rows: list[Row]) -> None:

@@ -8,6 +8,7 @@ import msgspec
 import typer
 
 from keepline.cli import options, output
+from keepline.cli.connect import reached
 from keepline.cli.recorded import ask_as_recorded
 from keepline.ops.recorded import USUAL_BUDGET, Given, weigh_at
 from keepline.schemas.errors import KeeplineError, bad_request
@@ -46,14 +47,16 @@ def weigh(
     everything: Annotated[bool, typer.Option("--all", help=f"Every row, not only the heaviest {_ROWS}.")] = False,
     encoding: options.Encoding = None,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show where a prompt's tokens go: by section, tool, MCP server, skill and fact."""
     kept = None
     if session is not None:
-        settings, given = load_settings(config, url=url), Given(budget, format, model, recall, at)
-        request, weight = ask_as_recorded(settings, Scope.named(source, session), given, weigh_at, USUAL_BUDGET)
+        scope, given = Scope.named(source, session), Given(budget, format, model, recall, at)
+        with reached(url, data, config, scope) as settings:
+            request, weight = ask_as_recorded(settings, scope, given, weigh_at, USUAL_BUDGET)
         budget = request.budget
     elif at is not None:
         raise bad_request("--at is for a session, not a file")

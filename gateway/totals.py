@@ -47,6 +47,11 @@ class RequestTotals:
     def add_failed(self, how: str) -> None:
         self._failed[how] += 1
 
+    @property
+    def has_served(self) -> bool:
+        """Whether any request had a session."""
+        return self._requests > 0
+
     def summary(self) -> str:
         """Empty if no request has come."""
         said = [self._savings()] if self._requests else []

@@ -1,7 +1,9 @@
+import atexit
 import gc
 import itertools
 import os
 import sys
+import tempfile
 from dataclasses import replace
 
 import pytest
@@ -32,6 +34,11 @@ sys.dont_write_bytecode = False
 gc.set_threshold(50_000)
 
 _QUICK_SEEDS = 3
+
+# Stacks keep their tokens in the home folder, and a command that finds no server turns to the data that is there.
+_home = tempfile.TemporaryDirectory(prefix="keepline-home-")
+atexit.register(_home.cleanup)
+os.environ |= {"HOME": _home.name, "XDG_DATA_HOME": f"{_home.name}/.local/share"}
 
 _numbers = itertools.count()
 

@@ -61,7 +61,7 @@ def test_sessions_are_sorted_and_filtered_with_the_unknown_last(run, options, na
 
 def test_the_table_marks_an_unknown_cost_and_keeps_a_name_on_its_line(run):
     cells = run("sessions", "worker").out.splitlines()[2].split()
-    assert (cells[1], cells[-3:]) == ("home\\nmade", ["50%", "0", "?"])
+    assert (cells[1], cells[9:12]) == ("home\\nmade", ["50%", "0", "?"])
 
 
 @pytest.mark.parametrize("step", [1, 15, 16, 30])

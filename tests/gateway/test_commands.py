@@ -75,6 +75,10 @@ def reading(request):
     return Reply(calls=[("read", {"path": str(int(last.removeprefix("call_")) + 1)})])
 
 
+def closing_line(said):
+    return said.partition("To look at it:")[0].splitlines()[-1]
+
+
 def numbers(line):
     return [int(each.replace(",", "")) for each in re.findall(r"\d[\d,]*", line)]
 
@@ -87,7 +91,7 @@ def send(stack, tmp_path, name):
         arguments = ["--data", tmp_path, "--upstream", provider.base_url, *flags, "--", sys.executable, "-c", SENDER]
         settings = {"KEEPLINE_GATEWAY_AGENT": name, "KEEPLINE_GATEWAY_TIMEOUT_SECONDS": "120"}
         done = keepline("run", *arguments, url=stack.url, stdin=json.dumps(requests).encode(), **settings)
-        return [*map(json.loads, done.stdout.splitlines())], done.stderr.decode().splitlines()[-1]
+        return [*map(json.loads, done.stdout.splitlines())], closing_line(done.stderr.decode())
 
     return sent
 
@@ -111,7 +115,7 @@ def test_the_line_in_the_readme_works_for_a_host_with_a_heavy_opening(model, bud
         (tmp_path / ".codex").mkdir()
         (tmp_path / ".codex/config.toml").write_text(f'openai_base_url = "{provider.base_url}/v1"')
         environment = {"HOME": str(tmp_path), "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
-        # With none in its usual folder, the command might join a keepline that the developer has running.
+        # With none in its usual folder, the command would start one on the developer's own port 4222.
         with shared_stack(tmp_path / ".local/share/keepline", environment):
             pipes = {"input": json.dumps(bodies), "capture_output": True, "text": True}
             done = subprocess.run([*KEEPLINE, *arguments], env=environment, **pipes)
@@ -124,7 +128,7 @@ def test_the_line_in_the_readme_works_for_a_host_with_a_heavy_opening(model, bud
         assert (request["instructions"], request["input"][0]["content"]) == (opening["instructions"], RULE)
         assert request["input"][-1] == json.loads(body)["input"][-1]
     assert "keepline_search" in [tool["name"] for tool in provider.requests[-1]["tools"]]
-    sent, requests, unmanaged, _ = numbers(done.stderr)
+    sent, requests, unmanaged, _ = numbers(closing_line(done.stderr))
     assert (requests, sent / unmanaged) == (16, pytest.approx(sum(sizes) / sum(own), rel=0.1))
 
 
@@ -220,7 +224,7 @@ def test_two_commands_share_a_stack_that_ends_with_the_last(tmp_path):
             assert ask(first) == "Fine.\n"
             with subprocess.Popen(command, **pipes) as second:
                 assert ask(second) == "Fine.\n"
-                summary = first.communicate()[1]
+                summary = closing_line(first.communicate()[1])
                 assert (first.returncode, ask(second), is_kept(data)) == (7, "Fine.\n", True)
                 second.terminate()
                 assert second.wait() == 128 + signal.SIGTERM
