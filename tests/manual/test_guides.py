@@ -72,7 +72,8 @@ def shows(expected, output):
 class Reader(ExitStack):
     """A reader's folder and terminals. Leaving it stops whatever still runs."""
 
-    def __init__(self, folder, nats_port, provider_url):
+    def __init__(self, folder, nats_port, provider_url, first_url=None):
+        """Commands go to `first_url` until the guide starts a keepline on `nats_port`."""
         super().__init__()
         self._folder, self._servers = folder, {}
         self._local = {"4222": nats_port, "8787": free_port(), "8420": free_port()}
@@ -85,7 +86,7 @@ class Reader(ExitStack):
             "LINES": "50",
             "PYTHONUTF8": "1",
             "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
-            "KEEPLINE_URL": f"nats://127.0.0.1:{nats_port}",
+            "KEEPLINE_URL": first_url or f"nats://127.0.0.1:{nats_port}",
             "KEEPLINE_GATEWAY_UPSTREAM": provider_url,
             "OPENAI_BASE_URL": f"{provider_url}/v1",
             "OPENAI_API_KEY": "none",
@@ -100,6 +101,8 @@ class Reader(ExitStack):
             case ["sh"]:
                 return self._run_in_a_terminal(text)
             case ["sh", "background"]:
+                if text.startswith("keepline up "):
+                    self._environment["KEEPLINE_URL"] = f"nats://127.0.0.1:{self._local['4222']}"
                 if text in self._servers:
                     stop(self._servers[text])
                 self._servers[text] = self._start(f"exec {text}", stdout=subprocess.PIPE, encoding="utf-8")
@@ -142,7 +145,10 @@ def test_a_guide_works_as_written(guide, tmp_path, request):
     page = guide.read_text(encoding="utf-8")
     # A guide that starts no keepline of its own uses the one that other tests share.
     port = free_port() if "\nkeepline up " in page else request.getfixturevalue("stack").url.rpartition(":")[2]
-    with provider_stand_in(scripted_model) as provider, Reader(tmp_path, port, provider.base_url) as reader:
+    # So does `keepline run` before that. Left to itself, it would take this machine's own port 4222.
+    runs_first = "\nkeepline run " in page.partition("\nkeepline up ")[0]
+    first_url = request.getfixturevalue("stack").url if runs_first else None
+    with provider_stand_in(scripted_model) as provider, Reader(tmp_path, port, provider.base_url, first_url) as reader:
         output = ""
         for block in (token for token in MarkdownIt().parse(page) if token.type == "fence"):
             if block.info == "text":
