@@ -12,7 +12,7 @@ import typer
 
 from keepline.bus.transport import Transport
 from keepline.cli import options, output
-from keepline.cli.connect import with_transport
+from keepline.cli.connect import find_place, with_transport
 from keepline.cli.import_bills import Bills
 from keepline.client.spaces import join, search_space
 from keepline.ops.repository import LOCAL_AGENT, is_in_this_repository, space_named
@@ -28,7 +28,6 @@ from keepline.schemas.event_texts import redact_event
 from keepline.schemas.limits import MAX_PAGE_TOKENS
 from keepline.schemas.redaction import redact_secrets
 from keepline.schemas.subjects import Scope
-from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
@@ -60,17 +59,19 @@ def import_(
     ] = False,
     encoding: options.Encoding = None,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Publish recorded transcripts, once they are checked. Importing one again adds only what is new."""
-    settings, path = load_settings(config, url=url), None if str(file) == "-" else file
+    place = find_place(url, data, config, changes=True, creates=True)
+    path = None if str(file) == "-" else file
     if path is None and session is None:
         raise bad_request("standard input has no name to give the session; pass --session")
 
     if agent is None and space is None:
         raise typer.BadParameter("give --agent, or --space")
-    usual = settings.gateway.agent or LOCAL_AGENT
+    usual = place.settings.gateway.agent or LOCAL_AGENT
     owner = usual if agent is None else agent
     is_this_repository, space = space == ".", None if space is None else space_named(space)
 
@@ -109,21 +110,20 @@ def import_(
             batches = [only := prepare(path, log_name(file) if session is None else session)]
         notes = only.transcript.notes
         only.show_to(bills)
-    bills.look_into_stored(settings, owner)
-    sources: dict[str, None] = {}
-    results, is_damaged = [], False
-    for batch in batches:
-        sources[batch.transcript.source] = None
-        is_damaged |= batch.transcript.is_damaged
-        results += with_transport(settings, partial_call(batch.publish, space=space, bills=bills))
-    notes += bills.notes()
-    if space is not None:
-        with output.console(stderr=True).status("indexing the space"):
-            with_transport(settings, lambda transport: search_space(transport, owner, space, "index", 1))
-        if owner != usual:
-            notes.append(
-                f"`keepline run --space` uses the agent {usual}; give it --agent {owner} to reach these sessions"
-            )
+    with place.running() as settings:
+        bills.look_into_stored(settings, owner)
+        sources: dict[str, None] = {}
+        results, is_damaged = [], False
+        for batch in batches:
+            sources[batch.transcript.source] = None
+            is_damaged |= batch.transcript.is_damaged
+            results += with_transport(settings, partial_call(batch.publish, space=space, bills=bills))
+        notes += bills.notes()
+        if space is not None:
+            with output.console(stderr=True).status("indexing the space"):
+                with_transport(settings, lambda transport: search_space(transport, owner, space, "index", 1))
+    if space is not None and owner != usual:
+        notes.append(f"`keepline run --space` uses the agent {usual}; give it --agent {owner} to reach these sessions")
     _report(", ".join(sources), results, notes + [f"not imported: {fault}" for fault in faults], as_json)
     if faults or is_damaged or any(one["rejected"] for one in results):
         raise typer.Exit(1)

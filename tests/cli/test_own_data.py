@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 SECRET = "sesame-4711-opens"
 REQUEST = f"Why does {SECRET} not open the till?"
 # It listens on the usual port, and does not say a word.
-SILENT = """python -c 'import socket, time; s = socket.create_server(("127.0.0.1", 4222)); print(flush=True); time.sleep(900)'"""
+SILENT = """python -c 'import socket; s = socket.create_server(("127.0.0.1", 4222)); print(flush=True); input()'"""
 
 
 def listed(machine, flags=""):
@@ -145,3 +145,10 @@ def test_without_data_the_user_is_told_and_nothing_is_made(empty):
     assert "typo holds no data" in empty.shell("keepline dashboard --data typo", status=1).stderr
     empty.shell("keepline sessions --data . --url nats://127.0.0.1:4222", status=2)
     assert sorted(empty.home.rglob("*")) == before
+
+
+def test_an_import_begins_the_usual_folder_unless_its_file_is_bad(empty):
+    empty.shell("echo nonsense | keepline import - --agent a --session s", status=1)
+    assert not empty.data.exists()
+    empty.shell("""echo '[{"role": "user", "content": "Old work."}]' | keepline import - --agent a --session s""")
+    assert titles(empty) == ["Old work."]
