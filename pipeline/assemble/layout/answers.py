@@ -131,7 +131,17 @@ def _joined(answer: str, pieces: list[Extent]) -> str:
     for start, end in sorted(pieces):
         gap = answer[reached:start]
         if gap.strip():
+            mark = "…\n" if shown and gap.endswith("\n") else "… "
+            if shown and mark == "… " and _cuts_two_sentences(answer, reached, start):
+                # With one mark, the start of the first and the end of the second would read as one sentence.
+                mark = "…\n… "
             # After a whole sentence the mark stands apart, so that the sentence can be quoted as it is.
-            gap = " " * (shown[-1:] in tuple(".!?:")) + ("…\n" if shown and gap.endswith("\n") else "… ")
+            gap = " " * (shown[-1:] in tuple(".!?:")) + mark
         shown, reached = shown + gap + answer[max(start, reached) : end], max(end, reached)
     return shown.rstrip()
+
+
+def _cuts_two_sentences(answer: str, start: int, end: int) -> bool:
+    """Whether a gap begins inside one sentence and ends inside another."""
+    stops = [stop.end() for stop in SENTENCE_END.finditer(answer, start - 1, end)]
+    return bool(stops and answer[start : stops[0]].strip() and answer[stops[-1] : end].strip())
