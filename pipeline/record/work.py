@@ -139,6 +139,8 @@ class Work(msgspec.Struct, array_like=True):
         for deed in self.lists.get("files", ()):
             if deed.text == "deleted" and edit.how != "deleted" and edit.path.startswith(f"{deed.key}/"):
                 deed.state = f"then filled again at ref {action.call}"
+            elif edit.how in ("deleted", "moved") and may_be_same_file(deed.key, edit.path):
+                deed.state, deed.lines = f"then perhaps {verb} at ref {action.call}", None
             elif deed.text in WHOLLY_WRITTEN and may_be_same_file(deed.key, edit.path):
                 deed.lines = None
         self.add("files", _after_edit(earlier, edit, Deed(action.call, edit.path, verb)))
@@ -189,7 +191,7 @@ class Work(msgspec.Struct, array_like=True):
                 if run.command.does == "check":
                     self._note_check(action, run, checkout, later_edits)
                 else:
-                    self._note_command(action, run, bool(own))
+                    self._note_command(action, run, own)
         if action.status in ("failure", "error"):
             self._note_unexplained_failure(action)
 
@@ -216,7 +218,7 @@ class Work(msgspec.Struct, array_like=True):
         self.lists["checks"] = [old for old in self.lists.get("checks", ()) if not _is_outdated(old, check)]
         self.add("checks", check)
 
-    def _note_command(self, action: Action, run: CommandRun, edits_files: bool) -> None:
+    def _note_command(self, action: Action, run: CommandRun, edits: list[FileEdit]) -> None:
         command = run.command
         if run.ending == Ending.FAILED:
             self._add_failure(action, run, command.text, verdicts.cause(run, action))
@@ -229,15 +231,17 @@ class Work(msgspec.Struct, array_like=True):
             deed.state = verdicts.of_doubt(run.ending, action)
         # What may have happened is not counted with what has, nor with what a later result will settle.
         deed.key = f"{deed.text}\n{run.folder}\n{deed.state}\n{deed.awaits}"
+        # The list of files cannot tell of a command that names none, such as `find -exec sed -i`.
+        is_told_by_files = any(edit.path != ANY or edit.how != "touched" for edit in edits)
         if command.does == "network":
             deed.position = action.result or action.call
             self.add("lookups", deed)
-        elif action.labels.idempotency != "effectful" or command.does == "edit":
+        elif action.labels.idempotency != "effectful" or (command.does == "edit" and not edits):
             return
         elif command.does == "act":
             deed.needs_folder = any(change.how in ("deleted", "moved", "touched") for change in command.changes)
             self.add("acts", deed)
-        elif not edits_files and (Ending.NOT_RUN not in run.ending or action.status == "unfinished"):
+        elif not is_told_by_files and (Ending.NOT_RUN not in run.ending or action.status == "unfinished"):
             self.add("others", deed)
 
     def _note_unexplained_failure(self, action: Action) -> None:

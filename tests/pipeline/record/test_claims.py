@@ -334,3 +334,22 @@ def test_a_script_that_is_nested_deeply_still_casts_doubt(frame, depth):
     for _ in range(depth):
         script = frame.format(script)
     assert written().sh(script).passages()[0][3]
+
+
+@pytest.mark.parametrize(
+    "script", ["find . -name '*.go' -exec sed -i s/v5/v6/ {} +", "grep -rl v5 | xargs sed -i s/v5/v6/"]
+)
+def test_an_edit_that_names_no_file_is_told_as_a_command(script):
+    (line,) = Noted().sh(script).lists["others"]
+    assert "sed -i s/v5/v6/" in line
+
+
+@pytest.mark.parametrize(
+    ("script", "verb"), [("rm app/rates.py", "deleted"), ("mv app/rates.py b.py", "moved to b.py")]
+)
+def test_a_file_is_in_doubt_once_a_path_that_may_be_its_own_has_gone(script, verb):
+    assert written(path="/inn/app/rates.py").sh(script).lists["files"][0].endswith(f"; then perhaps {verb} at ref 3")
+
+
+def test_entering_a_mode_of_the_host_is_no_act():
+    assert "acts" not in Noted().call("EnterPlanMode", {}, "Entered plan mode.").lists
