@@ -136,6 +136,8 @@ class PastRequest(msgspec.Struct, frozen=True, array_like=True):
     answer: tuple[Quotation, ...] = ()
     # A few words, which may be a new request or may only say to go on with the one before.
     is_short: bool = False
+    # The person wrote nothing between the request before it in the list and this one.
+    is_next: bool = False
 
 
 class PastSession(msgspec.Struct, frozen=True, array_like=True):

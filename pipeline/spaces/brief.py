@@ -151,7 +151,9 @@ def _sessions_within(newest: list[PastSession], room: int) -> tuple[str, list[So
 def _line_of(session: PastSession) -> str:
     told = [f"{day_text(session.active_ms)} {other_ref(session.handle, f'1-{session.head}')}".lstrip()]
     for number, past in enumerate(session.requests):
-        verb = "was asked" if not number else "and was then told" if past.is_short else "and was later asked"
+        verb = "and was later asked" if number else "was asked"
+        if number and past.is_short:
+            verb = "and was then told" if past.is_next else "and after other talk, which is left out, was told"
         told.append(f"{verb}: {past.request.text}")
         if past.answer:
             told.append(f"| It answered, at {other_ref(session.handle, past.answer[0].ref)}: {past.answer[0].text} |")

@@ -32,7 +32,7 @@ from keepline.schemas.refs import parse_ref
 from keepline.schemas.spaces import PastRequest, PastSession, Quotation, Sentence, Source, Write
 
 # Raise it with any change to what a recap holds, or to how it reads an item.
-RECAP_VERSION = 1
+RECAP_VERSION = 2
 MAX_SENTENCES, MAX_FILES_WRITTEN = 20_000, 4096
 # Of a long message, the rules count and this many sentences at each end. What lies between is most often a paste.
 _END_SENTENCES = 12
@@ -120,7 +120,10 @@ class Recap(msgspec.Struct, array_like=True):
     def _note_request(self, text: str, item: Item, branch: Branch, is_substantial: bool) -> None:
         """A short message waits to see what comes of it, since after "thanks" the answer is not the outcome."""
         words = one_line(own_words(text, load_rules()) or text, _REQUEST_CHARS)
-        self.waiting = PastRequest(Quotation(words, self._source(item, branch), item.position), (), not is_substantial)
+        request = Quotation(words, self._source(item, branch), item.position)
+        # A short request is pushed out by the next, and a message that still waits is never listed.
+        is_next = not self.waiting and not any(one.is_short for one in self.requests)
+        self.waiting = PastRequest(request, (), not is_substantial, is_next)
         if is_substantial or not self.requests:
             self._take_up()
 

@@ -125,6 +125,14 @@ def test_an_answer_stays_with_the_message_that_it_answers(first):
     assert ("It failed" if first else "No closing answer") in before and "No errors." in after
 
 
+@pytest.mark.parametrize("work", [WORK, []], ids=["with work", "without"])
+def test_a_short_reply_is_not_made_to_follow_a_question_that_it_did_not_answer(work):
+    events = user("Migrate the orders table to the new schema.") + WORK + assistant("Shall I drop the old one?")
+    events += user("No.") + work + assistant("It stays. Shall I commit?")
+    text = brief_after(events + user("Yes.") + WORK + assistant("Committed.")).text
+    assert "and after other talk, which is left out, was told: Yes." in text and "then told" not in text
+
+
 def test_a_small_budget_has_a_brief_whole_or_not_at_all():
     rules = [user(f"Never rename table{n} in the warehouse schema.") for n in range(14)]
     brief = brief_after(user("Our database is on port 5433."), *rules, user("Sorry, our database is on port 5434."))
