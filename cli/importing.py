@@ -18,7 +18,7 @@ from keepline.client.spaces import join, search_space
 from keepline.ops.repository import LOCAL_AGENT, is_in_this_repository, space_named
 from keepline.pipeline.session.membership import space_in
 from keepline.pipeline.transcripts.files import read_path
-from keepline.pipeline.transcripts.folders import described, find_logs, log_name
+from keepline.pipeline.transcripts.folders import described, find_logs, log_name, subagent_logs
 from keepline.pipeline.transcripts.model import NotATranscript, Thread, Transcript, TranscriptEvent
 from keepline.pipeline.transcripts.publishing import with_host_and_project
 from keepline.schemas import headers, pieces, requests
@@ -198,18 +198,23 @@ def _check_folder(
     sound: dict[Path, str] = {}
     notes, faults = described(listing.left_out), []
     owners: dict[str, Path] = {}
+    files = [
+        (path, "/".join(filter(None, (prefix, *path.parent.relative_to(folder).parts, log_name(path)))))
+        for path in listing.logs
+    ]
     with output.progress_bar() as bar:
-        for path in bar.track(listing.logs, description="checking"):
-            name = "/".join(filter(None, (prefix, *path.parent.relative_to(folder).parts, log_name(path))))
+        for path, name in bar.track(files, description="checking"):
             try:
                 prepared = prepare(path, name)
                 taken = next((each for each in prepared.sessions if each in owners), None)
                 rival = prepare(owners[taken], sound[owners[taken]]) if taken else None
-            except NotATranscript as error:
-                notes.append(f"passed over: {error.message}")
-                continue
             except KeeplineError as error:
-                faults.append(error.message)
+                if isinstance(error, NotATranscript):
+                    notes.append(f"passed over: {error.message}")
+                else:
+                    faults.append(error.message)
+                # Its subagents' logs would have come with it.
+                files += [(file, f"{name}/{agent}") for (agent, _), file in subagent_logs(path).items()]
                 continue
             # A log may be there both plain and compressed, and one of the two may have grown since.
             if taken and rival:

@@ -109,3 +109,12 @@ def test_a_copilot_log_is_named_after_its_folder_and_a_torn_line_needs_partial(r
     assert "line 5" in run("import", log, "--agent", name, status=1).stderr.decode()
     assert "1 record left out" in run("import", log, "--agent", name, "--partial", status=1).stderr.decode()
     assert paid_by_session(stack, name)[0] == {f"{tmp_path.name}/events": 3000}
+
+
+@pytest.mark.slow
+def test_a_subagents_log_is_imported_even_if_its_parents_is_empty(run, stack, name, tmp_path):
+    (tmp_path / "a" / "subagents").mkdir(parents=True)
+    (tmp_path / "a.jsonl").touch()
+    (tmp_path / "a" / "subagents" / "agent-x.jsonl.gz").write_bytes(gzip.compress(as_lines(*claude([1]))))
+    run("import", tmp_path, "--agent", name)
+    assert paid_by_session(stack, name)[0] == {"a/agent-x": 1000}
