@@ -97,7 +97,8 @@ class SharedSession(Session):
 
     async def hold(self, history: History, tools: Iterable[Any], format: Format, path: Path | None) -> None:
         """`sync`. With a `path`, it raises `Parted` unless that proves the session to be this history's."""
-        await self._synchronizer.sync(history, format, None, self._answering.headers(), tools, path)
+        # A turn that only the history has may be a fork's, so nothing is known of the prompt that it answered.
+        await self._synchronizer.sync(history, format, None, {}, tools, path)
         self._copies = self._synchronizer.copies()
 
     async def be_in(self, wanted: Join) -> None:
@@ -141,7 +142,6 @@ class SharedSession(Session):
         return located
 
     async def add_reply(self, messages: list[Json], format: Format, usage: Any, answered: Answered, path: str) -> None:
-        self._answering = answered
         await self._synchronizer.add_reply(messages, format, usage, answered.headers(), path)
 
     async def message(self, ref: int) -> Any:

@@ -52,7 +52,14 @@ class Splice:
             self._parts_lacking[ref] = self._parts_lacking.get(ref, parts) - whole
         self._whole = {ref for ref, lacking in self._parts_lacking.items() if not lacking and ref in self._spans}
         self._used: set[int] = set()
-        placed = [*(one for block in blocks for one in self._block(block)), *added]
+        placed: list[PlacedMessage] = []
+        # Thinking that is sent must be one unbroken run, so all before the last that cannot be sent goes too.
+        unsigned_until = 0
+        for block in blocks:
+            placed += (own := self._block(block))
+            if self._wire.profile.binds_thinking and block["with_reasoning"] and _is_signed_otherwise(own, block):
+                unsigned_until = len(placed)
+        placed = [*self._without_reasoning(placed[:unsigned_until]), *placed[unsigned_until:], *added]
         return self._with_system_text(self._with_true_citations(self._joined(placed)), system_text)
 
     def _block(self, block: Json) -> list[PlacedMessage]:
@@ -66,8 +73,9 @@ class Splice:
         self._whole.difference_update(written)
         for at in (at for ref in written for at in self._spans[ref]):
             _move_mark(self._history[at], placed)
-        if block["with_reasoning"]:
-            return placed
+        return placed if block["with_reasoning"] else self._without_reasoning(placed)
+
+    def _without_reasoning(self, placed: Sequence[PlacedMessage]) -> list[PlacedMessage]:
         kept = (PlacedMessage(self._wire.without_reasoning(message) or {}, at) for message, at in placed)
         return [one for one in kept if one.message]
 
@@ -192,6 +200,18 @@ class Splice:
             return [{"role": "system", "content": text}, *messages]
         both = [*own, {"type": self._wire.text_type, "text": text}] if isinstance(own, list) else f"{own}\n\n{text}"
         return [first | {"content": both}, *rest]
+
+
+def _is_signed_otherwise(placed: Sequence[PlacedMessage], block: Json) -> bool:
+    """The assembler has checked the stored reply's signatures. A fork may hold the same words under others."""
+    return _signatures([one.message for one in placed]) != _signatures(block["messages"])
+
+
+def _signatures(messages: Sequence[Json]) -> list[Any]:
+    contents = (message.get("content") for message in messages if message.get("role") == "assistant")
+    blocks = (block for content in contents if isinstance(content, list) for block in content)
+    found = (block.get("signature") or block.get("data") for block in blocks if block_type(block) in THINKING_TYPES)
+    return [signature for signature in found if signature]
 
 
 def _or_shortened(block: Any, shortened: Mapping[str, Json]) -> Any:

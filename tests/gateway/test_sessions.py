@@ -9,6 +9,7 @@ from keepline.gateway.hosts import caller_of
 from support.checker import count_tokens
 from support.gateway import RULE, AnthropicHost, ChatHost, ResponsesHost
 from support.provider_stand_in import Reply
+from support.streaming_stand_in import Failure
 
 READ = ("read", {"path": "a"})
 
@@ -171,3 +172,19 @@ def test_a_prefill_stays_last(start, over):
     host.history.append(begun)
     host.post()
     assert json.loads(at.provider.seen[0].body)["messages"][-1] == begun
+
+
+@pytest.mark.parametrize("words", ["Done.", "Something else."])
+def test_a_fork_is_not_sent_its_thinking_on_the_strength_of_another_replys_prompt(start, words):
+    """Both forks answer one history under one name: the first as it came, and the second under a prompt."""
+    is_alike = words == "Done."
+    running = start([Reply(words, thinking="Hm."), Reply("Done.", thinking="Hm."), *[Failure(429)] * (not is_alike)])
+    first, second, retry = (AnthropicHost(running.url, stream=False, over=True, Keepline_Session="one") for _ in "123")
+    first.step(extra_headers={"Keepline-Budget": "100000", "Keepline-Session": "elsewhere"})
+    second.step()
+    if not is_alike:
+        # It takes the second reply off the branch, so that the first is then stored in its place.
+        assert retry.post().status_code == 429
+    first.say("Go on.")
+    assert first.post().status_code == 200
+    assert running.provider.refusals == []
