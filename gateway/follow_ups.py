@@ -18,7 +18,8 @@ def key_of(reply_id: str) -> str:
 async def completed(sessions: SessionPool, agent: str, named: str, wire: Wire) -> Json | None:
     """The request as the provider needs it. None if that is as it came."""
     previous = wire.previous_id()
-    found = [named] if named else await sessions.with_key(agent, key_of(previous))
+    key = key_of(previous)
+    found = [named] if named else (await sessions.with_keys(agent, [key])).get(key, [])
     # An id that two sessions know was not drawn by chance, and says nothing of whose reply it is.
     if len(found) != 1:
         return None

@@ -23,6 +23,7 @@ from keepline.gateway.prompts import Choice, Draft, Prompts
 from keepline.gateway.refusals import Lesson
 from keepline.gateway.rounds import Rounds
 from keepline.gateway.sessions import Borrowed, Parents, SessionPool, SharedSession, new_names
+from keepline.gateway.setting_aside import set_aside_the_original
 from keepline.gateway.ties import PARENT, ties_of
 from keepline.gateway.totals import RequestTotals
 from keepline.gateway.wishes import wishes_of
@@ -68,7 +69,7 @@ class Managed:
         self._counter = Counter(sessions.counts, self._wire, self._request.history, handed)
         self._history = History(handed, self._request.summary, self._wishes.keep_trimmed)
         circle = circle_of(self._caller, self._ties.parent)
-        self._path = None if self._caller.session else Path(self._history.pieces, circle)
+        self._path = None if self._caller.session else Path(self._history.pieces, circle, bool(self._caller.space))
 
     async def stored(self, on_ready: Callable[[Session, Draft], None]) -> bool:
         """A turn, or a request that is `extended`, of which only the history is stored."""
@@ -204,6 +205,9 @@ class Managed:
                     return True
         if not may_begin:
             return False
+        # What a summary stands for, or a host has trimmed and asks to keep, has not been taken back.
+        if not self._history.may_lack_messages:
+            await set_aside_the_original(self._sessions, self._agent, self._path)
         for name in new_names(self._caller.run):
             # A worker may be in its parent's run, and come first.
             if Recipient(self._agent, name) != self._ties.parent and await is_served_in(name, may_be_new=True):

@@ -20,12 +20,16 @@ from keepline.client.sync.echoes import keys_of_reply, texts_of
 from keepline.client.sync.fingerprints import fingerprint_of
 from keepline.client.sync.matching import Handed, HandedPiece
 from keepline.client.sync.synchronizer import Parted, Terms
+from keepline.gateway import marks
 from keepline.schemas import jsontext
+from keepline.schemas.limits import MAX_HEADER_BYTES
 
 # A session's last request is looked for among so many of a history's last turns, and of its last pieces.
 _TURNS_SEARCHED, _PIECES_SEARCHED = 8, 4
 _IDS_SEARCHED = 3
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*$\n?", re.MULTILINE)
+# A path may also get the key by which a follow-up finds its reply.
+_LONGEST_PATH = MAX_HEADER_BYTES - 64
 _SHORTEST_RANDOM_ID, _FEWEST_DISTINCT_CHARACTERS = 12, 6
 
 
@@ -43,8 +47,11 @@ class Clue(NamedTuple):
 class Path:
     """Of one request. Several conversations may share a `circle`, which keeps them apart from all others."""
 
-    def __init__(self, pieces: Sequence[HandedPiece], circle: str) -> None:
-        self._pieces, self._circle = pieces, circle
+    def __init__(self, pieces: Sequence[HandedPiece], circle: str, leaves_marks: bool = False) -> None:
+        self._pieces, self._circle, self._leaves_marks = pieces, circle, leaves_marks
+        # The session's marks so far, and those with which a new session begins.
+        self._marks: list[str] = []
+        self._inherited: list[str] = []
         self._names = [_name(piece) for piece in pieces]
         self._hashes = list(accumulate(self._names, _extended, initial=circle))
         self._turns = [n for n, piece in enumerate(pieces) if piece.gist.is_turn]
@@ -56,6 +63,12 @@ class Path:
     def reservation(self) -> str:
         """The path of a session that has no message yet, and may take only a history of this circle."""
         return _key("reserved", self._circle)
+
+    def marked_replies(self) -> list[marks.MarkedReply]:
+        return marks.replies_in(self._circle, self._pieces) if self._leaves_marks else []
+
+    def inherit(self, given: list[str]) -> None:
+        self._inherited = given
 
     def sessions_among(self, found: Mapping[str, Sequence[str]]) -> list[str]:
         """Given the sessions that have each of its keys: those that the history may go on in, the likeliest first."""
@@ -76,7 +89,8 @@ class Path:
         self._proven_at = max((clue.since or 0 for clue in by_id), default=None)
         own = [_key("open", self._hashes[-1]), *self._id_keys(self._pieces, self._names, self._proven_at)]
         is_exact = len(by_id) < len(found) or not found
-        return Terms(" ".join(own), bool(by_id), 0 if is_exact else max(clue.known for clue in by_id))
+        self._marks = [*filter(marks.is_mark, path.split())] or self._inherited
+        return Terms(self._joined(own), bool(by_id), 0 if is_exact else max(clue.known for clue in by_id))
 
     def after(self, reply: Sequence[Handed]) -> str:
         """The session's path once it has the reply, which is given as the host was shown it."""
@@ -84,7 +98,7 @@ class Path:
         keys = [_key("answered", self._hashes[-1])] if self._turns else []
         keys += self._id_keys(self._pieces, self._names, self._proven_at)
         if not reply:
-            return " ".join(dict.fromkeys(keys))
+            return self._joined(keys)
         for kind, length, left_out in self._ways_to_go_on():
             before = [n for n in range(length) if n not in left_out]
             # If the history ended with a turn, the host sees the reply as more of that.
@@ -97,7 +111,13 @@ class Path:
                 # Some hosts drop the reply's own id, so the older proof goes on beside it.
                 keys += self._id_keys([*(self._pieces[n] for n in before), last], names, self._proven_at)
                 keys += self._id_keys([last], [name], 0 if _random_id(last) else None)
-        return " ".join(dict.fromkeys(keys))
+        if not self._leaves_marks:
+            return self._joined(keys)
+        return self._joined(keys, marks.MarkedReply.of(self._circle, self._pieces, HandedPiece.of(0, reply)).marks)
+
+    def _joined(self, keys: Sequence[str], new_marks: Sequence[str] = ()) -> str:
+        path = " ".join(dict.fromkeys(keys))
+        return " ".join([path, *marks.kept([*self._marks, *new_marks], _LONGEST_PATH - len(path))]).strip()
 
     def _ways_to_go_on(self) -> Iterator[tuple[str, int, Sequence[int]]]:
         """The next history has this one whole, or lacks a note that the host added to this request alone."""

@@ -22,6 +22,7 @@ from keepline.client.sync.matching import Handed, History
 from keepline.client.sync.plan import Copy
 from keepline.client.sync.synchronizer import read_history
 from keepline.gateway.counting import Counts
+from keepline.gateway.marks import is_mark
 from keepline.gateway.paths import Path
 from keepline.gateway.refusals import Lesson
 from keepline.pipeline.formats.neutral import Json
@@ -29,7 +30,7 @@ from keepline.pipeline.queries.team_rules import MAY_BE_MISSING
 from keepline.pipeline.shares import Teams
 from keepline.schemas import headers, jsontext
 from keepline.schemas.activity import Step
-from keepline.schemas.bodies import SUBAGENT_ID, Erased, Follow, Join, Parent, Recipient, TaskChange
+from keepline.schemas.bodies import SUBAGENT_ID, Erased, Follow, Join, Parent, Recipient, Target, TaskChange
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import FIND, AssembleReply, AssembleRequest, FindReply, FindRequest, State, StateRequest
 from keepline.schemas.subjects import Scope
@@ -40,6 +41,7 @@ _SESSIONS_KEPT = 256
 # For a reply that a request goes on from.
 _STEPS_SEARCHED = 32
 _LESSONS_KEPT = 4096
+_FIRST_MESSAGES_READ, _NEWEST_MESSAGES_READ = 8, 32
 # Of the histories whose messages have been read, so that the next request need only look them up.
 _BYTES_REMEMBERED = 256 * 1024 * 1024
 
@@ -118,6 +120,22 @@ class SharedSession(Session):
                 raise
             return False
         return True
+
+    async def first_and_newest_messages(self) -> list[Any]:
+        positions = await self._synchronizer.shown_positions()
+        wanted = sorted({*positions[:_FIRST_MESSAGES_READ], *positions[-_NEWEST_MESSAGES_READ:]})
+        return [await self.message(position) for position in wanted]
+
+    async def set_aside(self) -> None:
+        """Leave all of it behind. It keeps its proofs, so a history that does go on in it returns to its branch."""
+        state = await self.state()
+        proofs = " ".join(key for key in state.path.split() if not is_mark(key))
+        try:
+            await self._store(jsontext.dumps(Target("0")), {headers.KIND: "rewind", headers.PATH: proofs}, state.seq)
+        except KeeplineError as error:
+            # It has just gone on, so it is a conversation of its own.
+            if error.code != "conflict":
+                raise
 
     async def parents(self) -> Parents:
         state = await self._transport.ask(self._scope, "state", StateRequest(steps_from="head", steps=0), State)
@@ -221,11 +239,10 @@ class SessionPool:
 
     async def find(self, agent: str, path: Path) -> list[str]:
         """The sessions that a history may go on in, the likeliest first."""
-        found = (await self._ask(agent, FindRequest([clue.key for clue in path.clues]))).sessions
-        return path.sessions_among(found)
+        return path.sessions_among(await self.with_keys(agent, [clue.key for clue in path.clues]))
 
-    async def with_key(self, agent: str, key: str) -> list[str]:
-        return list((await self._ask(agent, FindRequest([key]))).sessions.get(key, ()))
+    async def with_keys(self, agent: str, keys: list[str]) -> dict[str, list[str]]:
+        return (await self._ask(agent, FindRequest(keys))).sessions
 
     async def erased(self, agent: str, session: str) -> list[Erased]:
         """What was erased from a session or, if none is named, from any of the agent's."""

@@ -156,6 +156,12 @@ class Synchronizer:
         async with self._one_at_a_time:
             await self._reader.catch_up()
 
+    async def shown_positions(self) -> list[int]:
+        """Of the messages on the session's branch, without its recall rounds."""
+        await self.catch_up()
+        shown = (slot.shown for slot in self._reader.tree.branch(self._reader.tree.head))
+        return [one.position for one in shown if one and not one.label.hidden]
+
     async def holds_at(self, head: int) -> bool:
         """Whether the session, just after the event `head`, has the last history and no other writer's messages."""
         async with self._one_at_a_time:
