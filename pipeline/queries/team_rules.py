@@ -17,7 +17,7 @@ from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.session.log import Lineage, SessionLog
 from keepline.pipeline.session.standing_rules import RuleBook
 from keepline.schemas import headers, jsontext
-from keepline.schemas.bodies import CHILD_ID, RULE_ID, SUBAGENT_ID, Follow, TeamRule
+from keepline.schemas.bodies import CHILD_ID, RULE_ID, SUBAGENT_ID, Follow, Target, TeamRule
 from keepline.schemas.records import Item
 from keepline.schemas.subjects import Scope
 
@@ -26,6 +26,8 @@ from keepline.schemas.subjects import Scope
 PREFACE = "[Said to the agent whose rules you follow. It is no task for you, but it may set, change or lift a rule.]\n"
 MAY_BE_MISSING = "the parent's newest rules may be missing"
 _CACHE_BYTES = 16 << 20
+# The start of the id of a `retract` that follows the parent's. Like a delivery, it is a side event.
+_TAKEN_BACK_ID = f"{RULE_ID}taken-back:"
 
 
 @dataclass
@@ -46,6 +48,9 @@ class RuleLists:
     def of(self, ledger: Ledger, log: SessionLog) -> list[TeamRule]:
         key = (ledger.number, ledger.revision, ledger.last_edit)
         so_far, lineage = self._known.get(key) or _RulesSoFar(), Lineage(log.edits(), ledger.head)
+        # A rule that the follower itself has retracted stays in its list, so that it is not delivered again.
+        retracts = (edit for edit in log.edits() if edit.kind == "retract" and edit.first > so_far.head)
+        gone = {edit.first for edit in retracts if _is_taking_back(log.item(edit.position))}
         log = lineage.shown(log)
         try:
             for first, last in lineage.spans:
@@ -53,7 +58,8 @@ class RuleLists:
                     continue
                 for item in log.items(max(first, so_far.head + 1), last):
                     so_far.is_subagent |= item.headers.get(headers.ID) == SUBAGENT_ID
-                    if rule := _entry(item, log, so_far, source_of(ledger.scope), lineage.hides(item.position)):
+                    rule = _entry(item, log, so_far, source_of(ledger.scope), lineage.hides(item.position))
+                    if rule and item.position not in gone:
                         so_far.rules.append(rule)
                     so_far.head = item.position
         finally:
@@ -73,13 +79,25 @@ def source_of(scope: Scope) -> str:
     return _digest(str(scope))
 
 
+def taken_back(follower: Ledger, parent: Scope, own: Sequence[TeamRule], parents: Sequence[TeamRule]) -> list[TeamRule]:
+    """The rules that a follower has from this parent, and that the parent no longer has."""
+    offered = {(rule.source, rule.text) for rule in parents}
+    # What came before the newest `follow` may be from an earlier parent.
+    given = (rule for rule in own if rule.source == source_of(parent) or int(rule.ref) > follower.follows)
+    return [rule for rule in given if rule.received and (rule.source, rule.text) not in offered]
+
+
+def retraction(rule: TeamRule) -> tuple[bytes, dict[str, str]]:
+    return jsontext.dumps(Target(rule.ref)), {headers.KIND: "retract", headers.ID: _TAKEN_BACK_ID + rule.ref}
+
+
 def deliveries(
     follower: Ledger, own: Sequence[TeamRule], parents: Sequence[TeamRule], after: int
 ) -> list[tuple[bytes, dict[str, str]]]:
     """The events that bring a follower up to date with what its parent has heard since the ref `after`.
 
-    Usually the follower has the start of the parent's list, and gets the rest. After the parent is rewound, its list
-    may no longer continue from what the follower heard last. The follower then gets the whole list again.
+    Usually the follower has the start of the parent's list, and gets the rest. After an edit of the parent's
+    history, its list may no longer continue from what the follower heard last. The follower then gets all of it again.
     """
     heard = [rule.text for rule in own if rule.received]
     # Sessions may follow each other in a circle, so a follower is never sent a rule that came from itself.
@@ -98,6 +116,10 @@ def deliveries(
         )
         for number, rule in enumerate(offered[known:], len(heard))
     ]
+
+
+def _is_taking_back(item: Item) -> bool:
+    return item.headers.get(headers.ID, "").startswith(_TAKEN_BACK_ID)
 
 
 def _entry(item: Item, log: SessionLog, so_far: _RulesSoFar, source: str, is_retracted: bool) -> TeamRule | None:

@@ -66,8 +66,11 @@ class Followers:
         parent = Scope.named(own.follows.agent or "", own.follows.session)
         check_one_team(self._teams, unescape(scope.agent), unescape(parent.agent))
         parents = await self._transport.ask(parent, "state", StateRequest(rules_for=[*asking, source]), State)
-        seq = 0
-        for body, headers in team_rules.deliveries(ledger, own.rules, parents.rules, int(own.follows.ref)):
+        # A parent that has expired or been forgotten has taken nothing back, and its followers still need their rules.
+        gone = team_rules.taken_back(ledger, parent, own.rules, parents.rules) if parents.head != "0" else []
+        kept, seq = [rule for rule in own.rules if rule not in gone], 0
+        due = team_rules.deliveries(ledger, kept, parents.rules, int(own.follows.ref))
+        for body, headers in [*map(team_rules.retraction, gone), *due]:
             seq = await self._transport.publish(scope, body, headers)
         return await self._ledger_after(scope, seq) if seq else ledger
 

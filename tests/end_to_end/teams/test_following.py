@@ -146,7 +146,30 @@ async def test_a_parent_whose_history_is_stored_again_or_cut_back(client, name):
         await parent.sync([{"role": "system", "content": system}, *history])
         assert await heard(follower) == [RULE, LIFT]
     await parent.sync([{"role": "system", "content": "Two."}, said(RULE)])
-    assert await heard(follower) == [RULE, LIFT, RULE]
+    assert await heard(follower) == [RULE]
+
+
+async def test_a_rule_that_the_parent_takes_back_leaves_every_follower_down_the_chain(planner, worker):
+    grandchild = await worker.child("Check the links.", agent="worker-2", follow=True)
+    await planner.publish(said(RULE))
+    ref = (await planner.state()).head
+    await planner.publish(said(OTHER))
+    assert await heard(grandchild) == [RULE, OTHER]
+    own_head = (await worker.state()).own_head
+    await planner.retract(ref)
+    assert await heard(grandchild) == await heard(worker) == await heard(grandchild) == [OTHER]
+    assert (await worker.search("Friday", all_branches=False)).hits == []
+    assert (await worker.state()).own_head == own_head
+    await planner.publish(said(RULE))
+    assert await heard(grandchild) == [OTHER, RULE]
+
+
+async def test_a_follower_keeps_the_rules_of_an_earlier_parent(client, planner, worker, name):
+    await planner.publish(said(RULE))
+    assert await heard(worker) == [RULE]
+    await (other := client.session("planner", f"{name}-other")).publish(said(OTHER))
+    await worker.follow(other)
+    assert await heard(worker) == [RULE, OTHER]
 
 
 async def test_a_delivery_disturbs_neither_sync_nor_a_conditional_publish(client, planner, name):
