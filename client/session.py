@@ -61,7 +61,8 @@ class Session:
         self._erased: list[bodies.Erased] = []
         self._answering = Answered()
         self._held: tuple[str | None, dict[str, Any]] = (None, {})
-        self._synchronizer = Synchronizer(TreeReader(self._state_from, self.read_raw), self.read_raw, self._store_next)
+        reader = TreeReader(self._state_from, self.read_raw)
+        self._synchronizer = Synchronizer(reader, self.read_raw, self._store_next, self._is_hidden)
 
     async def publish(
         self,
@@ -385,6 +386,15 @@ class Session:
     @property
     def _after(self) -> int | None:
         return self._last_seq if self._sole_writer and self._last_seq else None
+
+    async def _is_hidden(self, ref: str) -> bool:
+        try:
+            await self.expand(ref, max_tokens=1, all_branches=False)
+        except KeeplineError as error:
+            if error.code != "not_found":
+                raise
+            return True
+        return False
 
     async def _store(self, body: bytes, headers: dict[str, str], if_seq: int | None = None) -> int:
         overtakings, expected = 0, if_seq

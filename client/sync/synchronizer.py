@@ -74,8 +74,9 @@ class Synchronizer:
         reader: TreeReader,
         read_raw: Callable[[str], Awaitable[bytes]],
         store_if: Callable[[bytes, dict[str, str], int], Awaitable[int]],
+        is_hidden: Callable[[str], Awaitable[bool]],
     ) -> None:
-        self._reader = reader
+        self._reader, self._is_hidden = reader, is_hidden
         self._read_raw = read_raw
         self._store_if = store_if
         self._one_at_a_time = asyncio.Lock()
@@ -117,7 +118,7 @@ class Synchronizer:
             published = len(plan.replacements) + len(plan.added)
             due = await self._events(plan, format, lists, headers)
             self.copies = partial(copies_of, plan, self._reader.tree.head + len(due))
-            return due, path
+            return [*due, *await self._retractions(plan, history, self._reader.tree.head + len(due))], path
 
         async with self._one_at_a_time:
             await self._publish(prepare, lists, ())
@@ -281,6 +282,19 @@ class Synchronizer:
         newest_turn = _newest_turn(plan.added)
         for n, entry in enumerate(plan.added):
             due.append(await self._message(entry, {names.FORMAT: format, **(reply if n in newest_turn else {})}))
+        return due
+
+    async def _retractions(self, plan: Plan, history: History, head: int) -> list[_Outgoing]:
+        """A retracted message that is stored again must be hidden under its new ref too. The last has `head`."""
+        if not plan.originals or "retract" not in self.kinds:
+            return []
+        due = []
+        for ref, entry in enumerate(plan.added, head - len(plan.added) + 1):
+            if entry.copy and (olds := plan.originals.get(entry.copy.start)):
+                results = len(history.messages[entry.copy.start].gist.answers)
+                parts = [f".{n + 1}" for n in range(results)] if results > 1 else [""]
+                hidden = [part for part in parts if any([await self._is_hidden(f"{old}{part}") for old in olds])]
+                due += [_directive("retract", f"{ref}{part}") for part in ([""] if hidden == parts else hidden)]
         return due
 
     async def _message(self, entry: Entry, headers: Mapping[str, str]) -> _Outgoing:

@@ -366,3 +366,27 @@ async def test_a_history_that_grows_is_compared_from_its_settled_start_until_som
     assert len(short_plans) == 8
     assert await shown(session) == whole
     assert "plumstone" not in await all_that_the_model_can_read(session)
+
+
+async def test_what_was_retracted_stays_hidden_when_an_insertion_has_it_stored_again(session):
+    history = chat("Hello.", "Hello.", "My word is plum.", "Noted.", "Go on.")
+    await session.sync(history)
+    await session.retract("3")
+    for inserted in ("First this.", "And before that, this."):
+        history = [*chat(inserted, "Yes."), *history]
+        await session.sync(history)
+        assert "plum." not in await all_that_the_model_can_read(session)
+        assert await shown(session) == [message for message in history if "plum" not in message["content"]]
+    assert await session.sync(history) == 0
+
+
+async def test_one_retracted_result_of_a_message_stays_hidden_alone_when_that_is_stored_again(session):
+    calls = [{"type": "tool_use", "id": id, "name": "read", "input": {}} for id in "ab"]
+    texts = {"a": "a pear.", "b": "a plum."}
+    results = [{"type": "tool_result", "tool_use_id": id, "content": text} for id, text in texts.items()]
+    history = [*chat("Read both."), {"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+    await session.sync(history, format="anthropic")
+    await session.retract("3.2")
+    await session.sync([*chat("First this.", "Yes."), *history], format="anthropic")
+    readable = await all_that_the_model_can_read(session)
+    assert "a pear." in readable and "a plum." not in readable
