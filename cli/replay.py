@@ -51,8 +51,8 @@ def replay(
 
     async def work(streams: Streams) -> None:
         if rebuild:
-            await replaying.refuse_to_discard_history(streams, settings)
-            await replaying.rebuild(streams, settings, stage("rebuilding"))
+            kept = await replaying.history_to_keep(streams, settings)
+            await replaying.rebuild(streams, settings, stage("rebuilding"), kept)
         await read_streams(streams, stage("replaying"))
         wanted = pattern or EVERY_SESSION
         if rules:

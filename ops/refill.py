@@ -10,10 +10,11 @@ from keepline.bus.requester import NoAnswer
 from keepline.ops.journal import Journal, SavedSession
 from keepline.pipeline.session.erasing import cleaned, erasures_in
 from keepline.pipeline.session.intake import LoggedEvent, merged
+from keepline.pipeline.store.tombstones import Copy, time_forgotten
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope, has_wildcard
-from keepline.workers.jetstream.rewrite import holds, joined, publish_copy, read_copies
-from keepline.workers.jetstream.session import SessionInLog, time_forgotten
+from keepline.workers.jetstream.rewrite import holds, is_partly_restored, joined, publish_copy, read_copies
+from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import POINTERS, through_election
 
 # Is told how much is done, and of how much.
@@ -59,8 +60,11 @@ async def for_each_session(
             tasks.start_soon(take_turns)
 
 
-async def refill(session: SessionInLog, wanted: list[LoggedEvent], journal: Journal) -> int:
-    """Returns the number of events written: none if the log has all of `wanted` in place."""
+async def refill(session: SessionInLog, wanted: list[LoggedEvent], journal: Journal, void_until_ms: int = 0) -> int:
+    """Returns the number of events written: none if the log has all of `wanted` in place.
+
+    Events that the log stored before `void_until_ms` were deleted then, and the log has lost that deletion.
+    """
     streams, saved = session.streams, journal.load(session.scope)
     if saved:
         wanted = merged(saved.events, wanted) or wanted
@@ -70,7 +74,7 @@ async def refill(session: SessionInLog, wanted: list[LoggedEvent], journal: Jour
     erased_since = [one for one in erasures_in(logged) if one not in known]
     if erased_since and merged(wanted, logged):
         wanted = cleaned(wanted, erased_since)
-    if merged(wanted, logged) is None:
+    if merged(wanted, logged) is None and not void_until_ms and not await is_partly_restored(session):
         if saved:
             # An earlier run may have ended between reading its copy back and deleting the old messages.
             await session.remove_events(start)
@@ -78,10 +82,11 @@ async def refill(session: SessionInLog, wanted: list[LoggedEvent], journal: Jour
         return 0
     for _ in range(_ATTEMPTS):
         last = await session.last_seq()
-        wanted = await _save_whole(session, wanted, journal)
+        wanted = await _save_whole(session, wanted, journal, void_until_ms)
         ends = {name: await through_election(partial(streams.end, name)) for name in (streams.tags, POINTERS)}
-        tombstone = await session.publish_tombstone("rewritten")
         try:
+            # No store serves the session, and no snapshot is taken, until it has all the events that this promises.
+            tombstone = await session.publish_tombstone("rewritten", last, Copy.of(wanted, []) if wanted else None)
             await publish_copy(session, wanted, last)
         except KeeplineError as error:
             if error.code != "conflict" and not isinstance(error, NoAnswer):
@@ -96,10 +101,13 @@ async def refill(session: SessionInLog, wanted: list[LoggedEvent], journal: Jour
     raise KeeplineError("conflict", "the session keeps changing; stop its agent, and run this again")
 
 
-async def _save_whole(session: SessionInLog, wanted: list[LoggedEvent], journal: Journal) -> list[LoggedEvent]:
+async def _save_whole(
+    session: SessionInLog, wanted: list[LoggedEvent], journal: Journal, void_until_ms: int
+) -> list[LoggedEvent]:
     """Put `wanted` in the journal, followed by whatever else the log has of the session. Returns all of that."""
     tombstones = await session.tombstones()
-    wanted = joined(wanted, [events for _, events in await read_copies(session, tombstones)])
+    copies = await read_copies(session, tombstones)
+    wanted = joined(wanted, [[one for one in events if one.time_ms >= void_until_ms] for _, events in copies])
     forgotten_at = max(map(time_forgotten, tombstones), default=0)
     await anyio.to_thread.run_sync(journal.save, SavedSession(session.scope, wanted, forgotten_at))
     return wanted

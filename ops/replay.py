@@ -2,15 +2,17 @@
 
 import shutil
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
 from keepline.bus.retry import retry
 from keepline.ops.refill import OnProgress
+from keepline.ops.verify import stored_at
 from keepline.pipeline.store.files import StoreFiles, move_store, refuse_snapshot
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.writer import commit
@@ -19,7 +21,7 @@ from keepline.schemas.stream_messages import StreamMessage
 from keepline.schemas.subjects import Scope, has_wildcard
 from keepline.workers.externalizer.prepare import prepare_store
 from keepline.workers.externalizer.worker import Externalizer
-from keepline.workers.jetstream.divergence import check_history, has_reached, stream_ends
+from keepline.workers.jetstream.divergence import check_history, diverged, has_reached, stream_ends
 from keepline.workers.jetstream.listing import sessions_in
 from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import Streams, through_election
@@ -27,6 +29,12 @@ from keepline.workers.settings import Settings
 
 _STALLED_SECONDS = 60
 _RENEW_ATTEMPTS = 8
+
+
+class NewestEvent(NamedTuple):
+    scope: Scope
+    position: int
+    seq: int
 
 
 async def catch_up(streams: Streams, settings: Settings, report: OnProgress) -> None:
@@ -52,8 +60,11 @@ async def catch_up(streams: Streams, settings: Settings, report: OnProgress) -> 
             await anyio.sleep(0.1)
 
 
-async def rebuild(streams: Streams, settings: Settings, report: OnProgress) -> None:
-    """Build a new store inside the old one's folder, which serves meanwhile, and then put it in its place."""
+async def rebuild(streams: Streams, settings: Settings, report: OnProgress, kept: Sequence[NewestEvent] = ()) -> None:
+    """Build a new store inside the old one's folder, which serves meanwhile, and then put it in its place.
+
+    The old one stays if the new one lacks any of `kept`, unless that session has been deleted or written anew since.
+    """
     refuse_snapshot(settings.store_path)
     new, goal = settings.store_path / "rebuild", await _Goal.now(streams, report)
     settings.store_path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,7 +76,19 @@ async def rebuild(streams: Streams, settings: Settings, report: OnProgress) -> N
         # An earlier rebuild left it there.
         shutil.rmtree(new)
         await _write(streams, new, goal)
+    if lacking := await _lacking(streams, new, kept):
+        shutil.rmtree(new)
+        others = f" and {len(lacking) - 1:,} more" if len(lacking) > 1 else ""
+        raise diverged(f"only the store has some events of {lacking[0]}{others}")
     move_store(new, settings.store_path)
+
+
+async def _lacking(streams: Streams, path: Path, kept: Sequence[NewestEvent]) -> list[Scope]:
+    with StoreFiles(path, write=False, max_bytes=streams.settings.store.max_bytes) as files:
+        # If an earlier event is missing, a session's newest has another ref.
+        found = {one: stored_at(Store(files), one.scope, one.position) for one in kept}
+    changed = [one for one, event in found.items() if event is None or event.seq > one.seq]
+    return [one.scope for one in changed if await SessionInLog(streams, one.scope).start() < one.seq]
 
 
 async def build_quietly(streams: Streams, path: Path, report: OnProgress) -> None:
@@ -73,14 +96,21 @@ async def build_quietly(streams: Streams, path: Path, report: OnProgress) -> Non
     await _write(streams, path, await _Goal.now(streams, report), scrubs=True)
 
 
-async def refuse_to_discard_history(streams: Streams, settings: Settings) -> None:
-    """A store that is ahead of the log holds the only copy of some events."""
+async def history_to_keep(streams: Streams, settings: Settings) -> list[NewestEvent]:
+    """What a rebuild must not lose, as far as the store can be read. It may hold the only copy of some events."""
+    kept = []
     try:
         with StoreFiles(settings.store_path, write=False, max_bytes=settings.store.max_bytes) as files:
-            await _check(streams, Store(files))
+            store = Store(files)
+            await _check(streams, store)
+            for ledger in store.ledgers():
+                position = ledger.head + ledger.waiting
+                if position and (event := stored_at(store, ledger.scope, position)) and event.seq:
+                    kept.append(NewestEvent(ledger.scope, position, event.seq))
     except KeeplineError as error:
         if error.code not in ("not_found", "corrupt"):
             raise
+    return kept
 
 
 async def renew_sessions(streams: Streams, settings: Settings, pattern: Scope, report: OnProgress) -> list[Scope]:

@@ -5,16 +5,20 @@ from pathlib import Path
 
 import anyio.to_thread
 
+from keepline.ops.backup import has_diverged_worker
 from keepline.ops.journal import Journal
 from keepline.ops.refill import OnProgress, Refilled, for_each_session, refill
 from keepline.ops.replay import rebuild
 from keepline.pipeline.store import snapshots
+from keepline.pipeline.store.deletions import Deletion, deletions_in
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
+from keepline.pipeline.store.tables import scope_key
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import EVERY_SESSION, Scope
+from keepline.workers.jetstream.deletions import deleted_at, publish_deletion
 from keepline.workers.jetstream.divergence import check_stream, divergence
-from keepline.workers.jetstream.listing import list_shards, sessions_in
+from keepline.workers.jetstream.listing import list_sessions, list_shards, sessions_in
 from keepline.workers.jetstream.session import SessionInLog, shard_of
 from keepline.workers.jetstream.streams import Streams, through_election
 from keepline.workers.settings import Settings
@@ -37,6 +41,9 @@ async def restore(streams: Streams, settings: Settings, stage: Callable[[str], O
 async def restore_snapshot(streams: Streams, snapshot: Path, work_folder: Path, report: OnProgress) -> Refilled:
     """Each session goes to the shard that it belongs to now. The stores then read it from the log."""
     stores, done = snapshots.stores_of(snapshot), Refilled()
+    if await has_diverged_worker(streams):
+        # That store knows which of the snapshot's sessions have been forgotten since.
+        raise KeeplineError("diverged", "a store has outlived the log. Run `keepline restore --store` on it first")
     for path in stores:
         with StoreFiles(path, write=False, max_bytes=streams.settings.store.max_bytes) as files:
             await _refill_from(streams, Store(files), work_folder, report, done)
@@ -45,23 +52,39 @@ async def restore_snapshot(streams: Streams, snapshot: Path, work_folder: Path, 
 
 async def _refill_from(streams: Streams, store: Store, work_folder: Path, report: OnProgress, done: Refilled) -> None:
     journal, read_until = Journal(work_folder), store.progress().furthest.time_ns
-    if not (shards := await through_election(lambda: list_shards(streams))):
+    if not (shards := list(map(streams.of_shard, await through_election(lambda: list_shards(streams))))):
         raise KeeplineError("not_found", "the server has no log yet; start keepline's workers first")
+    # The deletions that the store has carried out, and that the log no longer knows of.
+    lost = {key: one for key, one in deletions_in(store) if await deleted_at(shards, key) < one.time_ns}
+    suspects = [scope for scope in await list_sessions(streams, EVERY_SESSION) if scope_key(scope) in lost]
+    unfinished = set(map(scope_key, suspects))
 
     async def refill_one(scope: Scope) -> int:
-        # In every shard, since a tombstone stays where the session was when it was forgotten.
-        forgotten_at = max([await SessionInLog(streams.of_shard(one), scope).forgotten_at() for one in shards])
+        key, session = scope_key(scope), SessionInLog(streams.of_shard(await shard_of(streams, scope)), scope)
+        forgotten_at = await deleted_at(shards, key)
+        void_until_ms = await _void_until_ms(session, store, lost[key]) if key in lost else 0
         if (saved := journal.load(scope)) and forgotten_at > max(saved.forgotten_at, read_until):
             journal.remove(scope)
-        if forgotten_at > read_until:
-            done.passed_over += 1
-            stored = []
-        else:
-            stored = await anyio.to_thread.run_sync(list, store.events(scope))
-        return await refill(SessionInLog(streams.of_shard(await shard_of(streams, scope)), scope), stored, journal)
+        stored = [] if forgotten_at > read_until else await anyio.to_thread.run_sync(list, store.events(scope))
+        written = await refill(session, stored, journal, void_until_ms)
+        done.passed_over += forgotten_at > read_until or bool(void_until_ms and not written)
+        unfinished.discard(key)
+        return written
 
-    await for_each_session([*journal.scopes(), *(one.scope for one in store.ledgers())], refill_one, report, done)
+    scopes = [*journal.scopes(), *suspects, *(one.scope for one in store.ledgers())]
+    await for_each_session(scopes, refill_one, report, done)
     journal.close()
+    # Last, since a later run takes a deletion that the log knows of for one that has been carried out.
+    for key in lost.keys() - unfinished:
+        await publish_deletion(shards[0], key, lost[key].time_ns)
+
+
+async def _void_until_ms(session: SessionInLog, store: Store, deletion: Deletion) -> int:
+    """The deletion's time if the log still has the very events that it removed, and otherwise 0."""
+    first, kept = await anext(session.events(0), None), store.ledger(session.scope)
+    # Where an erase had yet to write the session anew, the log has events that the store does not.
+    is_whole = kept is None or kept.head + kept.waiting >= kept.awaited
+    return deletion.time_ns // 1_000_000 if first and first.time_ms in deletion.began_ms and is_whole else 0
 
 
 async def reshard(streams: Streams, work_folder: Path, report: OnProgress) -> Refilled:

@@ -107,7 +107,7 @@ async def _compare_events(streams: Streams, store: Store, verdict: Verdict, repo
     await each_message(streams, streams.events, end, visit)
     for ledger in store.ledgers():
         followed = sessions.setdefault(scope_key(ledger.scope), _Followed(ledger.scope, Intake(ledger.scope)))
-        extra = _stored_at(store, ledger.scope, followed.events + 1)
+        extra = stored_at(store, ledger.scope, followed.events + 1)
         if not followed.problem and extra and 0 < extra.seq <= end:
             followed.problem = f"ref {followed.events + 1} is in the store, but not in the log. Run `keepline restore`"
     for followed in sessions.values():
@@ -116,7 +116,7 @@ async def _compare_events(streams: Streams, store: Store, verdict: Verdict, repo
 
 
 def _difference(store: Store, scope: Scope, position: int, event: LoggedEvent) -> str:
-    stored = _stored_at(store, scope, position)
+    stored = stored_at(store, scope, position)
     if stored is None or stored.seq > event.seq:
         return f"sequence {event.seq} is in the log, but not in the store. Run `keepline replay` for this session"
     if 0 < stored.seq < event.seq:
@@ -126,7 +126,7 @@ def _difference(store: Store, scope: Scope, position: int, event: LoggedEvent) -
     return ""
 
 
-def _stored_at(store: Store, scope: Scope, position: int) -> LoggedEvent | None:
+def stored_at(store: Store, scope: Scope, position: int) -> LoggedEvent | None:
     """Without its body. The sequence is 0 for a damaged record, which the audit has reported."""
     for _ in range(2):
         ledger: Ledger | None = store.ledger(scope)
@@ -158,11 +158,11 @@ async def _compare_pointers(streams: Streams, store: Store, verdict: Verdict, en
         ledger = store.ledger(scope)
         if ledger is None or pointer.seq > reached or not pointer.ref.isdecimal():
             return
-        first = _stored_at(store, scope, 1)
+        first = stored_at(store, scope, 1)
         # An older one is of a session that had this name before it was forgotten.
         if first and pointer.seq >= first.seq:
             verdict.pointers += 1
-            stored = _stored_at(store, scope, int(pointer.ref))
+            stored = stored_at(store, scope, int(pointer.ref))
             if stored is None or (stored.seq and stored.sha256.hex() != pointer.sha256):
                 verdict.fault(f"{scope}: the pointer to ref {pointer.ref} does not resolve to its bytes")
 

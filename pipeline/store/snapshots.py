@@ -3,11 +3,12 @@
 A snapshot gets its name only when it is whole, has been read back and is on the disk.
 """
 
+import fcntl
 import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -20,6 +21,7 @@ from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
 
 _ATTEMPTS, _PAUSE_SECONDS = 30, 1.0
+_DRAFT = ".partial-"
 
 
 class Contents(msgspec.Struct):
@@ -70,20 +72,40 @@ def new_snapshot(parent: Path, max_bytes: int) -> Iterator[Draft]:
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     while (path := parent / time.strftime("keepline-%Y%m%dT%H%M%SZ", time.gmtime())).exists():
         time.sleep(0.1)
-    folder = Path(mkdtemp(prefix=".partial-", dir=parent))
+    with _rid_of_abandoned_drafts(parent):
+        folder = Path(mkdtemp(prefix=_DRAFT, dir=parent))
+        try:
+            yield Draft(path, folder, max_bytes)
+            sync_folder(folder)
+            folder.rename(path)
+            sync_folder(parent)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _rid_of_abandoned_drafts(parent: Path) -> Iterator[None]:
+    """A run that was killed leaves sessions in a hidden folder. Every run that is alive shares a lock on `parent`."""
+    lock = os.open(parent, os.O_RDONLY)
     try:
-        yield Draft(path, folder, max_bytes)
-        sync_folder(folder)
-        folder.rename(path)
-        sync_folder(parent)
+        # Nothing is deleted while another run is alive, or on a file system that cannot tell.
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for abandoned in parent.glob(f"{_DRAFT}*"):
+                shutil.rmtree(abandoned)
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        os.close(lock)
 
 
 def attempts() -> Iterator[float]:
     """The pause before each attempt at a settled store. After the last it raises."""
     yield from (0, *[_PAUSE_SECONDS] * (_ATTEMPTS - 1))
-    raise KeeplineError("behind", "sessions keep being erased or forgotten, or an erase was cut short; try again later")
+    raise KeeplineError(
+        "behind", "sessions keep being deleted or written anew. Let any erase, restore or reshard finish, and try again"
+    )
 
 
 def snapshot_of(source: StoreFiles, parent: Path, report: Callable[[int, int], None]) -> Draft:

@@ -36,7 +36,7 @@ PAIR = struct.Struct(">QQ")
 @dataclass(slots=True)
 class Tables:
     # Large values sit under counters, so that pages fill completely; the other tables point to them.
-    meta: Any  # VERSION_KEY, PROGRESS_KEY
+    meta: Any  # VERSION_KEY, PROGRESS_KEY. See also deletions.py
     sessions: Any  # scope key -> Ledger
     items: Any  # item number -> scope key + Item
     order: Any  # session number, position -> item number
@@ -102,7 +102,7 @@ class Waiting(msgspec.Struct, array_like=True):
         return is_better
 
 
-def _decoder(shape: type[Shape], what: str) -> Callable[[bytes], Shape]:
+def decoder(shape: type[Shape], what: str) -> Callable[[bytes], Shape]:
     decode = msgspec.msgpack.Decoder(shape).decode
 
     def checked(value: bytes) -> Shape:
@@ -115,12 +115,12 @@ def _decoder(shape: type[Shape], what: str) -> Callable[[bytes], Shape]:
 
 
 encode = msgspec.msgpack.encode
-decode_progress = _decoder(Progress, "the record of its stream positions")
-decode_ledger = _decoder(Ledger, "a session's record")
-decode_waiting = _decoder(Waiting, "the record of an untagged event")
-decode_edit = _decoder(Edit, "the record of a retract or rewind")
-decode_tag = _decoder(Tag, "a tag")
-_decode_item = _decoder(Item, "an item record")
+decode_progress = decoder(Progress, "the record of its stream positions")
+decode_ledger = decoder(Ledger, "a session's record")
+decode_waiting = decoder(Waiting, "the record of an untagged event")
+decode_edit = decoder(Edit, "the record of a retract or rewind")
+decode_tag = decoder(Tag, "a tag")
+_decode_item = decoder(Item, "an item record")
 
 SCOPE_KEY_BYTES = 16
 # Every session waits while the writer compresses, so what is huge gets less care. It then takes twice the room.

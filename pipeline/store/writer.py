@@ -12,6 +12,7 @@ from keepline.pipeline.session import intake
 from keepline.pipeline.session.ledger import Ledger, admit, as_tagged
 from keepline.pipeline.session.tally import Tally
 from keepline.pipeline.store import paths, removal, spaces
+from keepline.pipeline.store.deletions import note_deletion
 from keepline.pipeline.store.files import DAMAGE, StoreFiles
 from keepline.pipeline.store.intake_memory import StoredMemory
 from keepline.pipeline.store.packing import Packer
@@ -31,7 +32,7 @@ from keepline.pipeline.store.tables import (
     encode_item,
     scope_key,
 )
-from keepline.pipeline.store.tombstones import Copy, copy_after, read_tombstone
+from keepline.pipeline.store.tombstones import copy_after, key_of, read_tombstone, time_forgotten
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.headers import PATH
 from keepline.schemas.records import TAG_HEADER, TAG_VERSION, Item, Reading, Tag
@@ -89,7 +90,9 @@ class Batch:
             if verb_of(record.subject) == "events":
                 self._add_event(record)
             elif key := read_tombstone(record):
-                self._forget(key, copy_after(record))
+                self._forget(key, record)
+            elif (time_ns := time_forgotten(record)) and (key := key_of(record)):
+                note_deletion(self._txn, self._tables, key, time_ns)
         if fresh:
             self.progress.events = fresh[-1].position
 
@@ -162,21 +165,30 @@ class Batch:
             self.touched[scope] = ledger
         return ledger
 
-    def _forget(self, key: bytes, copy: Copy | None) -> None:
+    def _forget(self, key: bytes, tombstone: StreamMessage) -> None:
         for scope in [scope for scope in self.touched if scope_key(scope) == key]:
             self._write_session(self.touched.pop(scope))
-        if old := read_ledger(self._txn, self._tables, key):
+        old = read_ledger(self._txn, self._tables, key)
+        note_deletion(self._txn, self._tables, key, time_forgotten(tombstone), self._began_ms(old) if old else 0)
+        if old:
             _, unreadable = removal.remove_session(self._txn, self._tables, key)
             if unreadable:
                 raise damaged("a session that is to be forgotten cannot be read")
             self.forgotten += spaces.space_keys(old)
-            if copy:
+            if copy := copy_after(tombstone):
                 self.progress.sessions += 1
                 self.touched[old.scope] = Ledger(
                     self.progress.sessions, *old.scope, awaited=copy.events, space=old.space
                 )
         self.progress.forgotten += 1
         self.forgotten.append(key)
+
+    def _began_ms(self, ledger: Ledger) -> int:
+        """When the log stored its first event; 0 if it has none."""
+        if ledger.head:
+            return self._log(ledger).item(1).time_ms
+        waiting = with_prefix(self._txn, self._tables.waiting, NUMBER.pack(ledger.number))
+        return next((decode_waiting(value).time_ms for _, value in waiting), 0)
 
     def _add_event(self, record: StreamMessage) -> None:
         scope = Scope.of(record.subject)

@@ -19,6 +19,7 @@ from keepline.workers.jetstream import erase
 from support.deployment import CORE, site
 from support.fleet import unpack_released
 from support.operating import (
+    code_of,
     connected,
     contents,
     converse,
@@ -156,13 +157,15 @@ def test_a_snapshot_brings_back_nothing_that_was_removed_before_a_reshard(tmp_pa
         assert restore(running, old).json == {"sessions": 0, "events": 0, "passed_over": 2, "problems": []}
 
 
-def test_a_snapshot_does_not_undo_an_erase_that_only_a_store_had_kept(own_stack):
+def test_a_snapshot_undoes_no_deletion_that_only_a_store_had_kept(own_stack):
     stack = own_stack
     with connected(stack) as client:
         session = client.session("coder", "s")
         for text in ("one", "my key is PLUMTREE-4000", "three"):
             session.publish(said(text))
+        client.session("coder", "forgotten").publish(said("secret"))
         old = back_up(stack).json["path"]
+        keepline("forget", "coder", "forgotten", "--yes", "--url", stack.url)
         keepline("erase", "coder", "s", "--yes", "--url", stack.url, input="PLUMTREE-4000")
         session.publish(said("four"))
         before = history(session)
@@ -170,9 +173,21 @@ def test_a_snapshot_does_not_undo_an_erase_that_only_a_store_had_kept(own_stack)
         shutil.rmtree(stack.data / "nats/jetstream")
         stack.start("nats-server")
         says(stack, "externalizer", "keepline restore")
+        assert restore(stack, old).error.code == "diverged"
         assert operate(stack, "restore").json["sessions"] == 1
-        assert restore(stack, old).json["events"] == 0
         assert history(session) == before
+        assert restore(stack, old).json == {"sessions": 0, "events": 0, "passed_over": 2, "problems": []}
+        assert history(session) == before
+        newer = back_up(stack, "store").json["path"]
+
+        # The deletions are still known after a second loss, which only the snapshots survive.
+        stack.stop(*stack.workers, "nats-server")
+        shutil.rmtree(stack.data / "nats/jetstream")
+        shutil.rmtree(stack.store)
+        stack.start("nats-server", *stack.workers)
+        eventually(lambda: not code_of(client.session("coder", "s").state))
+        assert restore(stack, newer).json["sessions"] == 1
+        assert restore(stack, old).json == {"sessions": 0, "events": 0, "passed_over": 2, "problems": []}
 
 
 def test_a_session_that_is_erased_under_the_reader_is_whole_in_the_snapshot(shared, agents, name, monkeypatch):
@@ -209,6 +224,39 @@ def test_no_snapshot_is_taken_in_the_middle_of_an_erase(own_stack, monkeypatch, 
     operate(own_stack, "replay")
     assert back_up(own_stack, source).error.code == "behind"
     assert list(Path("saved").iterdir()) == []
+
+
+def test_a_session_that_moves_into_a_shard_that_has_been_read_is_in_the_snapshot(tmp_path, monkeypatch):
+    names, build, moved = [f"moving-{number}" for number in range(8)], backup.build_quietly, []
+
+    async def then_reshard(*arguments):
+        await build(*arguments)
+        if not moved:
+            with ThreadPoolExecutor() as pool:
+                moved.append(pool.submit(keepline, "reshard", "--url", running.url, "--json").result().json["sessions"])
+
+    with site(tmp_path, shard_mappings(2)) as running:
+        for shard in (0, 1):
+            running.start_workers(*CORE, shard=shard)
+        with connected(running) as client:
+            for one in names:
+                client.session("coder", one).publish(said(one))
+                client.session("coder", one).state()
+        running.supervisor.stop("server")
+        running.configure(shard_mappings(1))
+        running.start_server()
+        monkeypatch.setattr(backup, "build_quietly", then_reshard)
+        assert back_up(running).json["sessions"] == len(names)
+    assert moved[0]
+
+
+def test_the_draft_of_a_killed_run_is_deleted_and_that_of_a_live_one_is_not(shared):
+    with snapshots.new_snapshot(Path("saved"), 1 << 30) as live:
+        (abandoned := Path("saved/.partial-killed")).mkdir()
+        with snapshots.new_snapshot(Path("saved"), 1 << 30):
+            assert live.place(None).exists()
+    back_up(shared)
+    assert not abandoned.exists()
 
 
 def test_a_damaged_source_gives_an_error_and_no_snapshot(own_stack):

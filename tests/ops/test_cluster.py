@@ -5,7 +5,7 @@ import pytest
 from keepline.loadtest.chaos.cluster import NODES, Cluster
 from keepline.loadtest.chaos.deployment import Deployment
 from support.gateway import ChatHost, gateway
-from support.operating import connected, converse, history, keepline, operate, said, totals
+from support.operating import connected, converse, history, keepline, on_streams, operate, said, totals
 from support.remains import holders
 from support.streaming_stand_in import streaming_stand_in
 
@@ -85,3 +85,12 @@ def test_across_shards_a_conversation_is_found_and_what_is_removed_leaves_every_
             assert time.monotonic() < deadline, left
             time.sleep(5)
         deployment.stop(*deployment.workers())
+
+
+def test_streams_gain_the_replicas_that_the_settings_ask_for(tmp_path):
+    async def replicas(streams):
+        await streams.ensure()
+        return {(await streams.manager.stream_info(name)).config.num_replicas for name in ("EVENTS", "TAGS")}
+
+    with Cluster(tmp_path) as cluster:
+        assert [on_streams(cluster, replicas, streams_replicas=count) for count in (1, 3, 1)] == [{1}, {3}, {3}]

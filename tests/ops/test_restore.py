@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from keepline.ops import refill
+from keepline.pipeline.store import snapshots
 from keepline.schemas.errors import KeeplineError
 from support.operating import (
     api,
@@ -111,6 +112,7 @@ def test_a_purge_from_outside_is_found_and_undone(own_stack, purge):
         second.state()
         api(stack, "STREAM.PURGE.EVENTS", purge)
         assert "keepline restore" in operate(stack, "verify").json["problems"][0]
+        assert operate(stack, "replay", "--rebuild").error.code == "diverged"
         assert operate(stack, "restore").json["sessions"] == (1 if purge else 2)
         assert (contents(first), contents(second)) == (["one"], ["two"])
         assert operate(stack, "verify").json["problems"] == []
@@ -138,3 +140,78 @@ def test_lost_tags_are_made_again(shared, agents, name, tmp_path):
     shutil.rmtree(shared.store)
     says(shared, "externalizer", "tagged them again")
     assert session.assemble(8000, at=prompt.head).request == prompt.request
+
+
+def with_log(stack, change):
+    stack.stop("nats-server")
+    change(stack.data / "nats" / "jetstream")
+    stack.start("nats-server")
+
+
+def test_deletions_that_were_lost_with_the_logs_tail_are_carried_out_again(own_stack, tmp_path):
+    stack, synced = own_stack, tmp_path / "synced"
+    with connected(stack) as client:
+        forgotten, reused, erased, spared = (client.session("coder", name) for name in "abcd")
+        for session in (forgotten, reused, erased):
+            session.publish(said("my key is PLUMTREE-4000"))
+        spared.publish(said("kept"))
+        erased.publish(said("two"))
+        erased.state()
+        with_log(stack, lambda log: shutil.copytree(log, synced))
+        for name in "ab":
+            assert keepline("forget", "coder", name, "--yes", "--url", stack.url).status == 0
+        assert keepline("erase", "coder", "c", "--yes", "--url", stack.url, input="PLUMTREE-4000").status == 0
+        reused.publish(said("a new start"))
+        before = history(erased), history(reused)
+
+        with_log(stack, lambda log: (shutil.rmtree(log), shutil.copytree(synced, log)))
+        erased.publish(said("since the loss"))
+        says(stack, "externalizer", "keepline restore")
+        assert operate(stack, "restore").json == {"sessions": 2, "events": 5, "passed_over": 1, "problems": []}
+
+        forgotten, reused, erased, spared = (client.session("coder", name) for name in "abcd")
+        assert (history(erased)[:-1], history(reused)) == before
+        assert (history(forgotten), erased.read("4"), contents(spared)) == ([], "since the loss", ["kept"])
+    assert not [one for one in messages(stack, "EVENTS") if b"PLUMTREE" in one.body]
+    assert operate(stack, "verify").json["problems"] == []
+    assert operate(stack, "restore").json == {"sessions": 0, "events": 0, "passed_over": 0, "problems": []}
+
+
+def test_a_deletion_elsewhere_leaves_a_session_of_the_same_name_alone(own_stack, shared, agents, name, tmp_path):
+    agents.session("coder", name).publish(said("mine"))
+    with connected(own_stack) as client:
+        client.session("coder", name).publish(said("mine"))
+    keepline("forget", "coder", name, "--yes", "--url", own_stack.url)
+    snapshot = keepline("backup", tmp_path / "saved", "--url", own_stack.url, "--json").json["path"]
+    assert keepline("restore", snapshot, "--url", shared.url, "--work", tmp_path / "work", "--json").status == 0
+    assert contents(agents.session("coder", name)) == ["mine"]
+
+
+def test_a_session_that_is_half_restored_is_neither_served_nor_saved(own_stack, tmp_path, monkeypatch):
+    stack, publish_copy = own_stack, refill.publish_copy
+
+    async def cut_short(session, events, last):
+        await publish_copy(session, events[:1], last)
+        raise KeeplineError("unavailable", "cut short")
+
+    def restore(work):
+        return keepline("restore", snapshot, "--url", stack.url, "--work", tmp_path / work, "--json")
+
+    with connected(stack) as client, connected(stack, retry_for=0) as impatient:
+        session = client.session("coder", "s")
+        session.publish(said("one"))
+        snapshot = keepline("backup", tmp_path / "saved", "--url", stack.url, "--json").json["path"]
+        api(stack, "STREAM.PURGE.EVENTS", {"filter": "keepline.events.coder.s"})
+        session.publish(said("two"))
+        session.state()
+        with monkeypatch.context() as patch:
+            patch.setattr(refill, "publish_copy", cut_short)
+            assert restore("first").status == 1
+        says(stack, "externalizer", "is not whole yet")
+        assert code_of(impatient.session("coder", "s").state) in ("behind", "unavailable")
+        monkeypatch.setattr(snapshots, "_ATTEMPTS", 1)
+        for source in (("--url", stack.url), ("--store", stack.store)):
+            assert keepline("backup", tmp_path / "saved", *source).error.code == "behind"
+        # The log has all that the snapshot has, and this run knows nothing of the first.
+        assert restore("second").json["events"] == 2
+        assert contents(session) == ["one", "two"]

@@ -47,7 +47,7 @@ class Finder:
         files = self._store.files
         with files.read() as txn:
             if sessions_with(txn, files.tables, agent, BEING_COPIED, 1):
-                raise KeeplineError("behind", "a value is being erased from one of the agent's sessions")
+                raise KeeplineError("behind", "one of the agent's sessions is being restored, or having a value erased")
             found = {key: sessions_with(txn, files.tables, agent, key, _SESSIONS_A_KEY) for key in request.keys}
             with_erasures = sessions_with(
                 txn, files.tables, agent, ERASED, _SESSIONS_WITH_ERASURES if request.erased else 0

@@ -12,6 +12,7 @@ from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope, has_wildcard
 from keepline.workers.jetstream.erase import erase
+from keepline.workers.jetstream.rewrite import is_partly_restored
 from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.jetstream.wakeup import Wakeup
@@ -58,8 +59,14 @@ class Eraser:
             return []
 
     async def _erase(self, scope: Scope) -> None:
+        session = SessionInLog(self._streams, scope)
         try:
-            await erase(SessionInLog(self._streams, scope))
+            # Such a copy has events that the log does not, so only the command that began it can finish it.
+            if await is_partly_restored(session):
+                logger.warning("%s is not whole yet. If `keepline restore` or `reshard` has ended, run it again", scope)
+                await anyio.sleep(_ABANDONED_SECONDS)
+                return
+            await erase(session)
             logger.info("took an erased value out of %s", scope)
         except KeeplineError as error:
             logger.error("cannot take an erased value out of %s: %s", scope, error)

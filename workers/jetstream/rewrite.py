@@ -35,6 +35,14 @@ async def read_copies(
     return copies
 
 
+async def is_partly_restored(session: SessionInLog) -> bool:
+    """Whether `restore` or `reshard` has begun a copy of the session, and not finished it."""
+    for last in (await session.tombstones())[-1:]:
+        if last.body == b"rewritten" and (promised := copy_after(last)):
+            return not promised.is_whole_in([event async for event in session.events(last.seq)])
+    return False
+
+
 def joined(wanted: list[LoggedEvent], copies: list[list[LoggedEvent]]) -> list[LoggedEvent]:
     """`wanted`, followed by whatever else the copies have."""
     for events in copies:

@@ -59,10 +59,6 @@ class SessionInLog:
     async def tombstones(self) -> list[StreamMessage]:
         return [record async for record in self.read(*self._tombstones, 0) if read_tombstone(record)]
 
-    async def forgotten_at(self) -> int:
-        """The server's time at which the session was last forgotten, or had a value erased; 0 if never."""
-        return max(map(time_forgotten, await self.tombstones()), default=0)
-
     async def start(self) -> int:
         """The sequence of the last tombstone. What lies before it no longer counts, even if it is not removed yet."""
         return max((record.seq for record in await self.tombstones()), default=0)
@@ -137,15 +133,6 @@ def _event_of(pointer: StreamMessage) -> int:
     with suppress(msgspec.MsgspecError):
         return msgspec.json.decode(pointer.body, type=Pointer).seq
     return 0
-
-
-def time_forgotten(tombstone: StreamMessage) -> int:
-    """When older copies of the session became void: it was forgotten, or a value was erased. Otherwise 0.
-
-    A tombstone that was carried over from an earlier log names its first time.
-    """
-    reason, _, first_time = tombstone.body.partition(b" ")
-    return int(first_time or tombstone.time_ns) if reason in (b"forgotten", b"erased") else 0
 
 
 async def shard_of(streams: Streams, scope: Scope) -> int | None:

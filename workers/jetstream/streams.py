@@ -198,11 +198,12 @@ class Streams:
         if present.subjects and f"keepline.closed.{config.name}" in present.subjects:
             # A migration: release 0.2.0 took its subjects from a stream whose files the server could not read.
             await self.update(config.name or "", subjects=config.subjects)
-        if 0 < (present.max_bytes or 0) < (config.max_bytes or 0):
-            try:
-                await self.update(config.name or "", max_bytes=config.max_bytes)
-            except JetStreamRefusal as failure:
-                logger.error("cannot raise max_bytes of the stream %s: %s", config.name, failure)
+        for field in ("num_replicas", "max_bytes", "max_msgs"):
+            if 0 < (getattr(present, field) or 0) < (wanted := getattr(config, field) or 0):
+                try:
+                    await self.update(config.name or "", **{field: wanted})
+                except JetStreamRefusal as failure:
+                    logger.error("cannot raise %s of the stream %s: %s", field, config.name, failure)
 
     async def _create(self, config: StreamConfig) -> None:
         try:

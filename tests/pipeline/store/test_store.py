@@ -75,7 +75,8 @@ def test_a_shared_payload_goes_with_its_last_session_and_nothing_is_left(files):
     assert next(Store(files).events(B)).body == said("the same")
     log.forget(B)
     apply(files, log.events)
-    assert entries(files) == empty
+    # Only the record of each deletion stays.
+    assert entries(files) == empty | {"meta": empty["meta"] + 2}
 
 
 def test_a_message_without_the_header_is_no_tombstone(files):
