@@ -11,7 +11,7 @@ x-confined: &confined
 
 x-worker: &worker
   <<: *confined
-  image: keepline:0.2.0
+  image: keepline:local
   pull_policy: never
   environment:
     KEEPLINE_CONFIG: /etc/keepline/keepline.toml
@@ -52,7 +52,8 @@ services:
   # Builds the image, and holds the PID namespace so that one worker's restart does not end the others.
   store:
     <<: *confined
-    image: keepline:0.2.0
+    image: keepline:local
+    pull_policy: build
     build:
       context: ..
       dockerfile: deploy/Dockerfile
@@ -81,6 +82,9 @@ services:
       KEEPLINE_CONFIG: /etc/keepline/keepline.toml
       KEEPLINE_NATS_PASSWORD: ${KEEPLINE_NATS_PASSWORD:?run ./make-passwords first}
       KEEPLINE_GATEWAY_KEYS: ${KEEPLINE_GATEWAY_KEYS:?run ./make-passwords first}
+      # Long enough for a model to finish its reply.
+      KEEPLINE_DRAIN_SECONDS: "120"
+    stop_grace_period: 130s
     volumes:
       - ./keepline.toml:/etc/keepline/keepline.toml:ro
     ports: ["127.0.0.1:8787:8787"]

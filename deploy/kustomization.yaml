@@ -1,4 +1,4 @@
-# Run ./make-passwords, name your image below, then: kubectl apply -k deploy
+# From the repository's root, run deploy/make-passwords and deploy/push-image REGISTRY, then: kubectl apply -k deploy
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: keepline
@@ -10,10 +10,11 @@ resources:
   - kubernetes/store.yaml
   - kubernetes/gateway.yaml
 
+# push-image writes these two values. Until then they name no registry, so that no stranger's image is pulled.
 images:
   - name: keepline
-    newName: keepline
-    newTag: 0.2.0
+    newName: run-push-image.invalid/keepline
+    newTag: none
 
 configMapGenerator:
   - name: keepline

@@ -15,6 +15,7 @@ import pytest
 import yaml
 
 from keepline.client import BlockingClient
+from keepline.ops.accounts import accounts_config
 from keepline.ops.server import find_nats_server
 from keepline.ops.stack import claim_port
 from keepline.ops.supervisor import Supervisor
@@ -117,7 +118,47 @@ def test_the_image_is_not_root_and_gets_the_whole_package():
     )
     copied = set(re.findall(r"^!(.*)", (ROOT / "deploy/Dockerfile.dockerignore").read_text(), re.MULTILINE))
     assert set(project["tool"]["setuptools"]["package-dir"].values()) <= copied
-    assert read_yaml(ROOT / "deploy/kustomization.yaml")["images"][0]["newTag"] == project["project"]["version"]
+
+
+def push_image(deploy, *arguments, fails_at="nothing"):
+    """With a stand-in for Docker. Returns the script's exit status, and the arguments of each call of Docker."""
+    calls, docker = deploy.parent / "calls", deploy.parent / "docker"
+    calls.write_text("")
+    docker.write_text(f'#!/bin/sh\necho "$@" >>"{calls}"\n[ "$1" != {fails_at} ]\n')
+    docker.chmod(0o700)
+    shutil.copy(ROOT / "pyproject.toml", deploy.parent)
+    path = {"PATH": f"{deploy.parent}:{os.defpath}"}
+    done = subprocess.run([deploy / "push-image", *arguments], env=path, capture_output=True)
+    return done.returncode, [line.split() for line in calls.read_text().splitlines()]
+
+
+def test_the_image_that_is_built_is_the_one_that_is_pushed_and_run(deploy):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    status, (build, push) = push_image(deploy, "registry.example.com:5000/team/")
+    built = build[build.index("--tag") + 1]
+    assert built.startswith(f"registry.example.com:5000/team/keepline:{version}-")
+    assert (status, push) == (0, ["push", built])
+    assert (deploy / build[build.index("--file") + 1]).exists() and (deploy / build[-1] / "pyproject.toml").exists()
+    (image,) = read_yaml(deploy / "kustomization.yaml")["images"]
+    assert f"{image['newName']}:{image['newTag']}" == built
+    pods = [one["spec"]["template"]["spec"] for name, one in workloads(deploy).items() if name != "nats"]
+    assert {container["image"] for pod in pods for container in pod["containers"]} == {image["name"]}
+
+
+def test_no_image_is_named_that_was_not_pushed(deploy):
+    before = (deploy / "kustomization.yaml").read_text()
+    assert [push_image(deploy, *words) for words in ((), ("",), ("a b",), ("a|b",), ("a", "b"))] == [(2, [])] * 5
+    assert [push_image(deploy, "example.com", fails_at=step)[0] for step in ("build", "push")] == [1, 1]
+    assert (deploy / "kustomization.yaml").read_text() == before
+
+
+def test_compose_runs_the_image_that_it_builds_and_the_manual_names_no_other(deploy):
+    services = read_yaml(deploy / "compose.yaml")["services"]
+    server = services.pop("nats")["image"]
+    assert {one["image"] for one in services.values()} == {one["image"] for one in services.values() if "build" in one}
+    assert server == workloads(deploy)["nats"]["spec"]["template"]["spec"]["containers"][0]["image"]
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    assert "deploy/push-image " in manual and not re.findall(r"docker (?:build|tag|push)|keepline:\d+\.", manual)
 
 
 def test_passwords_are_private_and_made_once(deploy):
@@ -129,6 +170,25 @@ def test_passwords_are_private_and_made_once(deploy):
     (deploy / ".env").write_text("AGENT_WRITER_PASSWORD=\n")
     emptied = subprocess.run([deploy / "make-passwords"], capture_output=True, text=True)
     assert emptied.returncode == 1 and "AGENT_WRITER_PASSWORD" in emptied.stderr
+
+
+def test_an_agent_that_loses_its_account_loses_its_password_and_its_keys(deploy):
+    def keys_after(agents, added=""):
+        (deploy / "nats/accounts.conf").write_text(accounts_config(agents))
+        subprocess.run([deploy / "make-passwords"], check=True)
+        text = (deploy / ".env").read_text().strip() + added
+        (deploy / ".env").write_text(text + "\n")
+        return text.rpartition("KEEPLINE_GATEWAY_KEYS=")[2].split(",")
+
+    before = keys_after(["researcher", "writer", "old-v1.2"], ",writer:nightly=abc,guest:def")
+    assert keys_after(["researcher"]) == [
+        key for key in before if key.startswith(("gateway:", "researcher:", "guest:"))
+    ]
+    kept = passwords(deploy)
+    assert [name for name in kept if name.startswith("AGENT_")] == ["AGENT_RESEARCHER_PASSWORD"]
+    (deploy / "nats/accounts.conf").write_text("")
+    assert subprocess.run([deploy / "make-passwords"], capture_output=True).returncode == 1
+    assert passwords(deploy) == kept
 
 
 class Containers:
