@@ -11,9 +11,10 @@ INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --config-se
 demo: .venv/base-$(FILES)
 	"$(BIN)/keepline" demo
 
-# Three processes keep two cores busy, since a test often waits for its server.
+# Three processes keep two cores busy, since a test often waits for its server. Files go in the order of their
+# folders, so that a process starts a folder's stack only once.
 test: .venv/dev-$(FILES)
-	"$(BIN)/pytest" --numprocesses 3 --dist loadfile -m "not slow" $(ARGS)
+	"$(BIN)/pytest" --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
 
 test-slow: .venv/dev-$(FILES)
 	"$(BIN)/pytest" --numprocesses 2 --dist loadfile -m slow $(ARGS)

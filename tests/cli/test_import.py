@@ -42,6 +42,7 @@ def test_a_folder_gives_a_session_for_each_file(stack, folder, session, name):
     assert session("two").assemble(8000).request["messages"] == [user("second")]
 
 
+@pytest.mark.slow
 def test_one_bad_file_stops_a_folder_before_anything_is_stored_unless_a_part_will_do(run, folder, session, name):
     (folder / "z.jsonl").write_bytes(as_lines(user("fine"), FOREIGN))
     (folder / "two.jsonl").write_bytes(as_lines(user("a namesake")))

@@ -130,6 +130,7 @@ def test_a_bad_request_is_refused_with_its_cause(start, content, headers, status
     assert (answer.status_code, cause in answer.text, len(at.sent)) == (status, True, status == 200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start_of_body", "repeated", "times", "end", "cause"),
     [

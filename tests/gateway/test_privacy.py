@@ -272,6 +272,7 @@ def test_a_request_whose_reply_was_lost_is_the_same_session(shop):
     assert at.messages(name) == len(history) + 2
 
 
+@pytest.mark.slow
 def test_a_long_first_upload_goes_on_where_it_stopped(shop):
     at, history = shop(), [(user, said)[n % 2](f"Message {n}.") for n in range(1501)]
     body = json.dumps({"model": "gpt-4o", "tools": TOOLS, "messages": history}).encode()
@@ -310,6 +311,7 @@ def test_text_that_is_added_to_the_last_message_for_one_request_passes_too(shop)
     assert (at.say(history, "passage?"), "retrieved" in at.sent) == (name, False)
 
 
+@pytest.mark.slow
 def test_changing_system_text_replaces_the_last_and_stores_nothing_else_again(shop):
     at, history = shop(), opening()
     for letter in "ABCDEFGHIJKLMNOPQRST":
@@ -319,6 +321,7 @@ def test_changing_system_text_replaces_the_last_and_stores_nothing_else_again(sh
     assert (at.messages("s"), "rewind" in at.at.kinds("s")) == (len(history) + 19 + 2 * 3, False)
 
 
+@pytest.mark.slow
 def test_the_look_up_has_one_path_for_each_session_and_none_for_a_forgotten_one(start, own_stack, name):
     def entries():
         with opened(own_stack.store) as store, store.files.read() as txn:

@@ -48,6 +48,7 @@ def stack(tmp_path):
         yield running
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_planner_and_three_workers_share_results_and_follow_a_rule_and_its_lifting(stack):
     Agent.instrument_all(False)

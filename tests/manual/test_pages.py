@@ -114,6 +114,7 @@ def test_the_protocol_names_every_field_of_its_verbs():
     assert fields <= set(re.findall(r"\w+", " ".join(code(ROOT / "docs/protocol.md"))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [README, ROOT / "docs/client.md"], ids=lambda page: page.name)
 def test_the_whole_program_on_a_page_runs_as_written(page, stack):
     program = next(token.content for token in tokens(page) if token.info == "python" and DEFAULT_URL in token.content)

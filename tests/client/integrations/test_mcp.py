@@ -58,6 +58,7 @@ async def test_search_and_expand(stack, client, session, name):
             assert cause in text
 
 
+@pytest.mark.slow
 async def test_it_starts_without_keepline_and_says_so_when_called(name):
     with nothing_listening() as url:
         async with server(url, name) as mcp:

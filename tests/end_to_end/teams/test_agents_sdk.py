@@ -11,6 +11,7 @@ from support.provider_stand_in import Reply, provider_stand_in
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_an_agent_follows_its_planner_and_shares_with_it_alone(stack, client, name):
     planner = client.session("planner", f"{name}-plan")
     await planner.publish(said("Never touch the table ledger_archive."))

@@ -30,6 +30,7 @@ from support.sdk_types.samples import CHAT, RESPONSES, made_up_inputs
 from support.sdk_types.walk import Sample
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps_after", [0, 1], ids=["newest", "older"])
 def test_an_unknown_part_that_alone_is_over_the_budget_is_counted_and_leaves(host, format, steps_after):
     def check(samples):

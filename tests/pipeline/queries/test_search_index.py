@@ -39,6 +39,7 @@ def restarted(session, shelf):
     return session
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_quoted_string_is_found_in_just_the_texts_that_hold_it(seed):
     random = Random(seed)

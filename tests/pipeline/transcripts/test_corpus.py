@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.transcripts.files import read_path
 from keepline.pipeline.transcripts.read import read_transcript
@@ -23,6 +25,7 @@ def calls_in_the_reply(path):
     return len(document["response"]["choices"][0]["message"]["tool_calls"]) if "response" in document else 0
 
 
+@pytest.mark.slow
 def test_every_session_and_call_is_read():
     for path, sessions, calls in listed():
         threads = read_transcript(path.read_bytes()).threads
@@ -31,6 +34,7 @@ def test_every_session_and_call_is_read():
         assert sum(isinstance(part, Call) for part in parts) == calls + calls_in_the_reply(path), path
 
 
+@pytest.mark.slow
 def test_half_of_a_log_gives_events_that_the_whole_log_gives_too():
     for path in (path for path, _, _ in listed() if path.suffix == ".jsonl"):
         data = path.read_bytes()
