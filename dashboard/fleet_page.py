@@ -52,7 +52,7 @@ class FleetPage:
     def __init__(self, streams: Streams, settings: Settings, tasks: TaskGroup) -> None:
         self._streams = streams
         self._prices = Prices(settings.prices)
-        self._snapshots = Jobs[Snapshot](tasks, 1, 1.0)
+        self._snapshots = Jobs[Snapshot](tasks, 1, 1.0, is_whole=lambda fleet: not fleet.problems)
 
     async def snapshot(self, wait: bool = True) -> Job[Snapshot]:
         async def take() -> Snapshot:

@@ -18,8 +18,9 @@ Value = TypeVar("Value")
 # How long a page waits before it is sent without the result.
 PATIENCE_SECONDS = 1.5
 _MOST_RUNNING = 8
-# Work that repeats rests this many times as long as it took, so watching a large fleet does not load it.
+# Work that repeats rests this many times as long as it takes, so watching a large fleet does not load it.
 _REST = 4
+_REST_AFTER_A_FAULT_SECONDS = 1.0
 # A page says so if it shows a result that should have been replaced this long ago.
 _OVERDUE_SECONDS = 5.0
 
@@ -34,6 +35,8 @@ class Job(Generic[Value]):
     ended: anyio.Event | None = field(default=None, repr=False)
     made_at: float = field(default_factory=time.monotonic)
     overdue_at: float = math.inf
+    # How long the last run without a fault took.
+    seconds: float = 0.0
 
     @property
     def age(self) -> float:
@@ -60,7 +63,11 @@ async def outcome(work: Callable[[], Awaitable[Value]]) -> Value | KeeplineError
 
 
 class Jobs(Generic[Value]):
-    def __init__(self, tasks: TaskGroup, held: int, fresh_seconds: float) -> None:
+    def __init__(
+        self, tasks: TaskGroup, held: int, fresh_seconds: float, is_whole: Callable[[Value], bool] = lambda _: True
+    ) -> None:
+        """A result that is not whole counts as a fault: it is shown, and soon tried again."""
+        self._is_whole = is_whole
         self._tasks = tasks
         self._jobs: SizedCache[Hashable, Job[Value]] = SizedCache(held)
         self._fresh_seconds = fresh_seconds
@@ -83,7 +90,12 @@ class Jobs(Generic[Value]):
         result = await outcome(work)
         job.value, job.error = (None, result) if isinstance(result, KeeplineError) else (result, None)
         job.made_at = now = time.monotonic()
-        job.fresh_until = now + (1.0 if job.error else max(self._fresh_seconds, _REST * (now - began)))
+        if isinstance(result, KeeplineError) or not self._is_whole(result):
+            job.fresh_until = now + _REST_AFTER_A_FAULT_SECONDS
+        else:
+            # One slow run may only have waited for a worker to return. Two in a row show what the work costs.
+            job.fresh_until = now + max(self._fresh_seconds, _REST * min(job.seconds, now - began))
+            job.seconds = now - began
         job.overdue_at = job.fresh_until + 2 * (now - began) + _OVERDUE_SECONDS
         job.ended, self._running = None, self._running - 1
         ended.set()

@@ -84,9 +84,10 @@ class Dashboard:
 
     async def _with_nats(self, page: _Page, request: Request) -> Response:
         """Without NATS every part of a page would fail in words of its own. Health says it once."""
-        if self._health.now().lacks_nats:
+        response = None if self._health.now().lacks_nats else await page(request)
+        if response is None or self._health.now().lacks_nats:
             return self._page("failure.html", None, {"error": None, "ways_back": {}}, 503)
-        return await page(request)
+        return response
 
     async def _health_page(self, _: Request) -> Response:
         return self._page("health.html", None, {})

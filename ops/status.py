@@ -28,7 +28,7 @@ from keepline.workers.runtime.roll_call import Presence, call_roll
 
 _NEARLY_FULL = 0.9
 _REQUEST_SECONDS = 3
-_SERVER_SECONDS = 1.5
+_SERVER_SECONDS = 1.0
 
 
 class StreamStatus(msgspec.Struct, frozen=True):
@@ -63,8 +63,7 @@ async def survey(streams: Streams, roles: tuple[str, ...], seconds: float) -> St
 async def look(streams: Streams, roles: tuple[str, ...], seconds: float) -> Status:
     """The quick half of a survey: what the workers and the server say. It raises `NoAnswer` if the server is silent."""
     workers = await call_roll(streams.connection, seconds)
-    if not workers:
-        await _hear_the_server(streams)
+    await _hear_the_server(streams)
     shards = await _shards(streams, {one.shard for one in workers})
     status = Status("{}.{}.{}".format(*server_version(streams.connection)), [], workers, [], [], [])
     places: dict[int | None, list[roster.Place]] = {}
@@ -81,6 +80,9 @@ async def look(streams: Streams, roles: tuple[str, ...], seconds: float) -> Stat
         | {name: partial(read_stream, name) for name in names}
         | {"the NATS account": partial(_check_account, streams)}
     )
+    if failures:
+        # It may have gone meanwhile, which is then the one cause of them all.
+        await _hear_the_server(streams)
     status.streams.sort(key=lambda one: names.index(one.name))
     heard = {one.id for one in workers}
     unheard = [place for own in places.values() for place in own if place.id not in heard and not place.stopped_ms]
@@ -113,12 +115,15 @@ async def dismiss_the_absent(streams: Streams) -> None:
 
 
 async def _hear_the_server(streams: Streams) -> None:
-    """A server that works says at once that nobody has this id."""
-    try:
-        await streams.requester.ask(ping_subject("nobody"), b"", None, _SERVER_SECONDS)
-    except NoAnswer as silence:
-        if silence.timed_out or not streams.connection.is_connected:
-            raise
+    """A server that works says at once that nobody has this id. It is asked twice, in case this process was held up."""
+    for is_last in (False, True):
+        try:
+            await streams.requester.ask(ping_subject("nobody"), b"", None, _SERVER_SECONDS)
+        except NoAnswer as silence:
+            if not silence.timed_out and streams.connection.is_connected:
+                return
+            if is_last:
+                raise
 
 
 async def _shards(streams: Streams, known: set[int | None]) -> list[int | None]:

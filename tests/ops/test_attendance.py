@@ -6,14 +6,17 @@ import subprocess
 import time
 from contextlib import ExitStack
 
+import anyio
 import pytest
 
 from keepline.ops.attendance import attendance
 from keepline.ops.stack import Stack
+from keepline.workers.jetstream import roster
 from keepline.workers.jetstream.roster import Place, with_newcomer
+from keepline.workers.runtime.peers import ping_subject
 from keepline.workers.runtime.roll_call import Presence
 from support.command import KEEPLINE
-from support.operating import eventually, keepline
+from support.operating import eventually, keepline, on_streams
 from support.roster import is_on_the_roster
 
 
@@ -98,3 +101,23 @@ def test_a_status_that_is_asked_for_afterwards_names_the_workers_that_went(tmp_p
 
     with Stack(tmp_path) as stack:
         eventually(lambda: status()["problems"] == [], 30)
+
+
+@pytest.mark.slow
+def test_workers_that_start_and_stop_at_once_all_keep_their_places_in_their_own_shards(cluster):
+    async def answer(ping):
+        await ping.respond(b"")
+
+    async def start_and_stop(streams):
+        told_to_stop, shards = anyio.Event(), [streams.of_shard(0), streams.of_shard(1)]
+        async with anyio.create_task_group() as workers:
+            for pid in range(8):
+                await streams.connection.subscribe(ping_subject(str(pid)), cb=answer)
+                workers.start_soon(roster.hold_a_place, shards[pid % 2], present(pid), told_to_stop)
+            with anyio.fail_after(60):
+                while [len(await roster.read(shard)) for shard in shards] != [4, 4]:
+                    await anyio.sleep(0.1)
+            told_to_stop.set()
+        return [sorted(one.pid for one in await roster.read(shard) if one.stopped_ms) for shard in shards]
+
+    assert on_streams(cluster, start_and_stop) == [[0, 2, 4, 6], [1, 3, 5, 7]]
