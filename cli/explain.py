@@ -12,7 +12,7 @@ from keepline.bus.transport import Transport
 from keepline.cli import options, output
 from keepline.cli.recorded import ask_as_recorded
 from keepline.ops.recorded import Given, explain_pages
-from keepline.schemas.inspection import Explanation, Placement
+from keepline.schemas.inspection import Explanation, LostText, Placement
 from keepline.schemas.requests import AssembleRequest
 from keepline.schemas.subjects import Scope
 from keepline.workers.settings import load_settings
@@ -36,15 +36,21 @@ def explain(
     ref: Annotated[
         str | None, typer.Option(help="Only the items at this ref, range or step.", show_default=False)
     ] = None,
+    file: Annotated[
+        str | None,
+        typer.Option(help="Only this file: what the prompt has of it, and what took the rest.", show_default=False),
+    ] = None,
+    eviction: Annotated[
+        int | None, typer.Option(min=1, help="Only what the eviction at this ref took.", show_default=False)
+    ] = None,
     url: options.Url = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show each item's level in the prompt, its tokens, its labels and the reason."""
     given = Given(budget, format, model, recall, at)
-    request, found = ask_as_recorded(
-        load_settings(config, url=url), Scope.named(agent, session), given, partial(whole_explanation, ref=ref)
-    )
+    ask = partial(whole_explanation, ref=ref, file=file, eviction=eviction)
+    request, found = ask_as_recorded(load_settings(config, url=url), Scope.named(agent, session), given, ask)
     if as_json:
         output.print_json(found)
         return
@@ -52,8 +58,12 @@ def explain(
         output.say("\n".join(line for row in found.items for line in _lines(row, width)))
     else:
         _print_table(found.items)
+    for line in _findings(found):
+        output.say(textwrap.fill(line, width, subsequent_indent=_INDENT, break_long_words=False))
     last = f"last eviction at ref {found.evicted_at}" if found.evicted_at else "no eviction"
     output.say(f"\nhistory {found.history_tokens:,} tokens; prompt {found.tokens:,}; budget {request.budget:,}; {last}")
+    if found.seen and found.seen.match in ("passed through", "differs"):
+        output.say(textwrap.fill(f"step {found.seen.step}: {found.seen.why}", width, subsequent_indent=_INDENT))
     if found.index_tokens:
         output.say(f"the work log and the open files take {found.index_tokens:,} of the prompt's tokens")
     for one in found.reminders:
@@ -63,10 +73,30 @@ def explain(
 
 
 async def whole_explanation(
-    transport: Transport, scope: Scope, request: AssembleRequest, ref: str | None = None
+    transport: Transport, scope: Scope, request: AssembleRequest, **only: object
 ) -> Explanation:
-    pages = [page async for page in explain_pages(transport, scope, request, ref)]
+    pages = [page async for page in explain_pages(transport, scope, request, **only)]
     return replace(pages[-1], items=[item for page in pages for item in page.items])
+
+
+def _findings(found: Explanation) -> Iterator[str]:
+    """What is said of the file or the eviction that was asked about."""
+    if story := found.file:
+        yield f"{story.path}: {story.verdict}"
+        for loss in story.losses:
+            yield f"the eviction at ref {loss.eviction}, before step {loss.before_step}, took {_lost(loss)}"
+        yield from story.limits
+        if story.namesakes:
+            yield f"other files of that name: {', '.join(story.namesakes)}"
+    if eviction := found.eviction:
+        freed = sum(row.freed_tokens for row in found.items)
+        yield f"the eviction at ref {eviction.ref}, before step {eviction.before_step}, took {freed:,} tokens of items"
+        yield from (f"{loss.path or f'ref {loss.ref}'}: it took {_lost(loss)}" for loss in eviction.texts)
+
+
+def _lost(loss: LostText) -> str:
+    what = f"{loss.lines:,} line{'s' * (loss.lines != 1)}" if loss.path else "its text"
+    return f"{what} from {' and '.join(loss.was_in)}: {loss.why}"
 
 
 def _print_table(items: list[Placement]) -> None:
@@ -96,7 +126,7 @@ def _lines(row: Placement, width: int) -> Iterator[str]:
 
 
 def _why(row: Placement) -> str:
-    return f"{row.why} (eviction at ref {row.left_at})" if row.left_at else row.why
+    return f"{row.why} (eviction at ref {row.left_at}, before step {row.left_before_step})" if row.left_at else row.why
 
 
 def _labels(row: Placement) -> str:

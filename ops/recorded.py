@@ -64,13 +64,13 @@ async def weigh_at(transport: Transport, scope: Scope, request: AssembleRequest)
 
 
 async def explain_pages(
-    transport: Transport, scope: Scope, request: AssembleRequest, ref: str | None = None
+    transport: Transport, scope: Scope, request: AssembleRequest, **only: object
 ) -> AsyncIterator[Explanation]:
-    """Every page, of one prompt even if the session grows meanwhile."""
+    """Every page, of one prompt even if the session grows meanwhile. `only` holds fields that narrow the request."""
     at = request.at or (await transport.ask(scope, "state", StateRequest(), State)).head
     cursor: str | None = "1"
     while cursor:
-        asked = ExplainRequest(**asdict(replace(request, at=at)), cursor=cursor, ref=ref)
+        asked = ExplainRequest(**asdict(replace(request, at=at)) | only, cursor=cursor)
         yield (page := await transport.ask(scope, "explain", asked, Explanation))
         cursor = page.next
 

@@ -1,15 +1,20 @@
 """Requests and replies of `explain`, `weigh` and `timeline`. Tokens are the model's, as in an assemble reply."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
+from msgspec import Meta
 
+from keepline.schemas.limits import MAX_QUERY_CHARS, MAX_SEARCH_HITS
 from keepline.schemas.requests import AssembleRequest
 from keepline.schemas.vocabulary import HalfLife, Idempotency, Level, Origin
 
 # `sent` and `pinned` are in the prompt whole; `loaded` and `recalled` came into it on demand. Of what is `listed`,
 # only a name or a line is there; of what is `deferred`, nothing or a name. What is `left out` cannot be had.
 Presence = Literal["sent", "pinned", "loaded", "recalled", "listed", "deferred", "left out"]
+# The places of a prompt that hold text of an item that has left, and all those that hold text of a file.
+Quoter = Literal["the open files", "a reminder"]
+Holder = Literal["reads and edits", Quoter]
 
 
 class WeighRequest(AssembleRequest, frozen=True, kw_only=True, omit_defaults=True):
@@ -97,6 +102,12 @@ class ExplainRequest(AssembleRequest, frozen=True, kw_only=True, omit_defaults=T
     ref: str | int | None = None
     # Only the items that the newest eviction shortened or took, all in one reply.
     last_eviction: bool = False
+    # The same, for the eviction at this ref.
+    eviction: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    # Only this file: what the prompt has of its text, and the items that read or wrote it.
+    file: Annotated[str, Meta(min_length=1, max_length=MAX_QUERY_CHARS)] | None = None
+    # Only the levels of the items at these refs. That is quick, since it does not find out when they left.
+    refs: Annotated[list[str], Meta(max_length=MAX_SEARCH_HITS)] | None = None
 
 
 class Placement(msgspec.Struct, frozen=True):
@@ -115,6 +126,69 @@ class Placement(msgspec.Struct, frozen=True):
     preview: str
     # The ref of the event that brought on the eviction that shortened or took it.
     left_at: str | None = None
+    # The first step that was asked after that eviction.
+    left_before_step: int | None = None
+    # Where the prompt has some of its text, although it does not show the item whole.
+    quoted_in: list[Quoter] = []
+    # The ref of the eviction after which the open files no longer had any of its text.
+    text_left_at: str | None = None
+    # The files that it reads or writes.
+    files: list[str] = []
+    # In an eviction's list: its level before, and how many fewer tokens it takes now.
+    was: Level | None = None
+    freed_tokens: int = 0
+
+
+class LostText(msgspec.Struct, frozen=True):
+    """What an eviction took of a file's text, or of a result that the open files had quoted."""
+
+    eviction: str
+    before_step: int
+    # One of the two is set.
+    path: str | None
+    ref: str | None
+    was_in: list[Holder]
+    why: str
+    # For a file: how many lines left, and how many the prompt still had.
+    lines: int = 0
+    lines_kept: int = 0
+
+
+class Eviction(msgspec.Struct, frozen=True):
+    ref: str
+    # The first step that was asked after it.
+    before_step: int
+    # The refs of its neighbours, as far as they came before the prompt that was asked about.
+    previous: str | None
+    next: str | None
+    texts: list[LostText]
+    # How many reminders went, as all do at an eviction.
+    reminders: int
+
+
+class FileStory(msgspec.Struct, frozen=True):
+    path: str
+    # `full` if the prompt has all of its last known text, `excerpt` if it has some, and `folded` if it has none.
+    level: Level
+    # That in a sentence.
+    verdict: str
+    known_lines: int
+    # How many of those lines each place in the prompt has.
+    shown_lines: dict[Holder, int]
+    # The latest evictions that took some of its text, oldest first.
+    losses: list[LostText]
+    # Other files whose paths end as the one that was asked for does.
+    namesakes: list[str]
+    # What was not looked at.
+    limits: list[str]
+
+
+class Seen(msgspec.Struct, frozen=True):
+    """How the prompt that is explained compares with the one that its step was given."""
+
+    step: int
+    match: Literal["exact", "same content", "passed through", "rebuilt", "differs"]
+    why: str
 
 
 class Reminder(msgspec.Struct, frozen=True):
@@ -138,3 +212,10 @@ class Explanation(msgspec.Struct, frozen=True):
     next: str | None = None
     # Those in this prompt, oldest first. With a `ref`, only those that follow it or quote from it.
     reminders: list[Reminder] = []
+    # None for a prompt that no step has answered.
+    seen: Seen | None = None
+    # Each is set if the request asked for it.
+    eviction: Eviction | None = None
+    file: FileStory | None = None
+    # With `refs`: the files that the prompt tells of.
+    paths: list[str] = []

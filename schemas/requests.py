@@ -38,6 +38,9 @@ class Logged(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     rejected: bool = False
     # It is a turn that answered a prompt of keepline's.
     prompted: bool = False
+    # For a share: the session at its other end and, if this session sent it, the ref of what it sent.
+    link: Link | None = None
+    shares: str | None = None
 
 
 Shape = TypeVar("Shape")

@@ -2,6 +2,7 @@
 
 from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.unknown import message_of
+from keepline.pipeline.queries.steps import link_of, sent_ref
 from keepline.pipeline.session import etags
 from keepline.pipeline.session.log import Lineage, SessionLog, part_ref, result_indexes
 from keepline.pipeline.session.standing_rules import RuleBook, lasts_whole
@@ -32,6 +33,8 @@ def outline(log: SessionLog, first: int, head: int) -> list[Logged]:
             replaces=str(item.replaces) if item.replaces else None,
             rejected=bool(item.rejected),
             prompted=bool(item.reading.prompt) and not item.reading.prompt.startswith(etags.HOSTS_OWN),
+            link=link_of(log, item) if item.reading.kind == "share" and not item.rejected else None,
+            shares=sent_ref(item),
         )
         for item in log.items(first, last)
     ]

@@ -11,7 +11,8 @@ from keepline.schemas import jsontext
 from keepline.schemas.activity import Link, Step
 from keepline.schemas.bodies import OutgoingShare
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.refs import parse_steps
+from keepline.schemas.records import Item
+from keepline.schemas.refs import parse_ref, parse_steps
 
 _CALLS_LISTED = 8
 
@@ -53,12 +54,20 @@ def _step(span: steps.Span) -> Step:
 
 
 def list_links(log: SessionLog, positions: list[int]) -> list[Link]:
-    links = []
-    for item in map(log.item, positions):
-        if item.reading.parts:
-            sender = read_delivered(log.payload(item)).sender
-            links.append(Link("received", str(item.position), sender.agent, sender.session))
-        else:
-            to = checked(jsontext.loads_trusted(log.payload(item)), OutgoingShare, "share").to
-            links.append(Link("sent", str(item.position), to.agent, to.session))
-    return links
+    return [link_of(log, log.item(position)) for position in positions]
+
+
+def link_of(log: SessionLog, share: Item) -> Link:
+    if share.reading.parts:
+        sender = read_delivered(log.payload(share)).sender
+        return Link("received", str(share.position), sender.agent, sender.session)
+    to = checked(jsontext.loads_trusted(log.payload(share)), OutgoingShare, "share").to
+    return Link("sent", str(share.position), to.agent, to.session)
+
+
+def sent_ref(item: Item) -> str | None:
+    """The ref of what a share sends, however its sender wrote that. None for any other item."""
+    directive = item.reading.directive
+    if item.reading.kind != "share" or item.rejected or not (directive and directive.ref):
+        return None
+    return str(parse_ref(directive.ref, item.position - 1))
