@@ -142,6 +142,8 @@ def _why_shown(shown: Shown) -> str:
     assert block
     if block.shape == "outcome" or entry.level != "full":
         return entry.why
+    if entry.kind == "thinking":
+        return "its step is whole, but the format or the model may leave thinking out"
     if entry.replaced_by:
         return f"ref {entry.replaced_by} replaces it at the next eviction"
     if block.notice == "brief":
