@@ -90,7 +90,7 @@ def _findings(found: Explanation) -> Iterator[str]:
             yield f"other files of that name: {', '.join(story.namesakes)}"
     if eviction := found.eviction:
         freed = sum(row.freed_tokens for row in found.items)
-        yield f"the eviction at ref {eviction.ref}, before step {eviction.before_step}, took {freed:,} tokens of items"
+        yield f"the eviction at ref {eviction.ref}, before step {eviction.before_step}, freed {freed:,} tokens"
         yield from (f"{loss.path or f'ref {loss.ref}'}: it took {_lost(loss)}" for loss in eviction.texts)
 
 

@@ -15,7 +15,7 @@ from keepline.schemas.vocabulary import Format
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 Text = Annotated[str, Meta(max_length=MAX_QUERY_CHARS)]
-Tab = Literal["prompt", "eviction", "weight", "search"]
+Tab = Literal["prompt", "eviction", "weight", "search", "relatives"]
 
 
 class FleetQuery(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,6 +35,9 @@ class SessionQuery(msgspec.Struct, frozen=True, omit_defaults=True):
     tab: Tab = "prompt"
     q: Text = ""
     ref: Text = ""
+    file: Text = ""
+    # The ref of the eviction to show, in place of the step's last.
+    eviction: Count | None = None
     cursor: Text = ""
     page: Count = 1
     budget: Annotated[int, Meta(ge=1, le=MAX_BUDGET)] | None = None
@@ -47,7 +50,9 @@ class SessionQuery(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 Query = TypeVar("Query", FleetQuery, SessionQuery)
-_NUMBERS = ("step", "at", "page", "budget")
+_NUMBERS = ("step", "at", "page", "budget", "eviction")
+# Where one is within a page, which a link to another part of it does not keep.
+_PASSING = ("page", "cursor", "ref", "at", "file", "eviction")
 
 
 def read_query(given: Mapping[str, str], shape: type[Query]) -> Query:
@@ -79,6 +84,4 @@ class PageLinks:
         return self.to("session" if "session" in self._fields else "", **self.kept() | changes)
 
     def kept(self, *but: str) -> dict[str, object]:
-        return {
-            name: value for name, value in self._fields.items() if name not in (*but, "page", "cursor", "ref", "at")
-        }
+        return {name: value for name, value in self._fields.items() if name not in (*but, *_PASSING)}

@@ -11,18 +11,21 @@ from keepline.dashboard.chart import chart
 from keepline.dashboard.fleet_page import Snapshot
 from keepline.dashboard.gather import Gathered
 from keepline.dashboard.jobs import Job, Jobs
-from keepline.dashboard.panels import panel
+from keepline.dashboard.linking import Linker
+from keepline.dashboard.outline import Outline
+from keepline.dashboard.panels import Panel, paged
 from keepline.ops.recorded import Given, recorded_for, timeline_pages
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.prices import Prices
 from keepline.pipeline.queries.fleet import Row, describe, ordered
+from keepline.pipeline.store.spaces import handle_of
 from keepline.schemas.activity import Activity, Step
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.refs import other_ref
 from keepline.schemas.requests import AssembleRequest, State, StateRequest
 from keepline.schemas.subjects import Scope
 
 _STEPS_SHOWN, _STEPS_AFTER = 24, 4
-_CHILDREN_SHOWN = 24
 _HELD = 16
 _CHART_HEIGHT = 70
 
@@ -40,6 +43,10 @@ class SessionPage:
         self._prices = prices
         self._places = Jobs[SessionAtStep](tasks, _HELD, 0.5)
         self._panels = Jobs[dict[str, Any]](tasks, _HELD, 10.0)
+        # The next prompt changes with each event. Its panel stays on the page until a newer one is ready.
+        self._next_panels = Jobs[dict[str, Any]](tasks, _HELD, 0.5)
+        self._readings = Jobs[Outline](tasks, _HELD, 0.0)
+        self._outlines: SizedCache[tuple[Scope, int], Outline] = SizedCache(_HELD)
         self._timelines = Jobs[Gathered](tasks, _HELD, 1.0)
         self._gathered: SizedCache[tuple[Scope, int, AssembleRequest], Gathered] = SizedCache(_HELD)
 
@@ -50,31 +57,55 @@ class SessionPage:
         state, step = place.value
         assert state.activity
         names, given = (query.agent, query.session), Given(query.budget, query.format, query.model)
+        # The fleet's list alone has a session's title, host and project.
+        listed = fleet.named.get(names) if fleet else None
         row = describe(Row(*names), state.activity, self._prices)
-        if fleet and not row.last_active and names in fleet.named:
-            row.last_active = fleet.named[names].last_active
-        recorded = recorded_for(step, state)
-        request = replace(given.over(recorded), at=step.prompt_at if step else state.head)
+        if listed:
+            row.last_active = row.last_active or listed.last_active
+            row.title, row.host, row.project = listed.title, listed.host, listed.project
+        recorded, head = recorded_for(step, state), int(state.head)
+        asked, prompt_at = given.over(recorded), int(step.prompt_at) if step else head
         children = ordered(fleet.children.get(names, []), "last_active") if fleet else []
-        timeline, gathered = await self._timeline(query.scope, replace(request, at=None), state.activity)
+        timeline, gathered = await self._timeline(query.scope, asked, state.activity)
+        reading, outline = await self._outline(query.scope, state.activity)
+        lineage = outline.lineage(head)
         values = {
             "place": place,
             "state": state,
             "step": step,
             "row": row,
-            "request": request,
+            "request": asked,
+            "prompt_at": prompt_at,
             "recorded": recorded,
             "costs": {each.number: self._cost(each) for each in state.steps},
-            "children": children[:_CHILDREN_SHOWN],
-            "child_count": len(children),
+            "left_behind": {each.number for each in state.steps if lineage.is_left_behind(int(each.ref))},
+            "is_listed": fleet is not None,
+            "children": children,
+            "outline": outline,
+            "reading": reading,
+            "other": _session_of(query.ref.strip(), state, fleet),
+            "linker": Linker(),
             "timeline": timeline,
             "gathered": gathered,
-            "chart": chart(gathered.moments, gathered.evictions, int(state.head), request.budget, _CHART_HEIGHT),
+            "chart": chart(gathered.moments, gathered.evictions, head, asked.budget, _CHART_HEIGHT),
         }
-        if with_panel:
-            key = (replace(query, step=None, at=None), request)
-            values["panel"] = await self._panels.get(key, lambda: panel(self._transport, query, request))
+        if query.tab == "relatives":
+            values["kin"] = paged([*children, *reversed(outline.shares)], query.page)
+        elif with_panel:
+            request = replace(asked, at=f"step:{step.number}" if step else head)
+            jobs = self._panels if step else self._next_panels
+            key = (replace(query, step=None, at=None), state.activity.began_ms, request if step else asked)
+            values["panel"] = await jobs.get(key, Panel(self._transport, query, request, prompt_at, head).values)
         return values
+
+    async def _outline(self, scope: Scope, activity: Activity) -> tuple[Job[Outline] | None, Outline]:
+        key = (scope, activity.began_ms)
+        outline = self._outlines.get(key) or Outline()
+        self._outlines.put(key, outline, 1)
+        if outline.reached >= activity.events:
+            return None, outline
+        reading = await self._readings.get(outline, lambda: outline.extend(self._transport, scope, activity.events))
+        return reading if outline.reached < activity.events else None, outline
 
     def _cost(self, step: Step) -> float | None:
         if step.asked is None or step.usage is None:
@@ -113,3 +144,10 @@ class SessionPage:
             return gathered
 
         return await self._timelines.get(gathered, extend, wait=False), gathered
+
+
+def _session_of(ref: str, state: State, fleet: Snapshot | None) -> Row | None:
+    """The other session of the space that a ref names, if it names one."""
+    members = (row for row in fleet.rows if row.space == state.space) if fleet and ref.startswith("@") else ()
+    named = (row for row in members if ref.startswith(other_ref(handle_of(Scope.named(row.agent, row.session)), "")))
+    return next(named, None)

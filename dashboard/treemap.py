@@ -22,6 +22,7 @@ _PARTS = {
 class Tile(NamedTuple):
     label: str
     tokens: int
+    ref: str = ""
 
 
 class Group(NamedTuple):
@@ -61,7 +62,8 @@ def _groups(weight: Weight) -> Iterator[Group]:
         return [Tile(row.name, row.tokens) for row in rows]
 
     def parts(kind: str) -> list[Tile]:
-        return [Tile(f"{part.name} (ref\xa0{part.ref})", part.tokens) for part in weight.parts if part.kind == kind]
+        own = (part for part in weight.parts if part.kind == kind)
+        return [Tile(f"{part.name} (ref\xa0{part.ref})", part.tokens, part.ref) for part in own]
 
     sections = weight.sections
     own = [Tile(name, sections[name]) for name in ("tool catalogue", "keepline's tools")]

@@ -19,8 +19,8 @@ from keepline.schemas.vocabulary import Level
 
 # How far back its reads and edits are looked for, and how many of the newest are listed.
 _EVENTS_SEARCHED, _ITEMS_LISTED = 100_000, 50
-# Layouts are made again for this many events after its text was seen, and for as many before the prompt.
-_EVENTS_FOLLOWED = 1000
+# Layouts are made again for this many events on either side of the last sight of its text, and before the prompt.
+_EVENTS_FOLLOWED = 600
 _LOSSES_LISTED = 10
 
 
@@ -120,17 +120,21 @@ def _verdict(known: int, shown: Counter[Holder], reads: list[Placement], is_quot
     return "folded", "The prompt has no read of it, and its present text is not known."
 
 
-def _seen_at(file: KnownFile | None, holders: list[Holder | None], items: list[Item]) -> int:
-    """When the newest of the lines that the prompt lacks came into it."""
+def _seen_at(file: KnownFile | None, holders: list[Holder | None], items: list[Item]) -> list[int]:
+    """When the lines that the prompt lacks came into it or, if none is known, when the file was read or written."""
     sources = [run.positions[0] for run in runs_in(file) for _ in range(run.length)] if file else []
     missing = [position for position, holder in zip(sources, holders, strict=True) if not holder]
-    return max(missing, default=items[-1].position if items else 1)
+    return missing or [item.position for item in items]
 
 
-def _losses(cuts: Cuts, path: str, first: int, limits: list[str]) -> list[LostText]:
+def _losses(cuts: Cuts, path: str, seen_at: list[int], limits: list[str]) -> list[LostText]:
+    newest = max(seen_at, default=cuts.last)
+    first = min((position for position in seen_at if position >= newest - _EVENTS_FOLLOWED), default=newest)
+    if any(position < first for position in seen_at):
+        limits.append(f"the evictions before ref {first} were not gone through")
     spans = [(first, cuts.last)]
-    if cuts.last - first > 2 * _EVENTS_FOLLOWED:
-        spans = [(first, first + _EVENTS_FOLLOWED), (cuts.last - _EVENTS_FOLLOWED, cuts.last)]
+    if cuts.last - newest > 2 * _EVENTS_FOLLOWED:
+        spans = [(first, newest + _EVENTS_FOLLOWED), (cuts.last - _EVENTS_FOLLOWED, cuts.last)]
         limits.append(f"the evictions between ref {spans[0][1]} and ref {spans[1][0]} were not gone through")
     losses = [loss for span in spans for cut in cuts.between(*span) if (loss := Losses(cut).of_file(path))]
     if len(losses) > _LOSSES_LISTED:

@@ -121,6 +121,8 @@ class Placer:
         elif departure and departure.text_left_at:
             what = "showed lines from it" if sources_of(item, part) else "quoted it"
             said = f"; the open files {what} until ref {departure.text_left_at}, when {departure.why_text_left}"
+        elif part.kind == "result" and part.labels.shows_file and part.labels.idempotency != "repeatable":
+            said = "; the open files take no text from a call that may give another result"
         elif part.kind == "result" and part.labels.shows_file:
             is_known = sources_of(item, part) & self._known
             because = "other text ranked higher" if is_known else "they were read again, changed or not kept"

@@ -1,44 +1,28 @@
 """The dashboard in Chromium."""
 
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from keepline.schemas.subjects import Scope
+from support.browser import IN_A_BROWSER, new_page
 from support.dashboard import ODD, dashboard
 from support.fleet import work
 from support.messages import busy_steps
 from support.operating import PATIENCE, connected, on_streams
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")]
+pytestmark = IN_A_BROWSER
 
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PLAN = {"agent": "planner", "session": "plan"}
-expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture
-def browser():
+def page():
     """While it lasts this thread has a running loop, so a test names its stack before its page."""
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
-
-
-@pytest.fixture
-def page(browser):
-    """It fails a test in which a script fails, or anything is fetched from another address."""
-    page, faults = browser.new_page(), []
-    page.set_default_timeout(PATIENCE * 1000)
-    page.on("pageerror", faults.append)
-    page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-    page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
-    yield page
-    page.close()
-    assert faults == []
+    with new_page() as page:
+        yield page
 
 
 def test_an_operator_finds_the_dearest_session_and_what_it_forgot(page, served):
@@ -52,11 +36,11 @@ def test_an_operator_finds_the_dearest_session_and_what_it_forgot(page, served):
     expect(page.locator("#timeline small")).to_contain_text("evictions")
     page.locator("circle.eviction").first.click()
     expect(page.locator("#panel")).to_contain_text("The eviction at ref")
-    page.locator("#panel tr", has_text="file1 line 0").get_by_role("link").click()
+    page.locator("#panel tr", has_text="file1 line 0").get_by_role("link").first.click()
     expect(page.locator("#panel pre")).to_contain_text("file1 line 30")
     page.get_by_role("searchbox", name="Search").fill("file2 line 33")
     page.keyboard.press("Enter")
-    page.locator(".hit").first.click()
+    page.locator(".hit a").first.click()
     expect(page.locator("#panel pre")).to_contain_text("file2 line 33")
 
 

@@ -15,11 +15,13 @@ from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.in_memory import LocalSession
 from keepline.pipeline.queries import file_story
+from keepline.pipeline.queries.file_text import runs_in
 from keepline.pipeline.service import Service
 from keepline.pipeline.session.etags import HOSTS_OWN
 from keepline.pipeline.session.log import part_ref
 from keepline.pipeline.transcripts.files import read_path
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.requests import AssembleRequest
 from support.corpus import CORPUS, ROOT, needs_corpus
 from support.messages import assistant, busy_steps, directive, extend, prose, results, session_of, step, user
 
@@ -148,24 +150,39 @@ def test_an_item_is_where_it_is_said_to_be_and_left_when_it_is_said_to_have(seed
 
 @pytest.mark.slow
 @needs_corpus
-def test_what_is_said_of_a_real_session_is_true_of_its_prompts():
-    session, budget = LocalSession(), 16_000
-    for event in read_path(CORPUS / "claude-code/ccl-37f83ec9.jsonl").threads[0].events:
+@pytest.mark.parametrize(
+    ("log", "format"),
+    [
+        ("claude-code/entire-cli-c7f7b48fb868.jsonl", "anthropic"),
+        ("codex/git-sync-6d070296380b.jsonl", "openai-responses"),
+    ],
+)
+def test_what_is_said_of_a_real_session_is_true_of_its_prompts(log, format):
+    session, levels = LocalSession(), set()
+    for event in read_path(CORPUS / log).threads[0].events:
         session.add(event.body, event.headers)
-    texts, steps, checked = texts_by_ref(session), session.record.tally.activity.steps, set()
+    texts, steps = texts_by_ref(session), session.record.tally.activity.steps
     for number in (steps // 3, steps):
-        asked = {"budget": budget, "format": "anthropic", "at": f"step:{number}"}
+        asked = {"budget": 20_000, "format": format, "at": f"step:{number}"}
         prompt, rows = text_of(session, **asked), session.ask("explain", **asked)["items"]
         for row in (row for row in rows if row["kind"] == "result" and row["level"] == "full"):
             assert texts[row["ref"]].split("\n")[0] in prompt
-        for path in sorted({path for row in rows for path in row["files"]})[:12]:
-            story = session.ask("explain", **asked, file=path)["file"]
-            checked.add(story["level"])
-            is_quoted = f"== {story['path']}\n-- " in prompt
-            assert not (is_quoted and story["level"] == "folded")
-            assert is_quoted or set(story["shown_lines"]) <= {"reads and edits"}
-            assert story["losses"] or story["level"] != "folded" or not story["known_lines"]
-    assert len(checked) > 1
+        view = session.service.view_for(session.record, AssembleRequest(**asked)).view
+        files = view.take_notes().open_files.files
+        for file in files[-8:]:
+            story = session.ask("explain", **asked, file=file.path)["file"]
+            levels.add(story["level"])
+            # A line that an edit has changed in part stands nowhere whole, and a call's lines may have escapes.
+            lines = [line for run in runs_in(file) for line in run.text.split("\n")[:-1]]
+            found = sum(line in prompt or json.dumps(line)[1:-1] in prompt for line in lines)
+            edited = sum(len(run.positions) - 1 for run in runs_in(file))
+            assert sum(story["shown_lines"].values()) <= found + edited
+            if story["level"] == "folded":
+                assert f"== {file.path}\n" not in prompt and story["losses"]
+                others = "".join(run.text for other in files if other is not file for run in runs_in(other))
+                own = [run.text for run in runs_in(file) if run.length > 9 and run.text not in others]
+                assert not [text for text in own if text in prompt]
+    assert len(levels) > 1
 
 
 @pytest.mark.slow
