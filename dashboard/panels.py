@@ -82,7 +82,8 @@ class Panel(NamedTuple):
             ref=ref, cursor=self.query.cursor or None, max_tokens=_EXPANDED_TOKENS, plain=True, all_branches=True
         )
         expanded = await self.transport.ask(self.query.scope, "expand", reading, requests.Page)
-        values = {"expanded": expanded, "style": style_of_expanded(ref), "found": None, "error": None, "first": None}
+        values: dict[str, Any] = dict.fromkeys(("found", "error", "first"))
+        values |= {"expanded": expanded, "style": style_of_expanded(ref)}
         if parse_other(ref):
             return values | {"is_later": False}
         asked = ref

@@ -1,7 +1,7 @@
 """Asking for a prompt as a session's agent asked for it."""
 
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -64,7 +64,7 @@ async def weigh_at(transport: Transport, scope: Scope, request: AssembleRequest)
 
 
 async def explain_pages(
-    transport: Transport, scope: Scope, request: AssembleRequest, **only: object
+    transport: Transport, scope: Scope, request: AssembleRequest, **only: Any
 ) -> AsyncIterator[Explanation]:
     """Every page, of one prompt even if the session grows meanwhile. `only` holds fields that narrow the request."""
     at = request.at or (await transport.ask(scope, "state", StateRequest(), State)).head

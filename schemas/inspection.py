@@ -13,7 +13,7 @@ from keepline.schemas.vocabulary import HalfLife, Idempotency, Level, Origin
 # only a name or a line is there; of what is `deferred`, nothing or a name. What is `left out` cannot be had.
 Presence = Literal["sent", "pinned", "loaded", "recalled", "listed", "deferred", "left out"]
 # The places of a prompt that hold text of an item that has left, and all those that hold text of a file.
-Quoter = Literal["the open files", "a reminder"]
+Quoter = Literal["the open files", "a reminder", "a recall"]
 Holder = Literal["reads and edits", Quoter]
 
 

@@ -3,13 +3,18 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
+from keepline.pipeline.assemble.blocks import Entry
 from keepline.pipeline.assemble.excerpt import excerpt
 from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.layout.contest import shown_whole
 from keepline.pipeline.assemble.layout.plan import Plan
 from keepline.pipeline.assemble.page import Page
+from keepline.pipeline.claims.folders import may_be_same_file
+from keepline.pipeline.formats.fields import arguments_object
+from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.queries.cuts import Cut, shown_in
 from keepline.pipeline.queries.later_events import base_name
 from keepline.pipeline.record.known_file import KnownFile, is_telling
@@ -19,8 +24,11 @@ from keepline.pipeline.session.item_text import expanded_part
 from keepline.pipeline.session.log import part_ref
 from keepline.pipeline.text.brief import one_line
 from keepline.pipeline.text.plain import plain
+from keepline.schemas.errors import KeeplineError
 from keepline.schemas.inspection import Holder, LostText, Quoter
 from keepline.schemas.records import Item, Part
+from keepline.schemas.refs import Ref, parse_ref
+from keepline.schemas.vocabulary import EXPAND_TOOL
 
 # The lines that `layout/open_files.py` writes above a file's text, and above each passage of it.
 FILE_HEADER = r"^== (.+)\n(?=-- (?:some lines|lines \d|near line \d))"
@@ -58,7 +66,8 @@ class FileText:
 
     def __init__(self, page: Page, frame: Frame) -> None:
         self._page, self._frame, self._whole = page, frame, shown_whole(page.blocks)
-        self._shown, self._texts = shown_in(page.blocks), dict[int, str]()
+        shown = (one.entry for one in shown_in(page.blocks).values() if one.level in ("full", "excerpt"))
+        self._shown, self._texts = [one for one in shown if one.kind in ("call", "result")], dict[Place, str]()
 
     @cached_property
     def quoted(self) -> dict[str, dict[Quoter, str]]:
@@ -74,16 +83,39 @@ class FileText:
                     quoted[paths[header]]["a reminder"] += _PASSAGE_HEADER.sub("", text)
         return dict(quoted)
 
+    @cached_property
+    def recalls(self) -> list[tuple[Ref, Entry]]:
+        """What the model has expanded, each with the result that shows it."""
+        calls = {(one.position, one.part.call_id): one for one in self._shown if one.kind == "call"}
+        recalls = []
+        for result in self._shown:
+            call = calls.get((result.part.call_at, result.part.call_id))
+            if call and call.part.name.endswith(EXPAND_TOOL) and not result.labels.error:
+                said = self._frame.branch.message(call.position).parts[call.index]
+                assert isinstance(said, Call)
+                # A model may write anything for a ref, and one of another session is none of this one's.
+                with suppress(KeeplineError):
+                    ref = parse_ref(str(arguments_object(said.arguments).get("ref")), call.position - 1)
+                    recalls.append((ref, result))
+        return recalls
+
     def holders(self, file: KnownFile) -> list[Holder | None]:
         """For each known line of a file, where the page has it."""
         runs = runs_in(file)
         copies = Counter(line for run in runs for line in lines_of(run.text))
-        return [holder for run in runs for holder in self._of_run(run, self.quoted.get(file.path, {}), copies)]
+        # Even an edit that failed may quote the file.
+        own = [one for one in self._shown if any(may_be_same_file(path, file.path) for path in _paths_of(one))]
+        return [holder for run in runs for holder in self._of_run(run, self.quoted.get(file.path, {}), own, copies)]
 
-    def _of_run(self, run: Run, quoted: dict[Quoter, str], copies: Counter[str]) -> Sequence[Holder | None]:
+    def _of_run(
+        self, run: Run, quoted: dict[Quoter, str], own: list[Entry], copies: Counter[str]
+    ) -> Sequence[Holder | None]:
         if self._whole.issuperset(run.positions):
             return ["reads and edits"] * run.length
-        places: list[tuple[Holder, str]] = [*quoted.items(), ("reads and edits", self._shown_of(run))]
+        recalls = (one for ref, one in self.recalls if any(ref.first <= at <= ref.last for at in run.positions))
+        places: list[tuple[Holder, str]] = [*quoted.items()]
+        places += [("reads and edits", self._text_of(one)) for one in own]
+        places += [("a recall", self._text_of(one)) for one in recalls]
         if holder := next((holder for holder, text in places if is_telling(run.text) and run.text in text), None):
             return [holder] * run.length
         # The run was edited since it was quoted, or only an excerpt of its read is left. A short or a repeated line
@@ -99,19 +131,18 @@ class FileText:
             rest = next((holder for holder, text in quoted.items() if f"\n{run.text}" in f"\n{text}"), None)
         return [found.get(line, rest) for line in lines]
 
-    def _shown_of(self, run: Run) -> str:
-        """What the page shows of the events that a run comes from."""
-        for position in set(run.positions) - self._texts.keys():
-            self._texts[position] = "\n".join(self._shown_at(position))
-        return "\n".join(self._texts[position] for position in run.positions)
+    def _text_of(self, entry: Entry) -> str:
+        """As much of a call or a result as the page shows."""
+        if entry.place not in self._texts:
+            text = expanded_part(self._frame.branch.message(entry.position).parts[entry.index], entry.part)
+            if entry.level == "excerpt":
+                text = excerpt(text, entry.ref, entry.allowance, self._frame.profile.vocabulary)
+            self._texts[entry.place] = plain(text)
+        return self._texts[entry.place]
 
-    def _shown_at(self, position: int) -> Iterator[str]:
-        for place, (level, _, _, entry) in self._shown.items():
-            if place[0] == position and entry.kind in ("call", "result") and level in ("full", "excerpt"):
-                text = expanded_part(self._frame.branch.message(position).parts[entry.index], entry.part)
-                if level == "excerpt":
-                    text = excerpt(text, entry.ref, entry.allowance, self._frame.profile.vocabulary)
-                yield plain(text)
+
+def _paths_of(entry: Entry) -> tuple[str, ...]:
+    return entry.labels.writes if entry.kind == "call" else entry.labels.reads
 
 
 class Losses:

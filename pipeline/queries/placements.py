@@ -42,7 +42,9 @@ class Placer:
         page = view.page()
         self._plan, self._open = page.plan, sources_in(open_runs(page.plan))
         self._reminded = {at: one.after for one in page.reminders.added for at in one.positions}
-        quoted = FileText(page, view.frame).quoted
+        text = FileText(page, view.frame)
+        # A range is mostly only listed, so it does not count as text of its items.
+        quoted, self._recalled = text.quoted, {str(ref): one.ref for ref, one in text.recalls if not ref.is_range}
         self._reminded_files = {base_name(path) for path in quoted if "a reminder" in quoted[path]}
         self._known = sources_in((file, run) for file in page.plan.files for run in runs_in(file))
         keeps = keeps_in(view.structure, view.frame)
@@ -105,7 +107,12 @@ class Placer:
         )
         if item.position in self._reminded and is_quotable and (part.kind != "text" or is_talk):
             quoters.append("a reminder")
+        if self._recall_of(item, index):
+            quoters.append("a recall")
         return quoters
+
+    def _recall_of(self, item: Item, index: int) -> str | None:
+        return self._recalled.get(part_ref(item, index)) or self._recalled.get(str(item.position))
 
     def _why_it_left(self, item: Item, departure: Departure | None) -> str:
         if item.reading.kind == "share":
@@ -129,6 +136,8 @@ class Placer:
             said = f"; the open files do not show its lines, since {because}"
         if "a reminder" in quoted_in:
             said += f"; the reminder after ref {self._reminded[item.position]} quotes from it"
+        if "a recall" in quoted_in:
+            said += f"; the model has recalled it at ref {self._recall_of(item, index)}"
         return said
 
 

@@ -34,7 +34,8 @@ PATHS = ["src/a.py", "my notes/to do.md"]
         (
             "work log",
             "src/a.py +1 -1, ref 25\n27 pytest: passed\n31: old_name \n"
-            "Text as last known:\n== src/a.py\n-- lines 1-2, as of ref 25\n12 ref 3 src/a.py\n== get x, result at ref 6.1\n",
+            "Text as last known:\n== src/a.py\n-- lines 1-2, as of ref 25\n"
+            "12 ref 3 src/a.py\n== get x, result at ref 6.1\n",
             ["src/a.py", "25", "27", "31", "src/a.py", "25", "6.1"],
         ),
     ],

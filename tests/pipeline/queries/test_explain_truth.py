@@ -222,6 +222,16 @@ def test_an_eviction_counts_an_item_with_what_was_left_of_it():
     assert 0 < sum(one["freed_tokens"] for one in taken) < BUDGET + 400
 
 
+def test_text_that_the_model_has_recalled_is_in_the_prompt_again():
+    reads = (step(f"r{n}", "read_file", {"path": f"m{n}.py"}, prose(f"m{n}", 500)) for n in range(16))
+    session = session_of(user("Fix the build, please."), *reads)
+    assert session.ask("explain", budget=BUDGET, file="m0.py")["file"]["level"] == "folded"
+    extend(session, step("back", "keepline_expand", {"ref": "3"}, session.ask("expand", ref="3")["text"]))
+    found = session.ask("explain", budget=BUDGET, file="m0.py")
+    assert (found["file"]["level"], found["items"][1]["quoted_in"][-1]) == ("full", "a recall")
+    assert prose("m0", 500) in text_of(session, budget=BUDGET)
+
+
 def test_files_of_one_name_are_kept_apart_and_an_unknown_one_is_refused():
     reads = (step(name, "read_file", {"path": f"{name}/main.py"}, prose(name, 60)) for name in ("api", "web"))
     session = session_of(user("Fix the build, please."), *reads)
