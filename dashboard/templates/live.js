@@ -207,7 +207,7 @@ if (place?.path === location.pathname && Date.now() - place.at < GIVE_UP_MS && !
 
 // Shortcuts
 
-// A click on the timeline goes to the step there. A click on an eviction shows what it took.
+// A click on the timeline goes to the step there. An eviction is a link of its own.
 addEventListener("click", (event) => {
   const chart = event.target.closest(".chart svg")?.parentElement;
   if (!chart || event.target.closest("a")) return;
@@ -216,8 +216,7 @@ addEventListener("click", (event) => {
   const { x } = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
   const ref = Math.round(1 + ((x - left) / (right - left || 1)) * (head - 1));
   const target = new URL(link, location.href);
-  target.searchParams.set("at", event.target.dataset.ref ?? Math.min(Math.max(ref, 1), head));
-  if (event.target.dataset.ref) target.searchParams.set("tab", "eviction");
+  target.searchParams.set("at", Math.min(Math.max(ref, 1), head));
   keepPlace();
   location.assign(target);
 });
