@@ -8,7 +8,7 @@ import typer
 
 from keepline.cli import options, output
 from keepline.cli.connect import find_place, with_streams
-from keepline.cli.forget import confirm, report_on_stores
+from keepline.cli.forget import confirm, list_sessions, report_on_stores
 from keepline.schemas.errors import bad_request, quoted
 from keepline.schemas.limits import MAX_ERASED_BYTES
 from keepline.schemas.subjects import Scope
@@ -29,7 +29,8 @@ def erase(
     data: options.Data = None,
     config: options.Config = None,
 ) -> None:
-    """Replace one value, read from standard input, with a marker throughout a session. Its refs stay."""
+    """Replace one value, read from standard input, with a marker throughout a session and its copies. Refs stay."""
+    from keepline.ops.copies import find_spread
     from keepline.ops.erase import count_holders, erase_value
 
     scope = Scope.named(agent, session)
@@ -37,13 +38,22 @@ def erase(
     value, named = _read_value(), f"the session {quoted(session)} of the agent {quoted(agent)}"
     with place.running() as settings:
         held_by = output.count(with_streams(settings, lambda streams: count_holders(streams, scope, value)), "event")
+        spread = with_streams(settings, lambda streams: find_spread(streams, scope, value))
+        list_sessions("These related sessions hold the value too, and lose it", spread.reached)
+        list_sessions(
+            "These unnamed conversations hold it too, and keep it unless you erase it there", spread.left
+        )
+        if spread.unsearched:
+            output.note(f"keepline: the value may be left in a child, a follower or a fork: {spread.unsearched}")
+        named += f", and from {output.count(len(spread.reached), 'related session')}" if spread.reached else ""
         if not yes:
             if not sys.stdin.isatty():
                 raise bad_request(
                     f"the value is in {held_by}. Nothing was erased, since nobody can be asked; pass --yes"
                 )
             confirm(f"the value from {held_by} of {named}")
-        report_on_stores(settings, place, with_streams(settings, lambda streams: erase_value(streams, scope, value)))
+        tombstones = with_streams(settings, lambda streams: erase_value(streams, scope, value, spread.reached))
+        report_on_stores(settings, place, tombstones)
     output.say(f"erased the value from {held_by} of {named}")
 
 

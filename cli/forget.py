@@ -38,6 +38,9 @@ def forget(
     ] = None,
     export: Annotated[Path | None, typer.Option(help="With --older-than: export each to this folder first.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be deleted, and delete nothing.")] = False,
+    keep_shares: Annotated[
+        bool, typer.Option("--keep-shares", help="Leave what the named session has shared with its receivers.")
+    ] = False,
     erase: Annotated[bool, typer.Option(help="Have the server overwrite the bytes, which is slower.")] = True,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     url: options.Url = None,
@@ -51,7 +54,7 @@ def forget(
             raise typer.BadParameter("give AGENT and SESSION, or --older-than, which --agent, --export and --json need")
         place = find_place(url, data, config, Scope.named(agent, session), changes=True)
         with place.running() as settings:
-            _forget_named(settings, place, agent, session, dry_run, erase, yes)
+            _forget_named(settings, place, agent, session, dry_run, erase, yes, not keep_shares)
         return
     if agent is not None:
         raise typer.BadParameter("give AGENT and SESSION, or --older-than, but not both; --agent limits it to an agent")
@@ -70,18 +73,23 @@ def forget(
 
 
 def _forget_named(
-    settings: Settings, place: Place, agent: str, session: str, dry_run: bool, erase: bool, yes: bool
+    settings: Settings, place: Place, agent: str, session: str, dry_run: bool, erase: bool, yes: bool, with_shares: bool
 ) -> None:
+    from keepline.ops.copies import find_copies
     from keepline.workers.jetstream import forget as forgetting
     from keepline.workers.jetstream.withdrawal import forget_everywhere
 
     scope, named = Scope.named(agent, session), f"the session {quoted(session)} of the agent {quoted(agent)}"
 
     async def work(streams: Streams) -> list["Tombstones"]:
-        return [await forget_everywhere(one, erase=erase) for one in await forgetting.find_session(streams, scope)]
+        found = await forgetting.find_session(streams, scope)
+        return [await forget_everywhere(one, erase=erase, with_shares=with_shares) for one in found]
 
-    if dry_run or not yes:
-        with_streams(settings, lambda streams: forgetting.find_session(streams, scope))
+    copies = with_streams(settings, lambda streams: find_copies(streams, scope, with_shares))
+    list_sessions("These sessions lose what they have recalled from it or been given by a share", copies.reached)
+    list_sessions("These children and followers keep the instructions and rules that it gave them", copies.left)
+    if copies.unsearched:
+        output.note(f"keepline: its children and followers are not listed: {copies.unsearched}")
     if dry_run:
         output.say(f"would forget {named}")
         return
@@ -132,6 +140,13 @@ def report_on_stores(settings: Settings, place: Place, *several: "Tombstones") -
         if reasons[0] not in told:
             told.add(reasons[0])
             output.note(f"keepline: waiting until the store's file is rid of the text: {reasons[0]}")
+
+
+def list_sessions(title: str, sessions: list[Scope]) -> None:
+    if sessions:
+        output.say(f"{title}:")
+    for scope in sessions:
+        output.say(f"  {shlex.join(map(unescape, scope))}")
 
 
 def confirm(what: str) -> None:

@@ -1,5 +1,7 @@
 """What `keepline erase` does. The value itself never leaves this process."""
 
+from collections.abc import Sequence
+
 from keepline.pipeline.session.erasing import erasures_in
 from keepline.schemas import headers, jsontext
 from keepline.schemas.bodies import Erased
@@ -9,6 +11,7 @@ from keepline.schemas.limits import MAX_ERASED_VALUES
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.erase import erase, read_cleaned
 from keepline.workers.jetstream.forget import find_session
+from keepline.workers.jetstream.holders import in_log
 from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import Streams, through_election
 from keepline.workers.jetstream.withdrawal import Tombstones, clear_briefs, newest, space_of
@@ -26,9 +29,17 @@ async def count_holders(streams: Streams, scope: Scope, value: str) -> int:
     return count
 
 
-async def erase_value(streams: Streams, scope: Scope, value: str) -> Tombstones:
-    """From the session, and from the briefs that quote it."""
-    found = await find_session(streams, scope)
+async def erase_value(streams: Streams, scope: Scope, value: str, related: Sequence[Scope] = ()) -> Tombstones:
+    """From the session, from the `related` ones that `find_spread` reached, and from the briefs that quote them."""
+    tombstones = await _erase_from(await find_session(streams, scope), value)
+    # A session is found through a nearer one that holds the value, so it goes first in case this is cut short.
+    for other in reversed(related):
+        if found := await in_log(streams, other):
+            tombstones = newest(tombstones, await _erase_from(found, value))
+    return tombstones
+
+
+async def _erase_from(found: list[SessionInLog], value: str) -> Tombstones:
     own = {session.streams.shard: await erase(session, await _announced(session, value)) for session in found}
     return newest(own, await clear_briefs(found[0], await space_of(found[0])))
 

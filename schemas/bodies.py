@@ -65,6 +65,14 @@ class Erased(msgspec.Struct, frozen=True):
     spellings: Annotated[list[Spelling], Meta(max_length=64)]
 
 
+class Withdrawal(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The body of `withdraw`, which `keepline forget` writes: these shares and results of recall lose their text."""
+
+    refs: list[int] = []
+    # When the session was last active. A withdrawal is no activity, or it would keep a session from expiring.
+    quiet_since_ms: int = 0
+
+
 class Skill(msgspec.Struct, frozen=True):
     """An entry of a `skills` event. `body` is what loading the skill returns."""
 

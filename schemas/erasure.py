@@ -20,7 +20,7 @@ from keepline.schemas.limits import MAX_ERASED_BYTES, MIN_ERASED_BYTES
 
 MARKER = "[erased]"
 # Their bodies hold a ref, hashes or a name that must not change.
-KINDS_WITHOUT_TEXT = frozenset({"pin", "unpin", "retract", "drop", "rewind", "score", "erase", "space"})
+KINDS_WITHOUT_TEXT = frozenset({"pin", "unpin", "retract", "drop", "rewind", "score", "erase", "space", "withdraw"})
 
 _MARKER = MARKER.encode()
 _TWO_BITS = bytes(b"0123"[byte & 3] for byte in range(256))

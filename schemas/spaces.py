@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from keepline.schemas.bodies import Erased
 from keepline.schemas.limits import MAX_QUERY_CHARS
 from keepline.schemas.requests import Hit, Page, Request
 from keepline.schemas.subjects import Scope
@@ -185,12 +186,50 @@ class Withdrawn(msgspec.Struct, frozen=True):
     sessions: list[tuple[str, str]] = []
 
 
+# How a session stands to another: it is in its space, has recalled from it, is its child or follower, or is only
+# another of the agent's conversations that name no session, and so may be a fork of it.
+Tie = Literal["space", "recall", "kin", "stranger"]
+
+
+class FindHolders(SpaceRequest, frozen=True, kw_only=True, omit_defaults=True):
+    """The sessions that have recalled from this one or, with a `value`, those near it that hold that value."""
+
+    # As a subject token.
+    session: str
+    value: Erased | None = None
+    # Both look through all sessions, and not just those of the space.
+    with_kin: bool = False
+    with_strangers: bool = False
+    # A session's key, and how far it has been read.
+    cursor: tuple[Annotated[str, Meta(pattern="^([0-9a-f]{2}){0,64}$")], int] = ("", 0)
+
+
+class Holder(msgspec.Struct, frozen=True, array_like=True):
+    # As subject tokens.
+    agent: str
+    session: str
+    tie: Tie
+
+
+class Holders(msgspec.Struct, frozen=True):
+    found: list[Holder]
+    next: tuple[str, int] | None = None
+
+
 class IndexSpace(SpaceRequest, frozen=True, kw_only=True, omit_defaults=True):
     """Bring the index up to date, before any search waits for it."""
 
 
 AnySpaceRequest = (
-    CountWords | FindHits | FindWrites | ReadOther | GatherPast | CheckSources | WithdrawBriefs | IndexSpace
+    CountWords
+    | FindHits
+    | FindWrites
+    | ReadOther
+    | GatherPast
+    | CheckSources
+    | WithdrawBriefs
+    | FindHolders
+    | IndexSpace
 )
 
 

@@ -22,6 +22,7 @@ Kind = Literal[
     "erase",
     "space",
     "brief",
+    "withdraw",
 ]
 Origin = Literal["human", "host", "agent", "tool"]
 HalfLife = Literal["session", "task", "snapshot", "step"]

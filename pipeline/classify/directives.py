@@ -14,6 +14,7 @@ from keepline.schemas.bodies import (
     Summary,
     Target,
     TaskChange,
+    Withdrawal,
 )
 from keepline.schemas.records import Directive, Part
 from keepline.schemas.refs import parse_ref, parse_steps
@@ -29,6 +30,9 @@ def read_directive(kind: Kind, body: bytes) -> tuple[Directive, tuple[Part, ...]
         return Directive(text=one_line(checked(value, TaskChange, kind).title, _TITLE_CHARS)), ()
     if kind == "erase":
         checked(value, Erased, kind)
+        return Directive(), ()
+    if kind == "withdraw":
+        checked(value, Withdrawal, kind)
         return Directive(), ()
     if kind == "space":
         return Directive(text=one_line(checked(value, Join, kind).name, _TITLE_CHARS)), ()

@@ -11,7 +11,7 @@ from keepline.schemas.bodies import MAX_UNSETTLED_SHARES, RULE_ID
 from keepline.schemas.headers import ID
 from keepline.schemas.records import Item
 
-SIDE_KINDS = frozenset({"share", "receipt", "summary", "score", "follow", "erase", "space", "brief"})
+SIDE_KINDS = frozenset({"share", "receipt", "summary", "score", "follow", "erase", "space", "brief", "withdraw"})
 
 
 class SideState(Protocol):

@@ -3,6 +3,7 @@
 import sqlite3
 import struct
 import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -53,7 +54,7 @@ def _key(name: str, agent: str | None) -> bytes:
 
 class StoredSpaces:
     def __init__(self, store: Store) -> None:
-        self._store, self._files = store, store.files
+        self.store, self._files = store, store.files
         self._variant = f"{SPACE_INDEX_VERSION} {unicodedata.unidata_version} {store.progress().store_id}"
 
     def members(self, space: Space, handle: str = "") -> list[Member]:
@@ -90,13 +91,16 @@ class StoredSpaces:
 
     def may_quote(self, name: str, handle: str, after: tuple[str, str] | None) -> list[Ledger]:
         """In a fixed order, from the session `after`. Of any agent, since the teams may have changed since a brief."""
-        start = scope_key(Scope(*after)) if after else b""
-        keys = (key for key, _ in self._entries(Space(name, "", ("*",)), "") if key > start)
-        ledgers = filter(None, map(self._ledger_at, keys))
+        ledgers = self.ledgers_in(name, scope_key(Scope(*after)) + b"\0" if after else b"")
         return [one for one in ledgers if handle in one.quoted or one.waiting or not one.may_be_served]
 
+    def ledgers_in(self, name: str, start: bytes) -> Iterator[Ledger]:
+        """Of any agent, in the order of their keys, from the key `start`."""
+        keys = (key for key, _ in self._entries(Space(name, "", ("*",)), "") if key >= start)
+        return filter(None, map(self._ledger_at, keys))
+
     def log(self, ledger: Ledger) -> StoredLog:
-        return self._store.log(ledger)
+        return self.store.log(ledger)
 
     def database(self, space: Space) -> tuple[sqlite3.Connection, object]:
         """The externalizer deletes its folder as it removes one of the space's sessions.

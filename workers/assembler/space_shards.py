@@ -15,6 +15,7 @@ from keepline.bus.transport import Transport, read_reply
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.spaces import brief_checks
 from keepline.pipeline.spaces.members import Space, sharers_of
+from keepline.pipeline.store.holders import HolderSearch
 from keepline.pipeline.store.spaces import StoredSpaces, handle_of
 from keepline.schemas import headers, jsontext, spaces
 from keepline.schemas.errors import KeeplineError, bad_request
@@ -50,6 +51,7 @@ class SpaceShards:
         self._streams, self._settings, self._store = streams, settings, store
         self._barrier, self._answerer = barrier, answerer
         self._transport = Transport(streams.connection, PATIENCE_SECONDS)
+        self._holders = HolderSearch(store)
         self._jobs: set[asyncio.Task[Any]] = set()
         self._others: list[int] = []
         self._listed_at = -_SHARDS_KNOWN_SECONDS
@@ -138,6 +140,10 @@ class SpaceShards:
                 await self._settle(space, handle)
             return jsontext.dumps(brief_checks.check(self._store, space, request.sources))
         await self._settle(space, request.handle if isinstance(request, spaces.ReadOther) else "")
+        if isinstance(request, spaces.FindHolders):
+            return jsontext.dumps(
+                await anyio.to_thread.run_sync(self._holders.page, agent, replace(request, sharers=sharers))
+            )
         scope = own.scope if own else spaces.scope_of(agent, request.space)
         return await self._answerer.answer(scope, own, replace(request, sharers=sharers))
 

@@ -8,6 +8,7 @@ import anyio
 
 from keepline.bus.requester import NoAnswer
 from keepline.pipeline.session import erasing
+from keepline.pipeline.session.copies import without_withdrawn
 from keepline.pipeline.session.intake import LoggedEvent
 from keepline.pipeline.store.tombstones import Copy
 from keepline.schemas.bodies import Erased
@@ -40,7 +41,11 @@ async def read_cleaned(session: SessionInLog, ordered: Erased | None = None) -> 
     salts = {salt for promised, _ in copies if promised for salt in promised.everywhere}
     known = (erased for _, events in copies for erased in erasing.erasures_in(events) if erased.salt in salts)
     everywhere = list({erased.salt: erased for erased in (*known, *filter(None, [ordered]))}.values())
-    events = erasing.cleaned(joined([], [erasing.cleaned(events, everywhere) for _, events in copies]), everywhere)
+
+    def clean(events: list[LoggedEvent]) -> list[LoggedEvent]:
+        return erasing.cleaned(without_withdrawn(events), everywhere)
+
+    events = clean(joined([], [clean(events) for _, events in copies]))
     before = {event.seq: (event.headers, event.sha256) for _, logged in copies for event in logged}
     changed = sum(before[event.seq] != (event.headers, event.sha256) for event in events)
     return Cleaned(events, changed, [erased.salt for erased in everywhere], bool(changed) or len(copies) > 1)

@@ -9,24 +9,21 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 import anyio.to_thread
 
-from keepline.pipeline.formats.bodies import read_brief
 from keepline.pipeline.spaces.members import is_among
 from keepline.pipeline.store.files import sync_folder
 from keepline.pipeline.store.tables import scope_key
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.headers import KIND
 from keepline.schemas.subjects import EVERY_SESSION, Scope, has_wildcard, unescape
 from keepline.workers.jetstream.listing import sessions_in
 from keepline.workers.jetstream.session import SessionInLog
 from keepline.workers.jetstream.streams import Streams
-from keepline.workers.jetstream.withdrawal import Tombstones, forget_everywhere
+from keepline.workers.jetstream.withdrawal import Tombstones, forget_everywhere, quiet_since_ms
 
 _LOOKS_AT_ONCE = 32
 
@@ -80,11 +77,7 @@ async def expire(streams: Streams, quiet: Quiet, export_to: Path | None, erase: 
 async def _last_activity(session: SessionInLog) -> Quiet | None:
     if (last := await session.last_message()) is None:
         return None
-    since = last.time_ns / 1e9
-    if last.headers.get(KIND) == "brief":
-        with suppress(KeeplineError):
-            since = read_brief(last.body).quiet_since_ms / 1000 or since
-    return Quiet(session.scope, session.streams.shard, last.seq, since)
+    return Quiet(session.scope, session.streams.shard, last.seq, quiet_since_ms(last) / 1000)
 
 
 async def _export(session: SessionInLog, quiet: Quiet, folder: Path) -> None:

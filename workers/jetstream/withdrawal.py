@@ -1,39 +1,52 @@
-"""Taking a session's words out of the briefs of the other sessions in its space, before it is forgotten or erased."""
+"""Taking a session's words out of other sessions' briefs, recall and shares, as it is forgotten or erased."""
 
 from contextlib import suppress
+from functools import partial
 
-from keepline.bus.requester import NoAnswer
-from keepline.bus.retry import retry
 from keepline.bus.transport import read_reply
+from keepline.pipeline.formats.bodies import read_brief
+from keepline.pipeline.session.copies import read_withdrawal
 from keepline.pipeline.session.membership import space_in
 from keepline.pipeline.store.spaces import handle_of
-from keepline.schemas import jsontext, spaces
-from keepline.schemas.errors import KeeplineError, quoted
+from keepline.schemas import headers, jsontext, spaces
+from keepline.schemas.bodies import Recipient, Withdrawal
+from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import State
+from keepline.schemas.stream_messages import StreamMessage
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.erase import erase
 from keepline.workers.jetstream.forget import forget
+from keepline.workers.jetstream.holders import ASK_SECONDS, ask_about_space, copies_of, receivers_of
 from keepline.workers.jetstream.listing import list_shards
 from keepline.workers.jetstream.session import SessionInLog
-from keepline.workers.jetstream.streams import Streams
-
-_ASK_SECONDS, _RETRY_SECONDS = 5.0, 15.0
+from keepline.workers.jetstream.streams import Streams, through_election
 
 # For each shard, the sequence from which stores no longer have what was removed.
 Tombstones = dict[int | None, int]
 
 
-async def forget_everywhere(session: SessionInLog, *, if_last: int | None = None, erase: bool = True) -> Tombstones:
-    """`forget`, with the briefs. It is empty if the session has moved on from `if_last`, and so was kept.
+async def forget_everywhere(
+    session: SessionInLog, *, if_last: int | None = None, erase: bool = True, with_shares: bool = False
+) -> Tombstones:
+    """`forget`, with the copies. It is empty if the session has moved on from `if_last`, and so was kept.
 
-    The briefs go first, since afterwards nothing says which space the session was in.
+    The copies go first, since afterwards nothing says which space the session was in, or whom it shared with.
     """
-    space = await space_of(session)
-    tombstones = await clear_briefs(session, space)
+    space, receivers = await space_of(session), await receivers_of(session) if with_shares else []
+    tombstones = await _clear_copies(session, space, receivers)
     if not (own := await forget(session, if_last=if_last, erase=erase)):
         return {}
-    # A session that is in use has been given a new brief meanwhile, which may quote this one again.
-    return newest(tombstones, {session.streams.shard: own}, await clear_briefs(session, space))
+    # A session that is in use may have been given a new brief meanwhile, or have recalled from this one again.
+    return newest(tombstones, {session.streams.shard: own}, await _clear_copies(session, space, receivers))
+
+
+def quiet_since_ms(last: StreamMessage) -> int:
+    """When a session with this last message was last active."""
+    kind, stated = last.headers.get(headers.KIND), 0
+    with suppress(KeeplineError):
+        if kind in ("brief", "withdraw"):
+            stated = (read_brief if kind == "brief" else read_withdrawal)(last.body).quiet_since_ms
+    return stated or last.time_ns // 1_000_000
 
 
 def newest(*several: Tombstones) -> Tombstones:
@@ -43,7 +56,7 @@ def newest(*several: Tombstones) -> Tombstones:
 async def space_of(session: SessionInLog) -> str:
     """An assembler knows at once. The log knows too, so a session that is in no space can go while they are down."""
     with suppress(KeeplineError):
-        reply = await session.streams.requester.ask(session.scope.subject("state"), b"{}", None, _ASK_SECONDS)
+        reply = await session.streams.requester.ask(session.scope.subject("state"), b"{}", None, ASK_SECONDS)
         return read_reply(reply, State).space or ""
     async for event in session.events(0):
         if space := space_in(event.headers, event.body):
@@ -62,22 +75,19 @@ async def clear_briefs(session: SessionInLog, space: str) -> Tombstones:
     return tombstones
 
 
+async def _clear_copies(session: SessionInLog, space: str, receivers: list[Recipient]) -> Tombstones:
+    tombstones = await clear_briefs(session, space)
+    # A copy that was passed on is found through the one before it, so it goes first in case this is cut short.
+    for holder, refs in reversed(await copies_of(session, space, receivers)):
+        if last := await holder.last_message():
+            body = jsontext.dumps(Withdrawal(refs, quiet_since_ms(last)))
+            subject, own = holder.scope.subject("events"), {headers.KIND: "withdraw"}
+            await through_election(partial(holder.streams.publish, subject, body, own))
+            tombstones = newest(tombstones, {holder.streams.shard: await erase(holder)})
+    return tombstones
+
+
 async def _withdraw(streams: Streams, scope: Scope, space: str, last: tuple[str, str] | None) -> list[tuple[str, str]]:
-    if not await streams.last_seq(streams.events, streams.event_subjects):
-        return []
-    subject = spaces.scope_of(scope.agent, space).subject(spaces.SPACE_VERB, streams.shard)
-    body = jsontext.dumps(spaces.WithdrawBriefs(space=space, handle=handle_of(scope), last=last))
-
-    async def attempt() -> spaces.Withdrawn:
-        return read_reply(await streams.requester.ask(subject, body, None, _ASK_SECONDS), spaces.Withdrawn)
-
-    try:
-        return (await retry(attempt, _RETRY_SECONDS, _may_pass)).sessions
-    except KeeplineError as error:
-        where = "" if streams.shard is None else f" on shard {streams.shard}"
-        cause = f"briefs in the space {quoted(space)} may quote the session, and no assembler{where} took them back"
-        raise KeeplineError("unavailable", f"{cause}: {error.message}. Try again when one runs") from None
-
-
-def _may_pass(error: KeeplineError) -> bool:
-    return isinstance(error, NoAnswer) or error.code in ("behind", "overloaded")
+    asked = spaces.WithdrawBriefs(space=space, handle=handle_of(scope), last=last)
+    withdrawn = await ask_about_space(streams, scope.agent, asked, spaces.Withdrawn)
+    return withdrawn.sessions if withdrawn else []
