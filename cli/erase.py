@@ -40,9 +40,7 @@ def erase(
         held_by = output.count(with_streams(settings, lambda streams: count_holders(streams, scope, value)), "event")
         spread = with_streams(settings, lambda streams: find_spread(streams, scope, value))
         list_sessions("These related sessions hold the value too, and lose it", spread.reached)
-        list_sessions(
-            "These unnamed conversations hold it too, and keep it unless you erase it there", spread.left
-        )
+        list_sessions("These unnamed conversations hold it too, and keep it unless you erase it there", spread.left)
         if spread.unsearched:
             output.note(f"keepline: the value may be left in a child, a follower or a fork: {spread.unsearched}")
         named += f", and from {output.count(len(spread.reached), 'related session')}" if spread.reached else ""

@@ -61,7 +61,8 @@ class HolderSearch:
             return "space"
         if asked.with_kin:
             parent, follows = ledger.tally.activity.parent, followed(ledger, self._store.log(ledger))
-            if tuple(map(unescape, source)) in ((one.agent, one.session) for one in (parent, follows) if one):
+            names = (unescape(source.agent), unescape(source.session))
+            if any(one and (one.agent, one.session) == names for one in (parent, follows)):
                 return "kin"
         if in_space and ledger.tally.activity.recalls:
             return "recall"
