@@ -85,6 +85,7 @@ async def use_everything(client, connection, name):
         await direct("8")
     await planner.publish({"ref": "9-10"}, kind="drop")
     await planner.publish(describe("a value that no event holds"), kind="erase")
+    await planner.publish({"refs": []}, kind="withdraw")
     await planner.search("work3")
     await planner.load(["deploy"])
     await planner.state()
