@@ -89,24 +89,38 @@ def run(
     # Programs find the usual port without being told, so a folder that was set apart stays off it.
     own_stack = shared_stack(folder, stack_environment(config), 0 if data else usual_places.PORT)
     with nullcontext(settings.url) if has_a_server else own_stack as stack_url:
-        agent = settings.gateway.agent or (LOCAL_AGENT if space else Path(command[0]).stem)
-        routes = {key: route._replace(space=space) for key, route in launcher.routes.items()}
+        name = Path(command[0]).stem
+        agent = settings.gateway.agent or (LOCAL_AGENT if space else name)
+        routes = {
+            key: route._replace(space=space, command=name, project=_working_folder())
+            for key, route in launcher.routes.items()
+        }
         gateway = replace(settings.gateway, listen="127.0.0.1:0", keys=(), limits={}, agent=agent)
         with exporting_traces("gateway", lambda warning: output.note(f"keepline: {warning}")):
             totals = run_loop(lambda: serve(replace(settings, url=stack_url, gateway=gateway), run_command, routes))
     output.note(f"keepline: {totals.summary() or _NOTHING_CAME}")
-    if totals.has_served:
+    if totals.first_session:
         flags = ["--config", str(config.absolute())] if config else []
         if url is not None:
             flags += ["--url", without_secrets(url)]
         elif not has_a_server and (stack_url != DEFAULT_URL or names_a_server(config)):
             flags += ["--data", str(folder.absolute())]
-        output.note("\n  ".join(["To look at it:", *_ways_to_look(flags)]))
+        output.note("\n  ".join(["To look at it:", *_ways_to_look(totals.first_session, flags)]))
     raise typer.Exit(statuses[0])
 
 
-def _ways_to_look(flags: list[str]) -> list[str]:
-    return [shlex.join(["keepline", command, *flags]) for command in ("sessions", "dashboard")]
+def _ways_to_look(names: tuple[str, str], flags: list[str]) -> list[str]:
+    """Commands that can be pasted. One with a control character could not be, once it is made harmless."""
+    end_of_options = ["--"] if any(name.startswith("-") for name in names) else []
+    ways = (["sessions", *flags], ["dashboard", *flags], ["explain", *flags, *end_of_options, *names])
+    return [line for way in ways if output.harmless(line := shlex.join(["keepline", *way])) == line]
+
+
+def _working_folder() -> str:
+    """Empty if it has been deleted."""
+    with suppress(OSError):
+        return str(Path.cwd())
+    return ""
 
 
 async def _run(launch: "Launch") -> int:

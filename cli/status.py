@@ -5,10 +5,9 @@ from typing import Annotated
 import typer
 
 from keepline.cli import options, output
-from keepline.cli.connect import with_streams
+from keepline.cli.connect import deployment, with_streams
 from keepline.ops.stack import workers_for
 from keepline.ops.status import Status, dismiss_the_absent, survey
-from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
@@ -18,14 +17,15 @@ def status(
     wait: Annotated[float, typer.Option(min=0.05, max=60, help="Seconds that workers have to answer.")] = 1.0,
     dismiss: Annotated[bool, typer.Option("--dismiss", help="No longer expect the workers that are gone.")] = False,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show the streams and the workers. The exit status is 1 if anything is wrong."""
-    settings = load_settings(config, url=url)
-    if dismiss:
-        with_streams(settings, dismiss_the_absent)
-    found = with_streams(settings, lambda streams: survey(streams, workers_for(settings), wait))
+    with deployment(url, data, config).running() as settings:
+        if dismiss:
+            with_streams(settings, dismiss_the_absent)
+        found = with_streams(settings, lambda streams: survey(streams, workers_for(settings), wait))
     if as_json:
         output.print_json(found)
     else:

@@ -160,6 +160,8 @@ class Gateway:
             await bodies.read_within(request.stream(), limit),
             caller_of(request.headers)._replace(space=space),
         )
+        if route:
+            caller = caller._replace(command=route.command, project=route.project)
         parsed = cache(partial(bodies.parse, body, headers.get("content-encoding", ""), limit))
         agent = agent or self._settings.agent or caller.host or "gateway"
         if meter := QuotaMeter(quota) if quota else None:

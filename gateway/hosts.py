@@ -12,6 +12,8 @@ from keepline.client.sync.echoes import texts_of
 from keepline.gateway.sse import json_object
 from keepline.pipeline.formats.neutral import Json
 from keepline.schemas.bodies import Recipient
+from keepline.schemas.headers import HOST, PROJECT
+from keepline.schemas.limits import MAX_HEADER_BYTES
 
 # By a word in the User-Agent or Originator header.
 _AGENTS = {"codex": "codex", "opencode": "opencode", "claude-cli": "claude", "hermes": "hermes"}
@@ -59,6 +61,15 @@ class Caller(NamedTuple):
     run: str = ""
     # The space that it may join, if any.
     space: str = ""
+    # What `keepline run` knows of it. See `Route`.
+    command: str = ""
+    project: str = ""
+
+    def introduction(self) -> dict[str, str]:
+        """The headers that say whose a new session is. A name that no header can hold stays unknown."""
+        known = {HOST: self.host or self.command, PROJECT: self.project}
+        printable = {name: text for name, text in known.items() if text and text.isprintable()}
+        return {name: text for name, text in printable.items() if len(text.encode()) <= MAX_HEADER_BYTES}
 
 
 class SortedRequest(NamedTuple):

@@ -81,6 +81,7 @@ class Managed:
                 parents = await self._as_a_follower(session)
                 if self._caller.session:
                     await self._join(session)
+                session.introduce(self._caller.introduction())
                 await session.hold(self._history, prompts.tools_to_store(), self._wire.format, self._path)
                 # Only now is a session that no header names known to be this conversation's.
                 await self._join(session)
@@ -162,6 +163,7 @@ class Managed:
             ours = choice.ours if self._settings.shadow else draft
             if not is_counted:
                 self._totals.add_request(choice.hosts_tokens, ours.is_prompt)
+                self._totals.add_session(self._agent, borrowed.session.name)
             is_counted = True
             self._totals.add_round(ours.tokens)
             if prompts.lesson != Lesson():

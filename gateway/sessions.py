@@ -97,6 +97,10 @@ class SharedSession(Session):
             return turn
         return []
 
+    def introduce(self, given: dict[str, str]) -> None:
+        """Headers for the first event of the session's first history."""
+        self._synchronizer.introduction = given
+
     async def hold(self, history: History, tools: Iterable[Any], format: Format, path: Path | None) -> None:
         """`sync`. With a `path`, it raises `Parted` unless that proves the session to be this history's."""
         # A turn that only the history has may be a fork's, so nothing is known of the prompt that it answered.

@@ -27,12 +27,17 @@ class RequestTotals:
         self._tokens: Counter[str] = Counter()
         self._passed: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
+        # The agent and name of the first session served. A subagent's begins after its parent's.
+        self.first_session: tuple[str, str] | None = None
 
     def add_request(self, tokens: int, is_changed: bool) -> None:
         """`tokens` are those of the host's own request."""
         self._requests += 1
         self._changed += is_changed
         self._add("host", tokens)
+
+    def add_session(self, agent: str, name: str) -> None:
+        self.first_session = self.first_session or (agent, name)
 
     def add_round(self, tokens: int) -> None:
         """Every round is sent, but the host would have made one request for them all."""
@@ -46,11 +51,6 @@ class RequestTotals:
 
     def add_failed(self, how: str) -> None:
         self._failed[how] += 1
-
-    @property
-    def has_served(self) -> bool:
-        """Whether any request had a session."""
-        return self._requests > 0
 
     def summary(self) -> str:
         """Empty if no request has come."""

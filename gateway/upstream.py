@@ -38,6 +38,9 @@ class Route(NamedTuple):
     origin: str
     # The space that the command's sessions join, if any.
     space: str = ""
+    # The command's name, and the folder in which it was started.
+    command: str = ""
+    project: str = ""
 
 
 class UpstreamTarget(NamedTuple):

@@ -85,6 +85,8 @@ class Synchronizer:
         # The newest event with which the session held that history and its replies.
         self.head = 0
         self._headers: Mapping[str, str] = {}
+        # Headers for a session that has no message yet. Later they might bring back an erased value.
+        self.introduction: Mapping[str, str] = {}
         self._settled = Settled()
         # Where the last history's messages are. The list is put together only for a caller that asks.
         self.copies: Callable[[], list[Copy]] = list
@@ -250,6 +252,8 @@ class Synchronizer:
             try:
                 for position, event in enumerate(outgoing, head + 1):
                     headers = {**event.headers, names.ID: f"sync:{event.name}:{position}"}
+                    if position == head + 1 and "message" not in reader.kinds:
+                        headers |= self.introduction
                     if path and position == head + 1:
                         headers[names.PATH] = path
                     seq = await self._store_if(event.body, headers, seq)

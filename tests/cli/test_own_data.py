@@ -54,7 +54,8 @@ def names(first_day):
 
 
 def test_the_closing_line_needs_no_option_for_the_usual_folder(first_day):
-    assert "To look at it:\n  keepline sessions\n  keepline dashboard\n" in first_day[2]
+    _, names, said = first_day
+    assert said.endswith(f"To look at it:\n  keepline sessions\n  keepline dashboard\n  keepline explain {names}\n")
 
 
 def test_erase_and_forget_leave_no_bytes_though_their_stack_ends_with_them(machine, names):
@@ -72,10 +73,11 @@ def test_erase_and_forget_leave_no_bytes_though_their_stack_ends_with_them(machi
 def test_every_command_joins_the_stack_of_an_open_dashboard_which_leaves_the_usual_port_free(machine, names):
     with machine.background("keepline dashboard --listen 127.0.0.1:0"):
         assert "4222" not in (machine.data / "url").read_text()
-        for command in ("search {} till", "expand {} 1-2", "context {}", "export {}", "report {} -o -"):
+        for command in ("search {} till", "expand {} 1-2", "context {}", "explain {}", "export {}", "report {} -o -"):
             done = machine.shell(f"keepline {command.format(names)}")
             assert ("open the till" in done.stdout, done.stderr) == (True, ""), command
         assert json.loads(machine.shell(f"keepline weigh {names} --json").stdout)["tokens"]
+        assert "all is well" in machine.shell("keepline status --wait 5").stdout
         assert json.loads(machine.shell("keepline verify --json").stdout)["sessions"] == 1
         assert json.loads(machine.shell("keepline backup copies --json").stdout)["sessions"] == 1
 
@@ -122,7 +124,14 @@ def test_a_folder_that_was_set_apart_is_in_the_closing_line_and_gets_no_other_se
         assert "has stored nothing" in empty.shell("keepline sessions", status=1).stderr
         ways = run.communicate()[1].partition("To look at it:\n")[2].splitlines()
     assert shlex.split(ways[0]) == ["keepline", "sessions", "--data", str(empty.project / "it's apart")]
-    assert "Apart." in empty.shell(f"cd / && {ways[0]}").stdout
+    assert "Apart." in empty.shell(f"cd / && {ways[2]}").stdout
+    [row] = json.loads(empty.shell(f"{ways[0]} --json").stdout)
+    assert (row["title"], row["host"], row["project"], row["passed_through"]) == (
+        "Apart.",
+        "ask",
+        str(empty.project),
+        1,
+    )
     empty.until_stopped(empty.project / "it's apart")
 
 
