@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from keepline.bus.transport import Transport
 from keepline.cli import options, output
+from keepline.cli.connect import reached
 from keepline.cli.recorded import ask_as_recorded
 from keepline.ops.recorded import Given, explain_pages
 from keepline.schemas.inspection import Explanation, LostText, Placement
 from keepline.schemas.requests import AssembleRequest
 from keepline.schemas.subjects import Scope
-from keepline.workers.settings import load_settings
 
 commands = typer.Typer()
 
@@ -44,13 +44,16 @@ def explain(
         int | None, typer.Option(min=1, help="Only what the eviction at this ref took.", show_default=False)
     ] = None,
     url: options.Url = None,
+    data: options.Data = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show each item's level in the prompt, its tokens, its labels and the reason."""
     given = Given(budget, format, model, recall, at)
     ask = partial(whole_explanation, ref=ref, file=file, eviction=eviction)
-    request, found = ask_as_recorded(load_settings(config, url=url), Scope.named(agent, session), given, ask)
+    scope = Scope.named(agent, session)
+    with reached(url, data, config, scope) as settings:
+        request, found = ask_as_recorded(settings, scope, given, ask)
     if as_json:
         output.print_json(found)
         return
