@@ -23,7 +23,7 @@ from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.listing import list_shards
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.runtime.loop import run_loop
-from keepline.workers.settings import Settings, _read_file, load_settings
+from keepline.workers.settings import Settings, load_settings, read_settings_file
 
 Value = TypeVar("Value")
 
@@ -114,7 +114,7 @@ def find_place(
 def names_a_server(config: Path | None) -> bool:
     """Whether the settings give a `url`, even if it is the usual one."""
     file = config or os.environ.get("KEEPLINE_CONFIG")
-    return bool(os.environ.get("KEEPLINE_URL") or (file and "url" in _read_file(Path(file))))
+    return bool(os.environ.get("KEEPLINE_URL") or (file and "url" in read_settings_file(Path(file))))
 
 
 def stack_environment(config: Path | None) -> dict[str, str]:

@@ -51,6 +51,7 @@ BODIES = {
     "score": [bodies.Score],
     "erase": [bodies.Erased],
     "space": [bodies.Join],
+    "withdraw": [bodies.Withdrawal],
     "brief": [Annotated[Json, Meta(description="Only assemblers write it. Its fields are private.")]],
 }
 UPLOAD = "^[A-Za-z0-9_-]{1,64}/"

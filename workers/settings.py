@@ -216,7 +216,7 @@ class Settings(Section, frozen=True):
 def load_settings(config: Path | None = None, environment: Mapping[str, str] = os.environ, **flags: Any) -> Settings:
     """`flags` win over the environment, and are named like its variables: `store_path` is KEEPLINE_STORE_PATH."""
     config = config or (Path(environment["KEEPLINE_CONFIG"]) if environment.get("KEEPLINE_CONFIG") else None)
-    written = _read_file(config) if config else {}
+    written = read_settings_file(config) if config else {}
     values: dict[str, Any] = {}
     for key, field in KEYS.items():
         flag, variable = flags.get(key.replace(".", "_")), variable_of(key)
@@ -290,7 +290,7 @@ _PATHS = {
 }
 
 
-def _read_file(config: Path) -> dict[str, Any]:
+def read_settings_file(config: Path) -> dict[str, Any]:
     try:
         tables = tomllib.loads(_read(config))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

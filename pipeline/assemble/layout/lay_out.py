@@ -107,17 +107,15 @@ def _plan(
         for entry in block.entries:
             if block.why_gone or entry.replaced_by:
                 reasons[entry.place] = block.why_gone or entry.why
-    files = notes.open_files.files
     return Plan(
         opening,
         structure.head,
         tuple(shown),
         next((at for at, block in enumerate(shown) if sources.is_open(block)), None),
         tuple(warnings),
-        tuple(file.copy() for file in files),
+        tuple(file.copy() for file in notes.open_files.files),
         tuple(chosen.runs),
         notes.talk.copy(),
         reasons,
         frozenset((finding.position, finding.index) for finding, _ in chosen.findings),
-        frozenset(at for file, part, run in chosen.runs for at in files[file].stretches[part].runs[run].positions),
     )

@@ -24,6 +24,5 @@ class Plan(msgspec.Struct, frozen=True):
     talk: TalkSpan = msgspec.field(default_factory=TalkSpan)
     # The rest is for `explain`. Why parts have left, where that is not just their age.
     reasons: dict[Place, str] = {}
-    # The results that the work log quotes, and the positions of the events whose lines the open files show.
+    # The results that the work log quotes.
     quoted: frozenset[Place] = frozenset()
-    in_open_files: frozenset[int] = frozenset()
