@@ -65,7 +65,7 @@ def explain(
         output.say(textwrap.fill(line, width, subsequent_indent=_INDENT, break_long_words=False))
     last = f"last eviction at ref {found.evicted_at}" if found.evicted_at else "no eviction"
     output.say(f"\nhistory {found.history_tokens:,} tokens; prompt {found.tokens:,}; budget {request.budget:,}; {last}")
-    if found.seen and found.seen.match in ("passed through", "differs"):
+    if found.seen and found.seen.match in ("as it came", "differs"):
         output.say(textwrap.fill(f"step {found.seen.step}: {found.seen.why}", width, subsequent_indent=_INDENT))
     if found.index_tokens:
         output.say(f"the work log and the open files take {found.index_tokens:,} of the prompt's tokens")

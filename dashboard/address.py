@@ -24,6 +24,11 @@ class FleetQuery(msgspec.Struct, frozen=True, omit_defaults=True):
     sort: Order = "cost"
     reverse: bool = False
     page: Count = 1
+    space: Text | None = None
+    # Only the sessions that were active lately.
+    active: bool = False
+    # A page of the whole list of agents. Without it, only the first few are shown.
+    agents: Count | None = None
 
 
 class SessionQuery(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,7 +55,7 @@ class SessionQuery(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 Query = TypeVar("Query", FleetQuery, SessionQuery)
-_NUMBERS = ("step", "at", "page", "budget", "eviction")
+NUMBERS = ("step", "at", "page", "agents", "budget", "eviction")
 # Where one is within a page, which a link to another part of it does not keep.
 _PASSING = ("page", "cursor", "ref", "at", "file", "eviction")
 
@@ -58,7 +63,7 @@ _PASSING = ("page", "cursor", "ref", "at", "file", "eviction")
 def read_query(given: Mapping[str, str], shape: type[Query]) -> Query:
     # A form sends its empty fields too, but a name may be empty.
     fields = {name: value for name, value in given.items() if value or name in ("agent", "session")}
-    numbers = {name: int(fields[name][:16]) for name in _NUMBERS if fields.get(name, "").isdecimal()}
+    numbers = {name: int(fields[name][:16]) for name in NUMBERS if fields.get(name, "").isdecimal()}
     try:
         return msgspec.convert(fields | numbers, shape, strict=False)
     except msgspec.ValidationError as error:

@@ -1,23 +1,19 @@
 """For an address that cannot be shown: what is wrong with it, and the nearest ones that may be."""
 
 from collections.abc import Mapping
-from typing import TypeVar, cast
 
-from keepline.dashboard.address import FleetQuery, PageLinks, SessionQuery, read_query
+from keepline.dashboard.address import NUMBERS, PageLinks, Query, read_query
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
 
-Query = TypeVar("Query", bound=FleetQuery | SessionQuery)
-
 _NAMES = ("agent", "session")
-_NUMBERS = ("step", "at", "page", "agents", "budget", "eviction")
 
 
 def read_or_explain(given: Mapping[str, str], shape: type[Query]) -> Query:
     try:
-        return _read(given, shape)
+        return read_query(given, shape)
     except KeeplineError:
         names = dict.fromkeys(_NAMES, "")
-        for name in _NUMBERS:
+        for name in NUMBERS:
             if name in given and not _is_readable(names | {name: given[name]}, shape):
                 too_large = given[name].isdecimal() and given[name].strip("0")
                 fault = "is too large" if too_large else "is not a whole number from 1 on"
@@ -36,13 +32,9 @@ def ways_back(given: Mapping[str, str], links: PageLinks) -> dict[str, str]:
     return ways | {"Back to the fleet": links.to()}
 
 
-def _read(given: Mapping[str, str], shape: type[Query]) -> Query:
-    return cast(Query, read_query(given, cast(type[FleetQuery], shape)))
-
-
 def _is_readable(given: Mapping[str, str], shape: type[Query]) -> bool:
     try:
-        _read(given, shape)
+        read_query(given, shape)
     except KeeplineError:
         return False
     return True

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
-from keepline.dashboard.address import Count, FleetQuery, Text
+from keepline.dashboard.address import FleetQuery
 from keepline.dashboard.jobs import Job, Jobs
 from keepline.ops.sessions import Fleet, list_fleet
 from keepline.pipeline.prices import Prices
@@ -19,14 +19,6 @@ from keepline.workers.settings import Settings
 _SESSIONS_A_PAGE = 50
 _AGENTS_AT_FIRST, _AGENTS_A_PAGE = 12, 100
 _ACTIVE_MINUTES = 5
-
-
-class FleetView(FleetQuery, frozen=True, omit_defaults=True):
-    space: Text | None = None
-    # Only the sessions that were active lately.
-    active: bool = False
-    # A page of the whole list of agents. Without it, only the first few are shown.
-    agents: Count | None = None
 
 
 class Paged(NamedTuple):
@@ -60,13 +52,13 @@ class FleetPage:
 
         return await self._snapshots.get("fleet", take, wait)
 
-    async def values(self, query: FleetView) -> dict[str, Any]:
+    async def values(self, query: FleetQuery) -> dict[str, Any]:
         # A copy, since the job may end anew while the rows are sorted.
         job = copy.copy(await self.snapshot())
         return {"fleet": job} | (await anyio.to_thread.run_sync(_selection, job.value, query) if job.value else {})
 
 
-def _selection(fleet: Snapshot, query: FleetView) -> dict[str, Any]:
+def _selection(fleet: Snapshot, query: FleetQuery) -> dict[str, Any]:
     rows, whole, agents = fleet.rows, fleet.total, fleet.agents
     recently = 1000 * (time.time() - 60 * _ACTIVE_MINUTES)
     if query.agent is not None or query.space is not None or query.match or query.active:

@@ -26,7 +26,7 @@ from starlette.routing import Route
 from keepline.bus.transport import Transport
 from keepline.dashboard.address import FleetQuery, PageLinks, SessionQuery
 from keepline.dashboard.failures import read_or_explain, ways_back
-from keepline.dashboard.fleet_page import FleetPage, FleetView
+from keepline.dashboard.fleet_page import FleetPage
 from keepline.dashboard.health import HealthWatch
 from keepline.dashboard.jobs import Job
 from keepline.dashboard.rendering import render
@@ -96,7 +96,7 @@ class Dashboard:
         return self._failure(request, KeeplineError("not_found", "the dashboard has no such page"))
 
     async def _fleet_page(self, request: Request) -> Response:
-        query = read_or_explain(request.query_params, FleetView)
+        query = read_or_explain(request.query_params, FleetQuery)
         values = await self._fleet.values(query)
         return self._page("fleet.html", query, values, shown=values["fleet"])
 

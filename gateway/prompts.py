@@ -35,7 +35,7 @@ _STEP_DOWN, _MOST_STEPS = 0.85, 6
 
 
 class NoPrompt(Exception):
-    """The provider may take the request all the same, so it is sent as it came. `reason` is one of `totals.REASONS`."""
+    """The provider may take the request all the same, so it is sent as it came. `reason` is one of `passed.REASONS`."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)

@@ -187,7 +187,7 @@ class Seen(msgspec.Struct, frozen=True):
     """How the prompt that is explained compares with the one that its step was given."""
 
     step: int
-    match: Literal["exact", "same content", "passed through", "rebuilt", "differs"]
+    match: Literal["exact", "same content", "as it came", "rebuilt", "differs"]
     why: str
 
 

@@ -49,7 +49,7 @@ class Wire(ABC):
         return body | {"tools": tools} if tools else without(body, ("tools",) if self.tools else ())
 
     def why_unmanaged(self) -> str:
-        """One of `totals.REASONS` if the request does not hold a whole history that keepline can replace."""
+        """One of `passed.REASONS` if the request does not hold a whole history that keepline can replace."""
         return ""
 
     def has_prefill(self) -> bool:

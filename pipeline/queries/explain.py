@@ -26,17 +26,17 @@ def explain(views: Views, ledger: Ledger, found: CachedView, request: ExplainReq
         raise bad_request("ask about refs, a file or an eviction, and not about several of those at once")
     view, seen = found.view, seen_by_its_step(ledger, found, request)
     cuts = Cuts(view, lambda before: views.at_anchor(ledger, found, before))
-    passed_through = seen is not None and seen.match == "passed through"
-    if passed_through:
+    as_it_came = seen is not None and seen.match == "as it came"
+    if as_it_came:
         whole = Explanation(view.history_tokens, view.history_tokens, 0, None, [], seen=seen)
     else:
         whole = replace(_of_the_prompt(found), seen=seen)
 
     if request.file is not None:
-        story, rows = file_story(cuts, request.file, passed_through)
+        story, rows = file_story(cuts, request.file, as_it_came)
         return replace(_reminded_of(whole, {row.ref.partition(".")[0] for row in rows}), items=rows, file=story)
     if request.refs is not None:
-        placer, refs = Placer(view, {}, passed_through), [_ref(view, ref) for ref in request.refs]
+        placer, refs = Placer(view, {}, as_it_came), [_ref(view, ref) for ref in request.refs]
         rows = [row for ref in refs for row in _rows(placer, view, ref, ref.first, ref.first)]
         return replace(whole, items=rows, paths=_paths(view))
     if request.eviction or request.last_eviction:
@@ -46,7 +46,7 @@ def explain(views: Views, ledger: Ledger, found: CachedView, request: ExplainReq
     wanted = Ref(1, view.head) if request.ref is None else _ref(view, str(request.ref))
     first = max(cursor_of(request.cursor), wanted.first)
     last = min(wanted.last, first + _PAGE_EVENTS - 1)
-    placer = Placer(view, {} if passed_through else Departures(cuts).of_range(first, last), passed_through)
+    placer = Placer(view, {} if as_it_came else Departures(cuts).of_range(first, last), as_it_came)
     reminders = [one for one in whole.reminders if any(wanted.first <= int(at) <= wanted.last for at in _refs_in(one))]
     rows, following = _rows(placer, view, wanted, first, last), str(last + 1) if last < wanted.last else None
     return replace(whole, items=rows, next=following, reminders=reminders)

@@ -24,7 +24,7 @@ _EVENTS_FOLLOWED = 600
 _LOSSES_LISTED = 10
 
 
-def file_story(cuts: Cuts, asked: str, passed_through: bool) -> tuple[FileStory, list[Placement]]:
+def file_story(cuts: Cuts, asked: str, as_it_came: bool) -> tuple[FileStory, list[Placement]]:
     """With the placements of the newest calls that read or wrote the file, and of their results."""
     view, asked = cuts.view, normalise(asked)
     known = [file for file in view.take_notes().open_files.files if base_name(file.path) == base_name(asked)]
@@ -49,19 +49,19 @@ def file_story(cuts: Cuts, asked: str, passed_through: bool) -> tuple[FileStory,
     items = sorted(islice(own.values(), _ITEMS_LISTED), key=lambda item: item.position)
     if len(own) > len(items):
         limits.append(f"{len(own) - len(items):,} older events that read or wrote it are not listed")
-    rows = _placements(cuts, items, path, passed_through)
+    rows = _placements(cuts, items, path, as_it_came)
 
     text = FileText(view.page(), view.frame)
     holders: list[Holder | None] = text.holders(file) if file else []
-    if passed_through:
+    if as_it_came:
         holders = ["reads and edits"] * len(holders)
     shown = Counter[Holder](filter(None, holders))
     read_at = {
         part_ref(item, index) for item in items for index, part in enumerate(item.reading.parts) if _is_read(part)
     }
     reads = [row for row in rows if row.kind == "result" and row.ref in read_at and row.level in ("full", "excerpt")]
-    level, verdict = _verdict(len(holders), shown, reads, not passed_through and path in text.quoted)
-    losses = [] if passed_through or level == "full" else _losses(cuts, path, _seen_at(file, holders, items), limits)
+    level, verdict = _verdict(len(holders), shown, reads, not as_it_came and path in text.quoted)
+    losses = [] if as_it_came or level == "full" else _losses(cuts, path, _seen_at(file, holders, items), limits)
     named = {one.path for one in known}
     namesakes = [one for one in meant if one != path and (one in named or not may_be_same_file(one, path))]
     return FileStory(path, level, verdict, len(holders), dict(shown), losses, namesakes, limits), rows
@@ -89,14 +89,14 @@ def _positions(files: list[KnownFile]) -> set[int]:
     return {position for file in files for run in runs_in(file) for position in run.positions}
 
 
-def _placements(cuts: Cuts, items: list[Item], path: str, passed_through: bool) -> list[Placement]:
+def _placements(cuts: Cuts, items: list[Item], path: str, as_it_came: bool) -> list[Placement]:
     left = {}
-    if items and not passed_through:
+    if items and not as_it_came:
         # One pass finds when the newest of them left. Each older one would take a pass of its own.
         last = items[-1].position
         first = next(item.position for item in items if item.position >= last - _EVENTS_FOLLOWED)
         left = Departures(cuts).of_range(first, last)
-    placer = Placer(cuts.view, left, passed_through)
+    placer = Placer(cuts.view, left, as_it_came)
     rows = [row for item in items for row in placer.placements(item)]
     return [row for row in rows if any(may_be_same_file(one, path) for one in row.files)]
 

@@ -63,7 +63,7 @@ class Row(msgspec.Struct, gc=False):
     # None for a session that is in no space.
     space: str | None = None
     # The steps whose request the gateway sent to the provider as it came. None if no gateway has counted them.
-    passed_through: int | None = None
+    as_it_came: int | None = None
 
 
 def listed(ledger: Ledger, log: SessionLog) -> Listed:
@@ -96,7 +96,7 @@ def describe(row: Row, activity: Activity, prices: Prices) -> Row:
     row.parent, row.unpriced_steps = activity.parent, activity.steps
     if asked := activity.asked:
         row.model, row.budget = asked.model or asked.answered_by, asked.budget
-        row.passed_through = activity.sent_as_they_came if asked.sent else None
+        row.as_it_came = activity.sent_as_they_came if asked.sent else None
     if activity.whole_tokens:
         row.whole_tokens, row.saved_tokens = activity.whole_tokens, activity.whole_tokens - activity.sent_tokens
         row.saved = row.saved_tokens / row.whole_tokens
@@ -117,7 +117,7 @@ def total(rows: list[Row], agent: str = "") -> Row:
 
     whole = Row(agent, "", sessions=len(rows), last_active=max(known("last_active"), default=None))
     added = ("events", "steps", "history_tokens", "saved_tokens", "recalls", "cost", "unpriced_steps", "whole_tokens")
-    for field in (*added, "waiting", "rejected", "passed_through"):
+    for field in (*added, "waiting", "rejected", "as_it_came"):
         if values := known(field):
             setattr(whole, field, sum(values))
     if usages := [msgspec.structs.astuple(row.usage) for row in rows if row.usage]:

@@ -32,13 +32,13 @@ _KEPT = {
     "pinned": "pinned",
 }
 _UNKNOWN = "it has left; ask about this ref alone to learn when and why"
-_PASSED = "the request went as it came"
+_AS_IT_CAME = "the request went as it came"
 
 
 class Placer:
-    def __init__(self, view: View, left: dict[Place, Departure], passed_through: bool = False) -> None:
-        """With `passed_through`, the model was given the host's own history, and not the view's prompt."""
-        self._view, self._left, self._passed_through = view, left, passed_through
+    def __init__(self, view: View, left: dict[Place, Departure], as_it_came: bool = False) -> None:
+        """With `as_it_came`, the model was given the host's own history, and not the view's prompt."""
+        self._view, self._left, self._as_it_came = view, left, as_it_came
         page = view.page()
         self._plan, self._open = page.plan, sources_in(open_runs(page.plan))
         self._reminded = {at: one.after for one in page.reminders.added for at in one.positions}
@@ -65,10 +65,10 @@ class Placer:
             level: Level
             if not shown and (absent or index not in counted):
                 level, why, tokens, departure = "folded", absent or "retracted", 0, None
-            elif self._passed_through and reading.kind == "message":
-                level, why, tokens = "full", _PASSED, round(part.size.tokens * self._view.scale)
-            elif self._passed_through:
-                level, why, tokens = "folded", f"{_PASSED}, and keepline added nothing to it", 0
+            elif self._as_it_came and reading.kind == "message":
+                level, why, tokens = "full", _AS_IT_CAME, round(part.size.tokens * self._view.scale)
+            elif self._as_it_came:
+                level, why, tokens = "folded", f"{_AS_IT_CAME}, and keepline added nothing to it", 0
             else:
                 level, tokens = (shown.level, round(shown.cost * self._view.scale)) if shown else ("folded", 0)
                 quoted_in = [] if level == "full" else self._quoters(item, index)

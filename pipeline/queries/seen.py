@@ -8,7 +8,7 @@ from keepline.schemas.refs import parse_steps
 from keepline.schemas.requests import AssembleRequest
 from keepline.schemas.usage import Asked
 
-_PASSED = "The gateway sent the host's own request as it came, so the model saw the whole history."
+_AS_IT_CAME = "The gateway sent the host's own request as it came, so the model saw the whole history."
 
 
 def seen_by_its_step(ledger: Ledger, found: CachedView, request: AssembleRequest) -> Seen | None:
@@ -22,8 +22,8 @@ def seen_by_its_step(ledger: Ledger, found: CachedView, request: AssembleRequest
     changes = _changes(asked, request)
     if asked.sent == "as-it-came":
         if changes:
-            return Seen(span.number, "differs", f"{_PASSED} This prompt is for {changes}.")
-        return Seen(span.number, "passed through", _PASSED)
+            return Seen(span.number, "differs", f"{_AS_IT_CAME} This prompt is for {changes}.")
+        return Seen(span.number, "as it came", _AS_IT_CAME)
     if not etag:
         return Seen(span.number, "rebuilt", "The step did not record its prompt, so the model may have seen another.")
     if etag == found.prompt().etag and asked.sent:

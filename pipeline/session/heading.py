@@ -9,7 +9,7 @@ import msgspec
 
 from keepline.pipeline.session.log import Edit, Lineage, SessionLog
 from keepline.schemas.bodies import CHILD_ID, RULE_ID
-from keepline.schemas.headers import ID
+from keepline.schemas.headers import HALF_LIFE, ID
 from keepline.schemas.records import Item
 
 # A session with no request among so many events has no title. Hosts put a handful of their own before it.
@@ -34,8 +34,9 @@ def heading_after(heading: Heading, item: Item) -> Heading:
         return heading
     is_a_message = item.reading.kind == "message"
     texts = [part for part in item.reading.parts if is_a_message and part.kind == "text"]
-    # A child begins with its parent's rules, which say nothing of its own work.
-    is_own = item.reading.role == "user" and not item.headers.get(ID, "").startswith((CHILD_ID, RULE_ID))
+    # A child begins with its parent's rules, which say nothing of its own work, and then its task, which does.
+    is_given = item.headers.get(ID, "").startswith((CHILD_ID, RULE_ID))
+    is_own = item.reading.role == "user" and (not is_given or item.headers.get(HALF_LIFE) == "task")
     title = next((part.preview for part in texts if is_own and part.labels.origin == "human" and part.preview), "")
     folder = heading.folder or next((part.evidence.home for part in texts if part.evidence and part.evidence.home), "")
     return Heading(title, folder, heading.events + 1, item.position)

@@ -95,7 +95,7 @@ def test_sessions_that_the_release_stored_show_with_the_unknown_marked(tmp_path)
             (name, 1, None, None) for name in ("anthropic", "chat", "responses")
         ]
         assert all(row["last_active"] and row["history_tokens"] and row["title"] for row in rows)
-        assert {(row["host"], row["passed_through"]) for row in rows} == {(None, None)}
+        assert {(row["host"], row["as_it_came"]) for row in rows} == {(None, None)}
         assert "pond/reed.py" in keepline("expand", "keeper", "anthropic", "step:1", "--url", stack.url).out
 
 

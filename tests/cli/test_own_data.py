@@ -126,7 +126,7 @@ def test_a_folder_that_was_set_apart_is_in_the_closing_line_and_gets_no_other_se
     assert shlex.split(ways[0]) == ["keepline", "sessions", "--data", str(empty.project / "it's apart")]
     assert "Apart." in empty.shell(f"cd / && {ways[2]}").stdout
     [row] = json.loads(empty.shell(f"{ways[0]} --json").stdout)
-    assert (row["title"], row["host"], row["project"], row["passed_through"]) == (
+    assert (row["title"], row["host"], row["project"], row["as_it_came"]) == (
         "Apart.",
         "ask",
         str(empty.project),

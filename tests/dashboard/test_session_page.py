@@ -35,7 +35,7 @@ async def answer_as_the_gateway_does(streams):
     asked = json.dumps({"budget": 4000, "format": "openai-chat", "sent": "as-it-came"})
     recorded = {"Keepline-Request": asked, "Keepline-Prompt": f"{HOSTS_OWN}-1-abcd"}
     body = json.dumps({"role": "assistant", "content": "Done."}).encode()
-    await streams.connection.publish(Scope("coder", "passed").subject("events"), body, headers=recorded)
+    await streams.connection.publish(Scope("coder", "unchanged").subject("events"), body, headers=recorded)
     await streams.connection.flush(PATIENCE)
 
 
@@ -70,7 +70,7 @@ def populate(stack, client):
     reminded.assemble(4000)
     reminded.publish({"role": "assistant", "content": "I see it."})
 
-    passed = client.session("coder", "passed")
+    passed = client.session("coder", "unchanged")
     passed.publish(said("Fix the build, please."))
     publish(passed, busy_steps(16))
     on_streams(stack, answer_as_the_gateway_does)
@@ -184,11 +184,11 @@ def test_steps_that_a_rewind_left_behind_are_marked(visit):
     expect(page.locator("h2", has_text="Step 3")).to_contain_text("left behind by a rewind")
 
 
-def test_nothing_has_left_a_request_that_passed_through(visit):
-    page = visit("passed", tab="search", ref=3)
+def test_nothing_has_left_a_request_that_went_as_it_came(visit):
+    page = visit("unchanged", tab="search", ref=3)
     expect(page.locator(".story .standing")).to_have_text("in step 17’s prompt")
     expect(page.locator(".story")).to_contain_text("the model saw the whole history")
-    expect(page.locator("[aria-current=step]")).to_contain_text("passed through")
+    expect(page.locator("[aria-current=step]")).to_contain_text("as it came")
     page.get_by_role("link", name="Evictions").click()
     expect(page.locator("#panel")).to_contain_text("Nothing left this step’s prompt")
 

@@ -16,5 +16,5 @@ def test_a_step_is_explained_as_the_gateway_sent_it(start, stack, name, kind, ov
     (listed,) = json.loads(keepline("sessions", name, "--json", url=stack.url).stdout)
     asked = ("explain", name, "s", "--at", f"step:{listed['steps']}", "--json")
     found = json.loads(keepline(*asked, url=stack.url).stdout)
-    assert found["seen"]["match"] == ("same content" if over else "passed through")
+    assert found["seen"]["match"] == ("same content" if over else "as it came")
     assert any(row["left_at"] for row in found["items"]) == over

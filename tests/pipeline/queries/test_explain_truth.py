@@ -263,11 +263,11 @@ def answer(session, sent=None):
     return session
 
 
-def test_nothing_is_said_to_have_left_a_request_that_passed_through():
+def test_nothing_is_said_to_have_left_a_request_that_went_as_it_came():
     read = step("a", "read_file", {"path": "a.py"}, prose("a", 3000))
     session = answer(session_of(user("Fix the build, please."), read, busy_steps(8)), "as-it-came")
     found = session.ask("explain", budget=BUDGET, at="step:10")
-    assert (found["seen"]["match"], found["evicted_at"]) == ("passed through", None)
+    assert (found["seen"]["match"], found["evicted_at"]) == ("as it came", None)
     assert {(row["level"], row["left_at"]) for row in found["items"]} == {("full", None)}
     assert session.ask("explain", budget=BUDGET, at="step:10", file="a.py")["file"]["level"] == "full"
     assert "whole history" in session.ask("explain", budget=3000, at="step:10")["seen"]["why"]

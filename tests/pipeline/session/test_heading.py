@@ -3,11 +3,14 @@ import json
 import msgspec
 import pytest
 
+from keepline.client.teams import other_seeds
 from keepline.pipeline.prices import Prices
 from keepline.pipeline.queries.fleet import Row, describe_listed, listed
 from keepline.pipeline.session.heading import MAX_EVENTS_BEFORE_A_TITLE
 from keepline.pipeline.session.tally import Tally
+from keepline.schemas.bodies import Inherited
 from keepline.schemas.erasure import describe
+from keepline.schemas.headers import HALF_LIFE, ORIGIN
 from support.messages import FORMATS, assistant, directive, extend, session_of, system, user, with_headers
 
 ENVIRONMENT = "<environment_context>\n<cwd>/srv/shop</cwd>\n</environment_context>"
@@ -46,6 +49,12 @@ def test_a_parents_rules_are_not_a_childs_title():
     assert row_of(session_of(with_headers(user("Never push."), id="child/1"), TALK)).title == "Mend the basket."
 
 
+def test_a_childs_title_is_its_task():
+    rule = Inherited("1", {"role": "user", "content": "Never push."}, {ORIGIN: "human", HALF_LIFE: "session"})
+    seeds = [(json.loads(seed.body), seed.headers) for seed in other_seeds([rule], "Count the stock.")]
+    assert row_of(session_of(seeds, TALK)).title == "Count the stock."
+
+
 @pytest.mark.parametrize(
     ("edit", "title"),
     [
@@ -77,7 +86,7 @@ def test_listing_reads_no_event_of_a_session_whose_start_stands():
 def test_a_session_of_an_earlier_release_gets_its_first_request_even_after_it_has_gone_on():
     session = as_an_earlier_release_stored_it(session_of(user(ENVIRONMENT), TALK))
     row = row_of(extend(session, answered("as-it-came")))
-    assert (row.title, row.project, row.passed_through) == ("Mend the basket.", "/srv/shop", None)
+    assert (row.title, row.project, row.as_it_came) == ("Mend the basket.", "/srv/shop", None)
 
 
 def test_a_request_that_comes_too_late_is_no_title_whichever_release_stored_it():
@@ -100,6 +109,6 @@ def test_nothing_is_shown_of_a_session_that_holds_an_erased_value():
 
 
 def test_requests_that_went_as_they_came_are_counted_only_where_a_gateway_told():
-    assert row_of(session_of(answered("as-it-came") * 2, answered("prompt"))).passed_through == 2
-    assert row_of(session_of(answered("prompt"))).passed_through == 0
-    assert row_of(session_of(TALK)).passed_through is None
+    assert row_of(session_of(answered("as-it-came") * 2, answered("prompt"))).as_it_came == 2
+    assert row_of(session_of(answered("prompt"))).as_it_came == 0
+    assert row_of(session_of(TALK)).as_it_came is None
