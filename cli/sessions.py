@@ -16,13 +16,16 @@ from keepline.dashboard import figures
 from keepline.ops.sessions import list_fleet
 from keepline.pipeline.prices import Prices
 from keepline.pipeline.queries.fleet import Order, Row, ordered, total
+from keepline.pipeline.queries.passed import PassedRow
 from keepline.schemas.durations import read_duration
+from keepline.schemas.errors import quoted
 from keepline.schemas.headers import time_text
 
 commands = typer.Typer()
 
 # With two lines for each, the newest would scroll out of a terminal.
 _NEWEST_SHOWN = 15
+_PASSED_SHOWN = 3
 
 
 def _filter(text: str, metavar: str) -> Any:
@@ -55,7 +58,8 @@ def sessions(
     now = time.time()
     since, until = (age and 1000 * (now - read_duration(age)) for age in (active_within, idle_for))
     with reached(url, data, config) as settings:
-        rows, problems = with_streams(settings, lambda streams: list_fleet(streams, Prices(settings.prices), agent))
+        fleet = with_streams(settings, lambda streams: list_fleet(streams, Prices(settings.prices), agent))
+    rows = fleet.rows
     if match is not None:
         rows = [row for row in rows if fnmatchcase(f"{row.agent}/{row.session}", match)]
     if since:
@@ -78,7 +82,8 @@ def sessions(
         _print_total(rows)
     else:
         output.note("no sessions")
-    for problem in problems:
+    _print_passed(fleet.passed)
+    for problem in fleet.problems:
         output.note(f"note: {problem}")
 
 
@@ -90,6 +95,14 @@ def _as_json(row: Row) -> dict[str, Any]:
     for name in ("usage", "parent"):
         fields[name] = fields[name] and msgspec.structs.asdict(fields[name])
     return fields
+
+
+def _print_passed(passed: list[PassedRow]) -> None:
+    for row in passed[:_PASSED_SHOWN]:
+        whose = f"{figures.counted(row.requests, 'request')} of {quoted(row.agent)}"
+        output.note(f"note: {whose} passed through with no budget, the last {figures.ago(row.last_ms)}: {row.why}")
+    if others := sum(row.requests for row in passed[_PASSED_SHOWN:]):
+        output.note(f"note: {others:,} more passed through; the dashboard lists them")
 
 
 def _print_total(rows: list[Row]) -> None:

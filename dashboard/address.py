@@ -29,6 +29,8 @@ class FleetQuery(msgspec.Struct, frozen=True, omit_defaults=True):
     active: bool = False
     # A page of the whole list of agents. Without it, only the first few are shown.
     agents: Count | None = None
+    # A page of the list of requests that passed through.
+    passed: Count | None = None
 
 
 class SessionQuery(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -55,9 +57,9 @@ class SessionQuery(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 Query = TypeVar("Query", FleetQuery, SessionQuery)
-NUMBERS = ("step", "at", "page", "agents", "budget", "eviction")
+NUMBERS = ("step", "at", "page", "agents", "passed", "budget", "eviction")
 # Where one is within a page, which a link to another part of it does not keep.
-_PASSING = ("page", "cursor", "ref", "at", "file", "eviction")
+_PASSING = ("page", "passed", "cursor", "ref", "at", "file", "eviction")
 
 
 def read_query(given: Mapping[str, str], shape: type[Query]) -> Query:

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import anyio.to_thread
 from anyio.abc import TaskGroup
@@ -18,11 +18,14 @@ from keepline.workers.settings import Settings
 
 _SESSIONS_A_PAGE = 50
 _AGENTS_AT_FIRST, _AGENTS_A_PAGE = 12, 100
+_PASSED_A_PAGE = 10
 _ACTIVE_MINUTES = 5
 
+Entry = TypeVar("Entry")
 
-class Paged(NamedTuple):
-    rows: list[Row]
+
+class Paged(NamedTuple, Generic[Entry]):
+    rows: list[Entry]
     page: int
     pages: int
 
@@ -31,7 +34,7 @@ class Snapshot:
     """The fleet at one moment, with what every page would otherwise work out again."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self.rows, self.problems = fleet
+        self.rows, self.passed, self.problems = fleet
         self.total, self.agents = total(self.rows), by_agent(self.rows)
         self.named = {(row.agent, row.session): row for row in self.rows}
         self.children: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
@@ -61,14 +64,20 @@ class FleetPage:
 def _selection(fleet: Snapshot, query: FleetQuery) -> dict[str, Any]:
     rows, whole, agents = fleet.rows, fleet.total, fleet.agents
     recently = 1000 * (time.time() - 60 * _ACTIVE_MINUTES)
+    words = query.match.casefold().split()
     if query.agent is not None or query.space is not None or query.match or query.active:
-        words = query.match.casefold().split()
         rows = [row for row in rows if query.agent in (None, row.agent) and query.space in (None, row.space)]
         rows = [row for row in rows if not query.active or (row.last_active or 0) > recently]
         rows = [row for row in rows if all(word in _findable(row) for word in words)]
         whole, agents = total(rows), by_agent(rows)
     agents = ordered(agents, query.sort, query.reverse)
+    # Such a request has no session, and so no space, title, host or project.
+    passed = [row for row in fleet.passed if query.agent in (None, row.agent) and query.space is None]
+    passed = [row for row in passed if not query.active or row.last_ms > recently]
+    passed = [row for row in passed if all(word in row.agent.casefold() for word in words)]
     return {
+        "passed": _paged(passed, query.passed or 1, _PASSED_A_PAGE),
+        "passed_requests": sum(row.requests for row in passed),
         "whole": whole,
         "recently": recently,
         "active": sum((row.last_active or 0) > recently for row in rows),
@@ -85,7 +94,7 @@ def _findable(row: Row) -> str:
     ).casefold()
 
 
-def _paged(rows: list[Row], page: int, size: int) -> Paged:
+def _paged(rows: list[Entry], page: int, size: int) -> Paged[Entry]:
     """A list may have shrunk since its link was made, so a page past its end is its last."""
     pages = max(-(-len(rows) // size), 1)
     page = min(page, pages)

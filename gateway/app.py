@@ -29,6 +29,7 @@ from keepline.gateway.hosts import Caller, caller_of, sort_request
 from keepline.gateway.limits import OverLimit, QuotaMeter
 from keepline.gateway.managed import HostRequest, Managed
 from keepline.gateway.prompts import Draft, NoPrompt
+from keepline.gateway.reporter import PassedReporter
 from keepline.gateway.sessions import SessionPool
 from keepline.gateway.totals import RequestTotals
 from keepline.gateway.upstream import Route, Upstreams
@@ -81,6 +82,7 @@ class Gateway:
         self._guard = Guard(settings.gateway, routes or {})
         self._upstreams = Upstreams(settings.gateway, (routes or {}).values())
         self.totals = RequestTotals(settings.gateway.shadow)
+        self.reporter = PassedReporter(self.sessions)
         self._sessions: SessionPool | None = None
         self._censor = Censor(self.sessions, settings.gateway.redact)
         self._scales = Scales()
@@ -102,6 +104,7 @@ class Gateway:
 
     async def close(self) -> None:
         await self._upstreams.close()
+        await self.reporter.finish()
         if self._sessions:
             await self._sessions.client.close()
 
@@ -261,6 +264,7 @@ class Gateway:
             # Hosts probe for the paths of other servers. What the provider does not have was sent to no model.
             if why and (shape or ends.host.status != 404):
                 self.totals.add_passed(*why)
+                self.reporter.add(visit.agent, why[0])
 
     async def _weigh_as_it_came(self, visit: _Visit) -> None:
         await _weigh(visit, partial(self._scales.as_it_came, visit.shape, visit.parsed, len(visit.ends.body)))

@@ -61,6 +61,7 @@ async def serve(
             async with anyio.create_task_group() as serving, anyio.create_task_group() as watching:
                 serving.start_soon(server.serve, [listener])
                 watching.start_soon(_watch_the_pipeline, gateway, settings)
+                watching.start_soon(gateway.reporter.keep_reporting)
                 await until(url_of(listener))
                 watching.cancel_scope.cancel()
                 health.set_unready("draining", "gateway")

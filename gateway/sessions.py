@@ -32,6 +32,7 @@ from keepline.schemas import headers, jsontext
 from keepline.schemas.activity import Step
 from keepline.schemas.bodies import SUBAGENT_ID, Erased, Follow, Join, Parent, Recipient, Target, TaskChange
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.passed import PASSED, PassedReply, PassedReport
 from keepline.schemas.requests import FIND, AssembleReply, AssembleRequest, FindReply, FindRequest, State, StateRequest
 from keepline.schemas.subjects import Scope
 from keepline.schemas.vocabulary import Format
@@ -253,6 +254,9 @@ class SessionPool:
         if session:
             return (await self.client.session(agent, session).state()).erased
         return (await self._ask(agent, FindRequest(erased=True))).erased
+
+    async def report_passed(self, agent: str, report: PassedReport) -> None:
+        await self._transport.ask(Scope.named(agent, "_"), PASSED, report, PassedReply)
 
     async def _ask(self, agent: str, request: FindRequest) -> FindReply:
         return await self._transport.ask(Scope.named(agent, "_"), FIND, request, FindReply)

@@ -4,18 +4,7 @@ import logging
 from collections import Counter
 
 from keepline.gateway import metrics
-
-# Why a request went to the provider with no budget.
-REASONS = {
-    "side-request": "a title, a summary or another job beside the conversation",
-    "provider-has-history": "the provider holds the history",
-    "legacy-functions": "it has the legacy field `functions`",
-    "other-api": "an API that keepline does not read",
-    "unreadable": "keepline could not make a prompt of it",
-    "too-heavy": "what no prompt can leave out is over the default budget",
-    "would-refuse": "outside shadow mode keepline would have refused it",
-    "unreachable": "keepline could not be reached",
-}
+from keepline.schemas.passed import REASONS
 
 logger = logging.getLogger("keepline")
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from keepline.schemas.errors import bad_request, quoted
+from keepline.schemas.passed import PASSED
 from keepline.schemas.requests import FIND, FOLLOWING
 from keepline.schemas.subjects import escape
 from keepline.schemas.verbs import VERBS
@@ -41,7 +42,7 @@ def accounts_config(agents: Sequence[str], shards: int | None = None) -> str:
         if (other := variables.setdefault(password_variable(agent), agent)) != agent:
             raise bad_request(f"{quoted(other)} and {quoted(agent)} would share {password_variable(agent)}; rename one")
     mappings = shard_mappings(shards).splitlines() if shards else []
-    verbs = sorted([*VERBS, FIND, FOLLOWING])
+    verbs = sorted([*VERBS, FIND, FOLLOWING, PASSED])
     blocks = _block("keepline", [*_workers_account(verbs), *mappings])
     for variable, agent in variables.items():
         blocks += _block(variable.removesuffix("_PASSWORD").lower(), [*_agent_account(agent, verbs), *mappings])

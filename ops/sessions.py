@@ -8,11 +8,13 @@ import msgspec
 from keepline.bus.requester import NoAnswer
 from keepline.pipeline.prices import Prices
 from keepline.pipeline.queries.fleet import Row, describe_listed
+from keepline.pipeline.queries.passed import PassedRow
 from keepline.schemas.activity import Listed, ListReply, ListRequest, list_subject
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope, escape, unescape
 from keepline.workers.jetstream.listing import list_shards, sessions_in
-from keepline.workers.jetstream.streams import Streams
+from keepline.workers.jetstream.passed import list_passed
+from keepline.workers.jetstream.streams import Streams, is_no_stream
 
 _PAGE_SECONDS = 15.0
 _decode_reply = msgspec.msgpack.Decoder(ListReply).decode
@@ -20,15 +22,22 @@ _decode_reply = msgspec.msgpack.Decoder(ListReply).decode
 
 class Fleet(NamedTuple):
     rows: list[Row]
-    # Why some rows have only their names.
+    # The requests that a gateway passed through. They belong to no session.
+    passed: list[PassedRow]
+    # Why some rows have only their names, or are missing.
     problems: list[str]
 
 
 async def list_fleet(streams: Streams, prices: Prices, agent: str | None = None) -> Fleet:
-    fleet, pattern = Fleet([], []), Scope("*" if agent is None else escape(agent), "*")
+    fleet, pattern = Fleet([], [], []), Scope("*" if agent is None else escape(agent), "*")
     async with anyio.create_task_group() as tasks:
         for shard in await list_shards(streams):
             tasks.start_soon(_add_shard, fleet, streams.of_shard(shard), pattern, prices)
+    try:
+        fleet.passed.extend(await list_passed(streams, agent))
+    except KeeplineError as error:
+        if not is_no_stream(error):
+            fleet.problems.append(f"the requests that passed through cannot be listed: {error}")
     return fleet
 
 

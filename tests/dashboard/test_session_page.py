@@ -70,9 +70,9 @@ def populate(stack, client):
     reminded.assemble(4000)
     reminded.publish({"role": "assistant", "content": "I see it."})
 
-    passed = client.session("coder", "unchanged")
-    passed.publish(said("Fix the build, please."))
-    publish(passed, busy_steps(16))
+    unchanged = client.session("coder", "unchanged")
+    unchanged.publish(said("Fix the build, please."))
+    publish(unchanged, busy_steps(16))
     on_streams(stack, answer_as_the_gateway_does)
 
     monday, tuesday = (client.session("coder", name, space="shop") for name in ("monday", "tuesday"))

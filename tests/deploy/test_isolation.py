@@ -9,8 +9,13 @@ import pytest
 from keepline.bus.access import Access
 from keepline.bus.connection import connect
 from keepline.client import Client, KeeplineError
+from keepline.gateway.sessions import SessionPool
 from keepline.ops.accounts import accounts_config, password_variable
+from keepline.schemas.passed import Passed, PassedReport
 from keepline.schemas.verbs import VERBS
+from keepline.workers.jetstream.passed import list_passed
+from keepline.workers.jetstream.streams import Streams
+from keepline.workers.settings import Settings
 from support.deployment import CORE, ROOT, LossyLink, keepline, site, user
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -111,6 +116,16 @@ async def test_the_client_is_told_at_once_that_another_session_is_forbidden(depl
     assert (await bob.state()).head == "1"
 
 
+async def test_an_agents_gateways_add_to_its_own_counts_and_no_others(deployed):
+    reports = [PassedReport(f"{number:016x}", 1, {"other-api": Passed(2, 1)}) for number in range(5)]
+    async with client_of(deployed, "alice") as client, raw(deployed, "keepline") as operator:
+        pool = SessionPool(client, {})
+        await asyncio.gather(*(pool.report_passed("alice", report) for report in reports * 2))
+        with pytest.raises(KeeplineError, match="forbidden"):
+            await pool.report_passed("bob", reports[0])
+        assert await list_passed(Streams(operator, Settings())) == [("alice", "other-api", 10, 1)]
+
+
 async def test_no_argument_widens_the_scope(deployed, bob):
     await bob.state()
     async with client_of(deployed, "alice") as client, raw(deployed, "alice") as alice:
@@ -137,7 +152,9 @@ async def test_an_agent_overhears_its_own_pointers_and_nothing_else(deployed, bo
 
 
 async def test_only_the_verbs_cross_into_the_workers_account(deployed, bob):
-    subjects = [f"keepline.{verb}.bob.{bob.name}" for verb in ("events", "tags", "pointers", "following", *VERBS)]
+    subjects = [
+        f"keepline.{verb}.bob.{bob.name}" for verb in ("events", "tags", "pointers", "following", "passed", *VERBS)
+    ]
     subjects += [f"keepline.{verb}.alice.{bob.name}" for verb in ("tags", "pointers", "forget", "commits", "marks")]
     subjects += [f"{subject}.0" for subject in subjects] + ["keepline.workers", "keepline.events.*.*", "_INBOX.bob.1"]
     subjects += [f"$JS.API.{call}.{deployed.streams[0]}" for call in ("STREAM.MSG.GET", "CONSUMER.CREATE")]

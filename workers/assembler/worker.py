@@ -16,10 +16,11 @@ from keepline.bus.connection import write_now
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.spaces import StoredSpaces
-from keepline.schemas import headers, pieces, requests
+from keepline.schemas import headers, jsontext, pieces, requests
 from keepline.schemas.activity import list_subject
 from keepline.schemas.errors import KeeplineError, bad_request
 from keepline.schemas.headers import TROUBLE_HEADER
+from keepline.schemas.passed import PASSED, PassedReply, PassedReport
 from keepline.schemas.spaces import SPACE_VERB
 from keepline.schemas.subjects import EVERY_SESSION, Scope, commits_subject, has_wildcard, may_answer, verb_of
 from keepline.schemas.verbs import PARTITIONED_VERBS, VERBS
@@ -34,6 +35,7 @@ from keepline.workers.assembler.readiness import Readiness
 from keepline.workers.assembler.request_queue import Handler, RequestQueue
 from keepline.workers.assembler.space_shards import SpaceShards
 from keepline.workers.assembler.spaces import SpaceRequests
+from keepline.workers.jetstream.passed import count_report
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.runtime import metrics
 from keepline.workers.runtime.peers import Peers
@@ -70,6 +72,7 @@ class Assembler:
         self._finder = Finder(streams, self._store, self._barrier)
         self._handlers |= {EVERY_SESSION.subject(requests.FIND, one): self._on_request for one in (None, streams.shard)}
         self._handlers[EVERY_SESSION.subject(SPACE_VERB, streams.shard)] = self._on_request
+        self._handlers[EVERY_SESSION.subject(PASSED)] = self._on_request
         lister = Lister(streams, self._store)
         self._handlers[list_subject(streams.shard)] = lister.on_request
         handlers = {**self._handlers, self._readiness.subject: self._vouch}
@@ -192,6 +195,9 @@ class Assembler:
             headers.check_version(headers.own_headers(message.headers))
         if verb == requests.FIND:
             return await self._finder.answer(message.subject, message.data)
+        if verb == PASSED:
+            await count_report(self._streams, scope.agent, requests.read_request(message.data, PassedReport))
+            return jsontext.dumps(PassedReply())
         if verb == SPACE_VERB:
             return await self._shards.answer(scope, message.data)
         request = requests.read_request(message.data, VERBS[verb])
