@@ -71,7 +71,7 @@ def _selection(fleet: Snapshot, query: FleetQuery) -> dict[str, Any]:
         rows = [row for row in rows if all(word in _findable(row) for word in words)]
         whole, agents = total(rows), by_agent(rows)
     agents = ordered(agents, query.sort, query.reverse)
-    # Such a request has no session, and so no space, title, host or project.
+    # These counts name no session, and so no space, title, host or project.
     passed = [row for row in fleet.passed if query.agent in (None, row.agent) and query.space is None]
     passed = [row for row in passed if not query.active or row.last_ms > recently]
     passed = [row for row in passed if all(word in row.agent.casefold() for word in words)]

@@ -22,7 +22,7 @@ _decode_reply = msgspec.msgpack.Decoder(ListReply).decode
 
 class Fleet(NamedTuple):
     rows: list[Row]
-    # The requests that a gateway passed through. They belong to no session.
+    # The requests that a gateway passed through. Their counts name no session.
     passed: list[PassedRow]
     # Why some rows have only their names, or are missing.
     problems: list[str]
