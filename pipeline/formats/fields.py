@@ -14,6 +14,8 @@ from keepline.schemas.records import Role
 
 # Where chat-compatible providers and gateways put reasoning.
 CHAT_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+# Where the calls of Responses put their arguments.
+ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation")
 # These fields hold signatures and ciphertext. There is nothing to read in them, and they are not priced as text.
 SEALED = frozenset(
     {"signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "data"}

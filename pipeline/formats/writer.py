@@ -9,6 +9,7 @@ from keepline.pipeline.formats import family, wording
 from keepline.pipeline.formats.declare import declaration
 from keepline.pipeline.formats.fields import FREE_FORM_KEY, arguments_object, json_text, without
 from keepline.pipeline.formats.links import UNKNOWN
+from keepline.pipeline.formats.lost_fields import lost_fields
 from keepline.pipeline.formats.media import decoded
 from keepline.pipeline.formats.neutral import Call, Json, Media, Message, NeutralPart, Result, Text, Thinking, Tool
 from keepline.pipeline.formats.profiles import Profile
@@ -19,8 +20,6 @@ Warn = Callable[[str], None]
 
 # The role of what comes before the conversation's first message.
 START = "start"
-# Fields that say something to a model, and that only one format has a place for.
-_MEANINGFUL = ("phase", "citations", "annotations", "extra_content", "title", "context")
 # What an MCP server adds to a content block, and no provider takes.
 _MCP_FIELDS = ("annotations", "_meta", "meta")
 
@@ -206,14 +205,9 @@ class Writer(ABC):
 
     def _warn_of_lost_fields(self, messages: Sequence[Message], warn: Warn) -> None:
         for message in messages:
-            if message.format in (self.format, None) or message.role == "tool":
-                continue
-            is_item = any(part.native is message.native for part in message.parts)
-            holders = [] if is_item else [message.native or {}]
-            holders += [p.native or {} for p in message.parts if isinstance(p, Text | Call)]
-            for key in _MEANINGFUL:
-                if any(holder.get(key) for holder in holders):
-                    warn(wording.not_carried(f"the field {key}", message.format, self.format))
+            if message.format not in (self.format, None):
+                for what in lost_fields(message):
+                    warn(wording.not_carried(what, message.format, self.format))
 
 
 def flagged_text(result: Result, message: Message) -> str:

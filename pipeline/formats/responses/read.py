@@ -2,6 +2,7 @@
 
 from keepline.pipeline.formats.content import embedded_media, opaque, read_content, read_output
 from keepline.pipeline.formats.fields import (
+    ARGUMENT_KEYS,
     a_list,
     an_object,
     json_text,
@@ -15,7 +16,6 @@ from keepline.pipeline.formats.neutral import Call, Json, Message, NeutralPart, 
 from keepline.schemas.errors import bad_request
 from keepline.schemas.records import Role
 
-ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation")
 _ROLES: tuple[Role, ...] = ("system", "user", "assistant")
 _FUNCTIONS = ("function_call", "custom_tool_call")
 _FROM_THE_CALLER = (

@@ -88,6 +88,32 @@ def test_a_lost_field_is_named():
     assert "the field phase" in str(write(RESPONSES, [USER, said], ANTHROPIC).warnings)
 
 
+@pytest.mark.parametrize(
+    ("source", "messages"),
+    [
+        (CHAT, [USER | {"x_own": 0}]),
+        (CHAT, [{"role": "user", "content": [TEXT | {"x_own": "a"}]}]),
+        (ANTHROPIC, [{"role": "user", "content": [IMAGE | {"x_own": "a"}]}]),
+        (ANTHROPIC, [*SCREENSHOT[:2], {"role": "user", "content": [RESULT | {"x_own": "a"}]}]),
+        (RESPONSES, [USER, CALL | {"x_own": "a"}, OUTPUT]),
+        (RESPONSES, [USER, CALL, OUTPUT | {"x_own": "a"}]),
+    ],
+)
+def test_an_unknown_field_is_named_in_another_format_and_not_in_its_own(source, messages):
+    for target in FORMATS:
+        assert ("the field x_own of" in str(write(source, messages, target).warnings)) is (target != source)
+
+
+def test_ids_and_empty_fields_are_left_out_with_no_warning():
+    messages = [USER | {"x_own": None}, CALL | {"status": "completed"}, OUTPUT]
+    assert not write(RESPONSES, messages, CHAT).warnings
+
+
+def test_a_message_with_very_many_unknown_fields_gives_few_warnings():
+    warnings = write(CHAT, [USER | {f"x{n}": n for n in range(500)}], ANTHROPIC).warnings
+    assert len(warnings) == 9 and "further fields" in str(warnings)
+
+
 def test_an_edited_result_is_its_text_alone_and_keeps_unknown_fields():
     assert write(ANTHROPIC, SCREENSHOT, ANTHROPIC, change=to_pointer).entries[2]["content"] == [
         RESULT | {"content": "[pointer]"}
