@@ -21,7 +21,8 @@ from keepline.pipeline.store.reader import Store
 from keepline.schemas.errors import KeeplineError
 
 _ATTEMPTS, _PAUSE_SECONDS = 30, 1.0
-_DRAFT = ".partial-"
+# Abandoned drafts are deleted by this name, in a folder that may hold other programs' files.
+_DRAFT = ".keepline-partial-"
 
 
 class Contents(msgspec.Struct):

@@ -252,11 +252,12 @@ def test_a_session_that_moves_into_a_shard_that_has_been_read_is_in_the_snapshot
 
 def test_the_draft_of_a_killed_run_is_deleted_and_that_of_a_live_one_is_not(shared):
     with snapshots.new_snapshot(Path("saved"), 1 << 30) as live:
-        (abandoned := Path("saved/.partial-killed")).mkdir()
+        (abandoned := Path("saved/.keepline-partial-killed")).mkdir()
+        (foreign := Path("saved/.partial-download")).mkdir()
         with snapshots.new_snapshot(Path("saved"), 1 << 30):
             assert live.place(None).exists()
     back_up(shared)
-    assert not abandoned.exists()
+    assert foreign.exists() and not abandoned.exists()
 
 
 def test_a_damaged_source_gives_an_error_and_no_snapshot(own_stack):
