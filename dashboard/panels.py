@@ -11,7 +11,7 @@ from keepline.dashboard.linking import Linker, style_of_expanded
 from keepline.dashboard.prompt_text import blocks_of
 from keepline.dashboard.treemap import treemap
 from keepline.ops.recorded import weigh_at
-from keepline.pipeline.queries.range_outline import LONGEST_LISTED
+from keepline.pipeline.session.quoting import LONGEST_LISTED
 from keepline.schemas import requests
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.inspection import ExplainRequest, Explanation, Placement

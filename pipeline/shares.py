@@ -10,6 +10,7 @@ from keepline.pipeline.formats.neutral import Media, NeutralPart, Result, Thinki
 from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.item_text import item_text
 from keepline.pipeline.session.log import Lineage, SessionLog, result_indexes
+from keepline.pipeline.session.quoting import Quoting
 from keepline.pipeline.spaces.members import is_among
 from keepline.schemas import bodies, headers, jsontext, pieces
 from keepline.schemas.errors import KeeplineError, bad_request, quoted
@@ -60,7 +61,8 @@ def read_order(log: SessionLog, sender: Scope, position: int, teams: Teams) -> S
     if receiver == sender:
         raise bad_request("a session cannot share with itself")
     ref, lineage = parse_ref(item.reading.directive.ref, position - 1), Lineage(log.edits(), position)
-    if lineage.hides(ref.first, ref.result) if ref.result else lineage.hides_any_of(ref.first):
+    is_hidden = lineage.hides(ref.first, ref.result) if ref.result else lineage.hides_any_of(ref.first)
+    if is_hidden or Quoting(log, lineage).any_shows_hidden(lineage.shown(log).item(ref.first), ref.result):
         raise bad_request(f"ref {ref} holds something that was retracted or dropped")
     return ShareOrder(sender, receiver, position, ref, share.note)
 

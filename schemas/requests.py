@@ -41,6 +41,8 @@ class Logged(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # For a share: the session at its other end and, if this session sent it, the ref of what it sent.
     link: Link | None = None
     shares: str | None = None
+    # For a pin, an unpin or a retract: the ref that it names.
+    names: str | None = None
 
 
 Shape = TypeVar("Shape")

@@ -8,7 +8,7 @@ from keepline.client.sync.echoes import Gist, Label, gist_of, labels_of
 from keepline.client.sync.fingerprints import Fingerprint, fingerprint_of
 from keepline.client.sync.tree import DATES, MessageTree, Place, StoredMessage
 from keepline.schemas import jsontext
-from keepline.schemas.refs import parse_ref
+from keepline.schemas.refs import Ref, parse_ref
 from keepline.schemas.requests import Logged, State
 
 LISTS = ("tools", "skills", "memory")
@@ -44,6 +44,9 @@ class TreeReader:
         self.seqs = [0]
         # Of all its events, on any branch.
         self.kinds: set[str] = set()
+        # The retracts of whole events, and the place in which each replacement is shown.
+        self._retracts: list[Ref] = []
+        self._places: dict[int, int] = {}
         self._newest: Logged | None = None
         # The messages that were published by hand since the last that a host would hold.
         self._by_hand: list[tuple[Place, Gist]] = []
@@ -74,7 +77,16 @@ class TreeReader:
                 return
             after = state.seq
 
+    def is_retracted_whole(self, place: int) -> bool:
+        """Whether a retract names a message that has had this place, and not merely one of its results."""
+        positions = [place, *(source for source, at in self._places.items() if at == place)]
+        return any(ref.first <= at <= ref.last for ref in self._retracts for at in positions)
+
     def _note(self, event: Logged, body: bytes | None) -> None:
+        if event.replaces:
+            self._places[int(event.ref)] = int(event.replaces)
+        if event.kind == "retract" and event.names and (ref := parse_ref(event.names, 0)).result is None:
+            self._retracts.append(ref)
         tree, own = self.tree, _OWN_ID.fullmatch(event.id or "")
         if body is not None:
             message = jsontext.loads_trusted(body)
@@ -92,6 +104,8 @@ class TreeReader:
             if named := _OWN_LIST_ID.fullmatch(event.id or ""):
                 self.list_names[int(event.ref)] = named[1]
             tree.add(tree.now._replace(lists={**tree.now.lists, event.kind: int(event.ref)}))
+        elif event.names and event.kind != "retract":
+            tree.add(tree.now._replace(pins=(*tree.now.pins, (event.kind, event.names))))
         else:
             tree.add(tree.now)
 

@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import dropwhile
 from typing import Any, NamedTuple, Protocol
 
 from keepline.client import events
@@ -119,8 +120,9 @@ class Synchronizer:
             headers = {} if plan.base != self._reader.tree.head and usage is None else reply
             published = len(plan.replacements) + len(plan.added)
             due = await self._events(plan, format, lists, headers)
-            self.copies = partial(copies_of, plan, self._reader.tree.head + len(due))
-            return [*due, *await self._retractions(plan, history, self._reader.tree.head + len(due))], path
+            head = self._reader.tree.head + len(due)
+            self.copies = partial(copies_of, plan, head)
+            return [*due, *await self._retractions(plan, history, head), *self._pins(plan, head)], path
 
         async with self._one_at_a_time:
             await self._publish(prepare, lists, ())
@@ -289,17 +291,42 @@ class Synchronizer:
         return due
 
     async def _retractions(self, plan: Plan, history: History, head: int) -> list[_Outgoing]:
-        """A retracted message that is stored again must be hidden under its new ref too. The last has `head`."""
-        if not plan.originals or "retract" not in self.kinds:
+        """A hidden message that is stored again must be hidden under its new ref too. The last has `head`."""
+        has_retracts = "retract" in self.kinds
+        if not plan.originals or not (has_retracts or self._reader.tree.now.revision):
             return []
         due = []
         for ref, entry in enumerate(plan.added, head - len(plan.added) + 1):
             if entry.copy and (olds := plan.originals.get(entry.copy.start)):
                 results = len(history.messages[entry.copy.start].gist.answers)
-                parts = [f".{n + 1}" for n in range(results)] if results > 1 else [""]
+                # Without a retract, only a result of recall can be hidden, for quoting what the host has removed.
+                if not (has_retracts or results):
+                    continue
+                parts = [f".{n + 1}" for n in range(results)] or [""]
                 hidden = [part for part in parts if any([await self._is_hidden(f"{old}{part}") for old in olds])]
-                due += [_directive("retract", f"{ref}{part}") for part in ([""] if hidden == parts else hidden)]
+                # A person's words may stand beside the results.
+                is_whole = hidden == parts and any(map(self._reader.is_retracted_whole, olds))
+                due += [_directive("retract", f"{ref}{part}") for part in ([""] if is_whole else hidden)]
         return due
+
+    def _pins(self, plan: Plan, head: int) -> list[_Outgoing]:
+        """The pins and unpins that a rewind would leave behind, for each message that the history still has."""
+        tree = self._reader.tree
+        if plan.base == tree.head or not tree.now.pins:
+            return []
+        new_refs: dict[int, list[int]] = {}
+        for copy in copies_of(plan, head):
+            olds = plan.originals.get(copy.span.start, []) if copy.span else []
+            for old in [copy.ref] if copy.ref in olds else [copy.ref, *olds]:
+                new_refs.setdefault(old, []).append(copy.ref)
+        due = []
+        for n, (kind, named) in enumerate(tree.now.pins):
+            old_ref, dot, result = named.partition(".")
+            due += [(n, (kind, f"{ref}{dot}{result}")) for ref in new_refs.get(int(old_ref), ())]
+        # A later order overrides an earlier one, so those that the branch has are given again once any is missing.
+        kept = tree.after_event[plan.base].pins
+        missing = dropwhile(lambda one: one[1] in kept[one[0] : one[0] + 1], due)
+        return [_directive(*order) for _, order in missing]
 
     async def _message(self, entry: Entry, headers: Mapping[str, str]) -> _Outgoing:
         source, (digest, dates), label, _ = entry

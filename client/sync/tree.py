@@ -52,6 +52,8 @@ class InForce(NamedTuple):
     revision: Revision | None
     # The position of the newest list of each kind.
     lists: Mapping[str, int]
+    # Each `pin` and `unpin` in its order, as its kind and the ref that it names.
+    pins: tuple[tuple[str, str], ...] = ()
 
     def goes_on_from(self, earlier: "InForce") -> bool:
         """Whether it is `earlier` with nothing added that a host's history would hold."""
@@ -115,7 +117,7 @@ class MessageTree:
 
     def branch(self, position: int, after: Place | None = None) -> list[Slot]:
         """The conversation just after an event. If it goes through the place `after`, only what follows that."""
-        place, revision, _ = self.after_event[position]
+        place, revision, _, _ = self.after_event[position]
         revised: dict[int, StoredMessage | None] = {}
         while revision:
             for at in range(revision.first, revision.last + 1):

@@ -24,7 +24,7 @@ class StartupPolicy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 # Raise it with any change to the record, the layout or the writers that alters a prompt. Replies carry it in `policy`.
-POLICY_VERSION = 6
+POLICY_VERSION = 7
 
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

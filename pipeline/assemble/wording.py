@@ -49,6 +49,9 @@ def media_left_out(ref: str) -> str:
 
 
 def stand_in(labels: Labels) -> str:
+    if labels.topic == "recall":
+        # It may have had one, which quoted something that is now hidden.
+        return "[keepline: the result of this call is not available. Ask again if you still need it.]"
     text = "[keepline: no result was recorded for this call, so its outcome is unknown."
     if labels.idempotency == "effectful":
         text += " It may have taken effect: check before repeating it."

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.formats.unknown import message_of
-from keepline.pipeline.queries.range_outline import LONGEST_LISTED, outline_entries
+from keepline.pipeline.queries.range_outline import outline_entries
 from keepline.pipeline.queries.reach import Reach
 from keepline.pipeline.session.item_text import item_text, listing_line
 from keepline.pipeline.session.ledger import existing_ref
 from keepline.pipeline.session.log import SessionLog
+from keepline.pipeline.session.quoting import LONGEST_LISTED
 from keepline.pipeline.session.tally import time_of
 from keepline.pipeline.text import tokens
 from keepline.pipeline.text.plain import reader_for, stretches
@@ -116,11 +117,11 @@ def _start_of(text: str, max_tokens: int) -> str:
 def _listing(reach: Reach, ref: Ref, start: int, with_text: bool = False, plain: bool = False) -> _Entries:
     log, share = reach.log, _SHORT_RANGE_TOKENS // (ref.last - ref.first + 1)
     for item in log.items(start, ref.last):
-        if not reach.has(item):
-            yield item.position, f"{item.position} (no longer part of this conversation)\n"
-            continue
-        if reach.lineage.retracts_any_of(item.position):
+        if reach.lineage.retracts_any_of(item.position) and reach.has(item):
             yield item.position, f"{item.position} (retracted)\n"
+            continue
+        if not reach.may_read(item, None):
+            yield item.position, f"{item.position} (no longer part of this conversation)\n"
             continue
         # A speaker's name is counted in `native_tokens`. Where that is 0 there is no name, and the payload need not be
         # read.

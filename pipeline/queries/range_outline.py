@@ -12,8 +12,6 @@ from keepline.pipeline.text.plain import plain
 from keepline.schemas.records import Item
 from keepline.schemas.refs import Ref
 
-# A range of more events than this is outlined.
-LONGEST_LISTED = 60
 # A range with no request in it is cut into about `_ENTRIES` entries. Each covers between `_FEWEST_EVENTS` and a little
 # over `_MOST_EVENTS` events.
 _ENTRIES, _FEWEST_EVENTS, _MOST_EVENTS = 8, 48, 2000

@@ -7,6 +7,7 @@ event as it was published.
 from typing import Protocol
 
 from keepline.pipeline.session.log import Lineage, SessionLog
+from keepline.pipeline.session.quoting import Quoting
 from keepline.pipeline.session.summary import still_holds
 from keepline.schemas.records import Item
 
@@ -60,6 +61,7 @@ class OwnBranch:
         self.head, self.lineage = head, Lineage(log.edits(), head)
         self._published, self.log = log, self.lineage.shown(log)
         self._places = {source: place for place, source in self.lineage.replacements.items()}
+        self._quoting = Quoting(log, self.lineage)
 
     def has(self, item: Item) -> bool:
         reading, lineage = item.reading, self.lineage
@@ -78,7 +80,8 @@ class OwnBranch:
 
     def may_read(self, item: Item, result: int | None) -> bool:
         lineage, position = self.lineage, item.position
-        return self.has(item) and not (lineage.hides(position, result) if result else lineage.hides_any_of(position))
+        is_hidden = lineage.hides(position, result) if result else lineage.hides_any_of(position)
+        return self.has(item) and not is_hidden and not self._quoting.any_shows_hidden(item, result)
 
     def remark(self, item: Item) -> str:
         return ""

@@ -35,9 +35,17 @@ def outline(log: SessionLog, first: int, head: int) -> list[Logged]:
             prompted=bool(item.reading.prompt) and not item.reading.prompt.startswith(etags.HOSTS_OWN),
             link=link_of(log, item) if item.reading.kind == "share" and not item.rejected else None,
             shares=sent_ref(item),
+            names=_named_ref(item),
         )
         for item in log.items(first, last)
     ]
+
+
+def _named_ref(item: Item) -> str | None:
+    directive = item.reading.directive
+    if item.rejected or not directive or item.reading.kind not in ("pin", "unpin", "retract"):
+        return None
+    return str(parse_ref(directive.ref, item.position - 1))
 
 
 def inheritance(log: SessionLog, head: int) -> list[Inherited]:

@@ -19,7 +19,7 @@ from keepline.pipeline.session.ledger import Ledger
 from keepline.schemas.records import Item
 
 # Raise it with any change to what the record holds, or to how it reads an item.
-RECORD_VERSION = 3
+RECORD_VERSION = 4
 # In events. The notes hold file text, and so are saved less often.
 EVERY: dict[type, int] = {Structure: 256, Notes: 512, TalkSpan: SPAN_EVENTS}
 # A host's system text is among a session's first few events.

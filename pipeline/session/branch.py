@@ -9,6 +9,7 @@ from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Message
 from keepline.pipeline.formats.unknown import message_of
 from keepline.pipeline.session.log import Lineage, SessionLog, result_indexes
+from keepline.pipeline.session.quoting import Quoting
 from keepline.schemas.records import Item, Labels, Part
 from keepline.schemas.refs import Ref, parse_ref
 
@@ -22,7 +23,7 @@ class Branch:
     def __init__(self, log: SessionLog, head: int, use_labels: bool = True) -> None:
         """Without `use_labels`, every part is an ordinary one. That measures what the labels contribute."""
         self.lineage, self.use_labels = Lineage(log.edits(), head), use_labels
-        self.log = self.lineage.shown(log)
+        self.log, self._quoting = self.lineage.shown(log), Quoting(log, self.lineage)
         self._items: dict[int, Item] = {}
         self._messages: dict[int, Message] = {}
 
@@ -57,13 +58,15 @@ class Branch:
         return [index for index, part in self.parts(item) if index in named and part.kind != "thinking"]
 
     def parts(self, item: Item) -> list[tuple[int, Part]]:
-        """Each with its index, less the results that were retracted."""
+        """Each with its index, less the results that were retracted or that quote something hidden."""
         if not self.lineage.last_edit:
             return list(enumerate(item.reading.parts))
         parts, results = [], 0
         for index, part in enumerate(item.reading.parts):
             results += part.kind == "result"
-            if part.kind != "result" or not self.lineage.is_retracted(item.position, results):
+            if part.kind != "result" or not (
+                self.lineage.is_retracted(item.position, results) or self._quoting.shows_hidden(item, index)
+            ):
                 parts.append((index, part))
         return parts
 

@@ -97,17 +97,25 @@ def _bodies(events: Sequence[LoggedEvent], kind: str, shape: type[Body]) -> Iter
 
 
 def _recalls(events: Sequence[LoggedEvent]) -> Iterator[tuple[int, Call, Result]]:
-    """Each result of a search or an expand that still has its text. Logs reuse ids, so the latest call counts."""
-    calls: dict[str, Call] = {}
+    """Each result of a search or an expand that still has its text.
+
+    Logs reuse ids, so the nearest call before a result counts. A replacement stands in the place that it has taken.
+    """
+    calls: dict[str, dict[int, Call]] = {}
     for at, event in enumerate(events, 1):
         with suppress(KeeplineError):
             if (envelope := headers.read_envelope(event.headers)).kind != "message":
                 continue
+            replaced = event.headers.get(headers.REPLACES, "")
+            place = int(replaced) if re.fullmatch("[0-9]{1,15}", replaced) else at
             for part in any_message_from(envelope.format, jsontext.loads(event.body)).parts:
                 if isinstance(part, Call):
-                    calls[part.id] = part
-                elif isinstance(part, Result) and (call := calls.get(part.call_id)) and is_recall_tool(call.name):
-                    yield from [(at, call, part)] if part.text != REMOVED_RECALL else ()
+                    calls.setdefault(part.id, {})[place] = part
+                elif isinstance(part, Result) and part.text != REMOVED_RECALL:
+                    by_place = calls.get(part.call_id, {})
+                    before = range(min(place, at) if by_place else 0, 0, -1)
+                    call = next((by_place[one] for one in before if one in by_place), None)
+                    yield from [(at, call, part)] if call and is_recall_tool(call.name) else ()
 
 
 def _without_result(value: Any, call_id: str) -> Any:

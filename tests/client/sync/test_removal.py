@@ -390,3 +390,80 @@ async def test_one_retracted_result_of_a_message_stays_hidden_alone_when_that_is
     await session.sync([*chat("First this.", "Yes."), *history], format="anthropic")
     readable = await all_that_the_model_can_read(session)
     assert "a pear." in readable and "a plum." not in readable
+
+
+async def with_recall(session, history, name, **arguments):
+    """The history with a recall that the host itself keeps, as an integration's host does."""
+    id = f"r{len(history)}"
+    history = [*history, turn("", (id, name, arguments))]
+    await session.sync(history)
+    history.append(result(id, await session.run_tool(name, arguments)))
+    await session.sync(history)
+    return history
+
+
+@pytest.mark.parametrize("how", ["retract", "drop", "mask", "delete"])
+async def test_a_recall_that_quotes_a_hidden_message_goes_with_it_and_no_other_does(session, how):
+    history = chat("I like a pear best.", "Fine.", "My word is plum stone.", "Noted.", "Go on.")
+    history = await with_recall(session, history, "keepline_search", query="stone")
+    history = await with_recall(session, history, "keepline_search", query="pear")
+    for ref in (3, "2-4", "7", "9", "1"):
+        history = await with_recall(session, history, "keepline_expand", ref=ref)
+    assert str(await shown(session)).count("My word") == 5
+    if how in ("retract", "drop"):
+        await session.publish({"ref": "3"}, kind=how)
+    else:
+        history[2:3] = chat("[masked]") if how == "mask" else []
+        await session.sync(history)
+    assert "My word" not in await all_that_the_model_can_read(session)
+    prompt = str(await shown(session))
+    assert (prompt.count("Ask again"), prompt.count("a pear best")) == (4, 4)
+    assert "My word" in await session.read("7")
+    if how != "drop":
+        await session.sync([*chat("First this.", "Yes."), *history])
+        assert "My word" not in await all_that_the_model_can_read(session)
+
+
+async def test_pins_and_unpins_carry_over_when_messages_are_stored_again(session):
+    history = chat("Hello.", "Hi.", "A pear.", "Noted.", "A plum.", "Noted too.")
+    await session.sync(history)
+    await session.pin("head")
+    await session.pin("1")
+    await session.pin("3")
+    await session.unpin("3")
+    await session.pin("5")
+
+    async def orders_since(head):
+        events = (await session._state_from(head + 1, None)).events
+        return [(one.kind, await session.read(one.names)) for one in events if one.names]
+
+    wanted = [("pin", "Noted too."), ("pin", "Hello."), ("pin", "A pear."), ("unpin", "A pear."), ("pin", "A plum.")]
+    for inserted in ("First this.", "And before that, this."):
+        head = int((await session.state()).head)
+        history[2:2] = chat(inserted, f"Yes to: {inserted}")
+        await session.sync(history)
+        assert await orders_since(head) == wanted
+    head = int((await session.state()).head)
+    assert await session.sync(history) == 0
+    await session.sync([*history[:-2], *chat("A fig.")])
+    assert await orders_since(head) == wanted[1:4]
+
+
+@pytest.mark.parametrize("ref", ["3.1", "3"])
+async def test_words_beside_a_result_are_hidden_again_only_if_they_were_retracted(session, ref):
+    call = {"type": "tool_use", "id": "a", "name": "read", "input": {}}
+    content = [{"type": "tool_result", "tool_use_id": "a", "content": "a plum."}, {"type": "text", "text": "a pear."}]
+    history = [*chat("Read it."), {"role": "assistant", "content": [call]}, {"role": "user", "content": content}]
+    await session.sync(history, format="anthropic")
+    await session.retract(ref)
+    await session.sync([*chat("First this.", "Yes."), *history], format="anthropic")
+    readable = await all_that_the_model_can_read(session)
+    assert ("a plum." in readable, "a pear." in readable) == (False, ref == "3.1")
+
+
+async def test_a_recall_that_was_stored_again_goes_with_a_message_that_has_a_new_ref(session):
+    history = await with_recall(session, chat("My word is plum."), "keepline_expand", ref="1")
+    await session.sync([*chat("First this.", "Yes."), *history])
+    (hit,) = (await session.search("plum", all_branches=False)).hits
+    await session.retract(hit.ref)
+    assert "plum." not in await all_that_the_model_can_read(session)
