@@ -61,7 +61,7 @@ class Service:
         self.views = Views(sessions.log, policy, cache_bytes * 7 // 8, self._meter, shelf)
         self.indexes = Indexes(cache_bytes // 16, self._meter, shelf)
         self._expander = Expander(cache_bytes // 64)
-        self.spaces = space_store and Spaces(space_store, cache_bytes * 3 // 64, self._meter, shelf)
+        self.spaces = Spaces(space_store, cache_bytes * 3 // 64, self._meter, shelf) if space_store else None
         self._loader = Loader()
         self._rule_lists = RuleLists()
         tokens.load()

@@ -8,6 +8,7 @@ from keepline.ops.stack import Stack
 from keepline.workers.classifier import consumer
 from support.operating import (
     api,
+    connected,
     contents,
     error_of,
     eventually,
@@ -141,3 +142,16 @@ def test_an_event_that_will_not_be_delivered_again_gets_its_tag(shared, agents, 
 
 def test_a_store_is_not_fed_from_another_shards_stream(shared):
     assert "copies EVENTS, not EVENTS_3" in operate(shared, "restore", "--shard", 3).error.message
+
+
+def test_a_prompt_that_is_ready_is_not_served_while_the_store_lacks_an_event(own_stack):
+    request = [("keepline.assemble.agent.ready", {"budget": 4000})]
+    with connected(own_stack) as client:
+        session = client.session("agent", "ready")
+        session.publish(said("Count the herons."))
+        assert ask_at_once(own_stack, request) == ["1"]
+        own_stack.stop("externalizer")
+        session.publish(said("No, the ducks."))
+        assert ask_at_once(own_stack, request) == ["behind"]
+        own_stack.start("externalizer")
+        assert "No, the ducks." in str(session.assemble(4000).request)

@@ -25,7 +25,7 @@ from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.shelf import DiskShelf
 from keepline.pipeline.store.spaces import StoredSpaces
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.requests import ExpandRequest, Request
+from keepline.schemas.requests import AssembleRequest, ExpandRequest, Request
 from keepline.schemas.subjects import Scope
 from keepline.workers.assembler.read_your_writes import BEING_ERASED
 from keepline.workers.runtime import metrics
@@ -41,6 +41,13 @@ _THREADS = 2
 _LONG_AT_ONCE = 16
 _SIDE_CACHE_BYTES = 128 << 20
 _FLUSH_SECONDS = 1.0
+
+
+class EarlyReply(NamedTuple):
+    """A reply that holds if the session is still as `ledger` has it."""
+
+    ledger: Ledger
+    reply: bytes
 
 
 class Answerer:
@@ -64,13 +71,33 @@ class Answerer:
         while scope in self._in_thread:
             await self._in_thread[scope].wait()
             ledger = self._servable(scope)
+        if reply := self._answer_on_loop(scope, ledger, request):
+            return reply
+        with suppress(LongWork):
+            return await self._answer_in_thread(scope, ledger, request)
+        return await self._answer_aside(scope, request)
+
+    def early_reply(self, scope: Scope, request: AssembleRequest) -> EarlyReply | None:
+        """The reply for the session as it is stored, if that is quick to make and the session seems to be complete.
+
+        A session that follows another, or is in a space, may yet be given something before its prompt.
+        """
+        ledger = self._store.ledger(scope)
+        if not ledger or ledger.turn or ledger.pending or ledger.waiting or ledger.follows or ledger.space:
+            return None
+        # The request itself meets the same error, and reports it.
+        with suppress(KeeplineError):
+            is_free = ledger.may_be_served and scope not in self._in_thread
+            if is_free and (reply := self._answer_on_loop(scope, ledger, request)):
+                return EarlyReply(ledger, reply)
+        return None
+
+    def _answer_on_loop(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes | None:
         if self.service.is_quick(ledger, request):
             with suppress(LongWork):
                 allowance = _PAGE_ON_LOOP if isinstance(request, ExpandRequest) else _TURN_ON_LOOP
                 return self.service.answer(scope, ledger, request, allowance)
-        with suppress(LongWork):
-            return await self._answer_in_thread(scope, ledger, request)
-        return await self._answer_aside(scope, request)
+        return None
 
     def work_ahead(self, scope: Scope, is_busy: bool) -> None:
         if scope not in self._in_thread:

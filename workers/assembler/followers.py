@@ -36,9 +36,8 @@ class Followers:
         self._ledger_after = ledger_after
         self._answer = answer
 
-    async def answer(self, scope: Scope, request: Request) -> bytes:
+    async def answer(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         """The reply to any request, after the delivery of the rules that it should reflect."""
-        ledger = await self._ledger_after(scope, request.after)
         is_prompt = type(request) is AssembleRequest and request.at is None
         asking = request.rules_for if isinstance(request, StateRequest) else None
         if not (ledger and ledger.follows and (is_prompt or asking is not None)):

@@ -6,7 +6,7 @@ It gets `behind` if that takes too long, and `diverged` if the log is not the on
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from keepline.bus.requester import NoAnswer
 from keepline.pipeline.session.ledger import Ledger
@@ -45,10 +45,15 @@ class WriteBarrier:
         self._closed = reason
         self.wake(None)
 
-    async def ledger(self, scope: Scope, after: int | None) -> Ledger | None:
-        """The session, once it reflects `after` or, without that, its last event in the stream."""
+    async def ledger(
+        self, scope: Scope, after: int | None, meanwhile: Callable[[], None] | None = None
+    ) -> Ledger | None:
+        """The session, once it reflects `after` or, without that, its last event in the stream.
+
+        `meanwhile` is called if the stream has to be asked, while its answer is on the way.
+        """
         try:
-            return await self._settled(scope, after)
+            return await self._settled(scope, after, meanwhile)
         except NoAnswer as silence:
             raise KeeplineError("behind", f"JetStream cannot say what the session's last event is: {silence}") from None
 
@@ -63,11 +68,11 @@ class WriteBarrier:
                 raise self._behind(seq)
             await self._any_commit.wait(_LOOK_AGAIN_SECONDS)
 
-    async def _settled(self, scope: Scope, after: int | None) -> Ledger | None:
+    async def _settled(self, scope: Scope, after: int | None, meanwhile: Callable[[], None] | None) -> Ledger | None:
         deadline = time.monotonic() + self._wait_seconds
         if self._readiness.in_doubt:
             await self._readiness.check_history()
-        seq, is_last = (await self._last_seq(scope), True) if after is None else (after, False)
+        seq, is_last = (await self._last_seq(scope, meanwhile), True) if after is None else (after, False)
         while True:
             settled, ledger = self._store.settled(scope, seq)
             # A session that neither history knows is the same in both.
@@ -91,8 +96,9 @@ class WriteBarrier:
             else:
                 await self._next_commit(scope)
 
-    async def _last_seq(self, scope: Scope) -> int:
-        return await self._streams.last_seq(self._streams.events, scope.subject("events", self._streams.shard))
+    async def _last_seq(self, scope: Scope, meanwhile: Callable[[], None] | None = None) -> int:
+        streams = self._streams
+        return await streams.last_seq(streams.events, scope.subject("events", streams.shard), meanwhile)
 
     async def _next_commit(self, scope: Scope) -> None:
         wakeup = self._waiting.setdefault(scope, Wakeup())

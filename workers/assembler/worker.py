@@ -201,15 +201,28 @@ class Assembler:
         if verb == SPACE_VERB:
             return await self._shards.answer(scope, message.data)
         request = requests.read_request(message.data, VERBS[verb])
-        if verb != "assemble":
-            return await self._followers.answer(scope, request)
+        if type(request) is not requests.AssembleRequest:
+            return await self._followers.answer(scope, await self._barrier.ledger(scope, request.after), request)
         self._wanting_prompts[scope] += 1
         try:
-            return await self._followers.answer(scope, request)
+            return await self._prompt(scope, request)
         finally:
             self._wanting_prompts[scope] -= 1
             if not self._wanting_prompts[scope]:
                 del self._wanting_prompts[scope]
+
+    async def _prompt(self, scope: Scope, request: requests.AssembleRequest) -> bytes:
+        """An idle assembler makes the reply while JetStream says whether the store has all of the session."""
+        early = None
+
+        def answer_early() -> None:
+            nonlocal early
+            early = self._answerer.early_reply(scope, request)
+
+        ledger = await self._barrier.ledger(scope, request.after, answer_early if self._in_hand == 1 else None)
+        if early and early.ledger == ledger:
+            return early.reply
+        return await self._followers.answer(scope, ledger, request)
 
     async def _reply(self, subject: str, body: bytes) -> None:
         connection = self._streams.connection

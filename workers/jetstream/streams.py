@@ -155,10 +155,13 @@ class Streams:
             raise NoAnswer(f"{stream} has no leader")
         return info.cluster.leader
 
-    async def last_seq(self, stream: str, subject: str) -> int:
+    async def last_seq(self, stream: str, subject: str, meanwhile: Callable[[], None] | None = None) -> int:
         """The sequence of the last message on a subject, from the stream's leader; 0 if there is none."""
         request = jsontext.dumps({"last_by_subj": subject})
-        found = _decode_found(await self.requester.ask(f"$JS.API.STREAM.MSG.GET.{stream}", request, None, 2))
+        answer = await self.requester.send(f"$JS.API.STREAM.MSG.GET.{stream}", request, None, 2)
+        if meanwhile:
+            meanwhile()
+        found = _decode_found(await answer)
         if found.message:
             return found.message.seq
         refusal = JetStreamRefusal(found.error or {})
