@@ -16,22 +16,22 @@ from keepline.schemas.vocabulary import Level
 RANKS: dict[Level, int] = {"folded": 0, "pointer": 1, "excerpt": 2, "full": 3}
 
 
-class Shown(NamedTuple):
+class ShownPart(NamedTuple):
     level: Level
     cost: int
     block: Block | None
     entry: Entry
 
 
-def shown_in(blocks: Sequence[Block]) -> dict[Place, Shown]:
+def shown_in(blocks: Sequence[Block]) -> dict[Place, ShownPart]:
     """A pin may show a part a second time, and then the fuller copy counts."""
-    shown: dict[Place, Shown] = {}
+    shown: dict[Place, ShownPart] = {}
     for block in blocks:
         for entry in block.entries:
             # An outcome's text is what costs, and its entries only say where that came from.
             cost = block.cost if block.shape == "outcome" and entry is block.entries[0] else entry.cost
             if entry.place not in shown or RANKS[entry.level] >= RANKS[shown[entry.place].level]:
-                shown[entry.place] = Shown(entry.level, cost, block, entry)
+                shown[entry.place] = ShownPart(entry.level, cost, block, entry)
     return shown
 
 
@@ -44,15 +44,15 @@ class Cut:
         self.position, self._asked_before, self._head = self.page.plan.cut, asked_before, head
 
     @cached_property
-    def before(self) -> dict[Place, Shown]:
+    def before(self) -> dict[Place, ShownPart]:
         """What the prompt would have shown without it."""
         frame = self.view.frame
         since = (item for item in frame.branch.items(self._asked_before + 1, self.view.head))
         entries = [entry for item in since if item.reading.kind == "message" for entry in frame.entries(item)]
-        return {one.place: Shown("full", one.cost, None, one) for one in entries} | shown_in(self.earlier.blocks)
+        return {one.place: ShownPart("full", one.cost, None, one) for one in entries} | shown_in(self.earlier.blocks)
 
     @cached_property
-    def after(self) -> dict[Place, Shown]:
+    def after(self) -> dict[Place, ShownPart]:
         return shown_in(self.page.blocks)
 
     @cached_property

@@ -6,7 +6,7 @@ from keepline.pipeline.assemble.layout.sources import keeps_in, marked
 from keepline.pipeline.assemble.layout.supersede import with_later_events
 from keepline.pipeline.assemble.view import View
 from keepline.pipeline.classify.targets import ANY, HERE
-from keepline.pipeline.queries.cuts import Shown, shown_in
+from keepline.pipeline.queries.cuts import ShownPart, shown_in
 from keepline.pipeline.queries.departures import Departure
 from keepline.pipeline.queries.file_text import FileText, open_runs, runs_in, sources_in, sources_of
 from keepline.pipeline.queries.later_events import base_name
@@ -148,7 +148,7 @@ def files_of(part: Part) -> list[str]:
     return [path for path in dict.fromkeys(paths) if path not in (ANY, HERE)]
 
 
-def _why_shown(shown: Shown) -> str:
+def _why_shown(shown: ShownPart) -> str:
     _, _, block, entry = shown
     assert block
     if block.shape == "outcome" or entry.level != "full":

@@ -13,7 +13,7 @@ from keepline.schemas.usage import Usage, read_usage
 
 
 @dataclass
-class _Call:
+class _CodexCall:
     counts: Json
     model: object
     reply: int | None
@@ -28,10 +28,10 @@ class _Call:
 class Calls:
     def __init__(self, thread: ThreadBuilder, builder: Builder) -> None:
         self._thread, self._builder = thread, builder
-        self._calls: list[_Call] = []
+        self._calls: list[_CodexCall] = []
         # Those that have a record, but that no total has covered yet.
-        self._recorded: list[_Call] = []
-        self._responses: dict[object, _Call] = {}
+        self._recorded: list[_CodexCall] = []
+        self._responses: dict[object, _CodexCall] = {}
         self._total: Json = {}
         # The session, and those that it descends from.
         self._line: list[object] = []
@@ -79,8 +79,8 @@ class Calls:
             self._line, self._total = [], {}
         self._line = list(dict.fromkeys(filter(None, [*self._line, meta.get("id"), parent])))
 
-    def _add(self, counts: Json, reply: int | None) -> _Call:
-        call = _Call(counts, self._model, reply, self._line, self._turn, self._said)
+    def _add(self, counts: Json, reply: int | None) -> _CodexCall:
+        call = _CodexCall(counts, self._model, reply, self._line, self._turn, self._said)
         self._calls.append(call)
         self._said = None, None
         return call
@@ -125,7 +125,7 @@ class Calls:
         call.total = read_usage(self._total)
 
 
-def _usage(call: _Call) -> Usage:
+def _usage(call: _CodexCall) -> Usage:
     return read_usage(call.counts)
 
 

@@ -40,7 +40,7 @@ def _hash(value: object, digits: int) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:digits]
 
 
-class _Sighting(NamedTuple):
+class _LoggedCopy(NamedTuple):
     """A call in one place. Of those that are the same call, the one with the lowest rank pays."""
 
     rank: tuple[int, ...]
@@ -55,7 +55,7 @@ class Copies:
     """Every log is shown to it first. It then says which of a call's places pays."""
 
     def __init__(self) -> None:
-        self._sightings: dict[str, list[_Sighting]] = defaultdict(list)
+        self._sightings: dict[str, list[_LoggedCopy]] = defaultdict(list)
         self._parents: dict[str, str] = {}
         self._sessions: set[str] = set()
         self._prompts: set[tuple[int, ...]] = set()
@@ -102,11 +102,11 @@ class Copies:
         sessions = line.split(",")
         self._sessions.add(sessions[0])
         self._parents.update(pairwise(sessions))
-        self._sightings[key].append(_Sighting(rank, place, id, sessions[0], proof, marks.split(",")))
+        self._sightings[key].append(_LoggedCopy(rank, place, id, sessions[0], proof, marks.split(",")))
         self._copies.clear()
 
-    def _copies_among(self, alike: list[_Sighting]) -> Iterator[tuple[Hashable, str]]:
-        paying: list[_Sighting] = []
+    def _copies_among(self, alike: list[_LoggedCopy]) -> Iterator[tuple[Hashable, str]]:
+        paying: list[_LoggedCopy] = []
         for one in sorted(alike, key=lambda one: (one.rank, len(self._line(one.session)))):
             payer = next((other for other in paying if self._are_one(one, other, alike)), None)
             if payer is None:
@@ -114,7 +114,7 @@ class Copies:
             elif (payer.place, payer.id) != (one.place, one.id):
                 yield one.place, one.id
 
-    def _are_one(self, one: _Sighting, other: _Sighting, alike: list[_Sighting]) -> bool:
+    def _are_one(self, one: _LoggedCopy, other: _LoggedCopy, alike: list[_LoggedCopy]) -> bool:
         if not _agree(one, other):
             return False
         if one.proof and one.proof == other.proof:
@@ -133,7 +133,7 @@ class Copies:
         return line
 
 
-def _agree(one: _Sighting, other: _Sighting) -> bool:
+def _agree(one: _LoggedCopy, other: _LoggedCopy) -> bool:
     return all(ours == theirs for ours, theirs in zip(one.marks, other.marks, strict=False) if ours and theirs)
 
 

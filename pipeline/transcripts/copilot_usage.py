@@ -35,7 +35,7 @@ class Reply(NamedTuple):
     model: object
 
 
-class _Record(NamedTuple):
+class _UsageRecord(NamedTuple):
     id: str
     thread: ThreadBuilder
     usage: Json
@@ -54,7 +54,7 @@ class Accounts:
         self._totals: dict[str, _Total] = {}
         self._recorded: set[object] = set()
         self._replies: list[Reply] = []
-        self._records: list[_Record] = []
+        self._records: list[_UsageRecord] = []
         self._compactions: list[ModelCall] = []
 
     def asked(self, words: object) -> None:
@@ -69,7 +69,7 @@ class Accounts:
         in_this_log = call_id(name, self._usage(usage)) if name else self._id_of(event)
         if in_this_log not in self._recorded:
             self._recorded.add(in_this_log)
-            self._records.append(_Record(in_this_log if is_random(name) else self._id_of(event), thread, usage))
+            self._records.append(_UsageRecord(in_this_log if is_random(name) else self._id_of(event), thread, usage))
 
     def compacted(self, event: Json, model: object) -> None:
         if used := event["data"].get("compactionTokensUsed"):
@@ -103,7 +103,7 @@ class Accounts:
             known += compactions
         self._add_the_rest(shutdown, totals, [call for call in known if call.usage != Usage()])
 
-    def _place(self, replies: list[Reply], records: list[_Record]) -> list[Reply]:
+    def _place(self, replies: list[Reply], records: list[_UsageRecord]) -> list[Reply]:
         """Gives each reply the usage that was recorded for it. Returns the replies that surely have none."""
         named = {record.usage["apiCallId"]: record for record in records if record.usage.get("apiCallId")}
         own = [named.get(reply.pieces[0].get("apiCallId")) for reply in replies]
