@@ -80,7 +80,7 @@ def first_with_recall(turns):
 def closing_line(run):
     """The tokens sent, the requests, the tokens that the command would have sent, and what follows those."""
     pattern = r"keepline: ([\d,]+) tokens sent for (\d+) requests; the command would have sent ([\d,]+) \(.*?\)(.*)"
-    *numbers, rest = re.fullmatch(pattern, run["err"].splitlines()[-1]).groups()
+    *numbers, rest = re.search(f"^{pattern}$", run["err"], re.MULTILINE).groups()
     return *(int(number.replace(",", "")) for number in numbers), rest
 
 
