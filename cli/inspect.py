@@ -71,7 +71,7 @@ def expand(
         )
         while True:
             page = await transport.ask(scope, "expand", request, requests.Page)
-            output.print_exact(base64.b64decode(page.text) if raw else page.text)
+            output.print_exact(base64.b64decode(page.text) if raw else page.text, is_last=page.next is None)
             if page.next is None:
                 return
             request = replace(request, cursor=page.next)

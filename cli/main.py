@@ -54,6 +54,9 @@ for module in (
     mcp,
     loadtest,
 ):
+    for command in module.commands.registered_commands:
+        # The list of commands would otherwise cut each description off at the end of its first line.
+        command.short_help = command.callback and command.callback.__doc__
     app.add_typer(module.commands)
 
 

@@ -68,10 +68,11 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=msgspec.structs.asdict))
 
 
-def print_exact(content: str | bytes) -> None:
-    """Byte for byte into a pipe or a file; made harmless for a terminal."""
+def print_exact(content: str | bytes, is_last: bool = True) -> None:
+    """Byte for byte into a pipe or a file. For a terminal it is made harmless, and the last piece ends its line."""
     if sys.stdout.isatty():
-        _stdout().write(harmless(content if isinstance(content, str) else content.decode(errors="replace")))
+        text = harmless(content if isinstance(content, str) else content.decode(errors="replace"))
+        _stdout().write(text.removesuffix("\n") + "\n" if is_last else text)
     else:
         sys.stdout.buffer.write(content.encode(errors="surrogatepass") if isinstance(content, str) else content)
 

@@ -51,11 +51,14 @@ def _figures(row: Row, columns: list[str]) -> list[str]:
 
 
 def _about(row: Row, width: int) -> str:
-    where = f"{row.host or '?'} in {_from_home(row.project) if row.project else '?'}"
-    if cell_len(where) > width // 2 and row.project:
-        # A folder's own name says the most.
-        where = f"{row.host or '?'} in …/{Path(row.project).name}"
-    where = f"  ({_cut(where, width // 2)})"
+    where = row.host or ""
+    if row.project:
+        start = f"{where} in ".lstrip()
+        where = start + _from_home(row.project)
+        if cell_len(where) > width // 2:
+            # A folder's own name says the most.
+            where = f"{start}…/{Path(row.project).name}"
+    where = f"  ({_cut(where, width // 2)})" if where else ""
     return _INDENT + _cut(row.title or "?", width - len(_INDENT) - cell_len(where)) + where
 
 

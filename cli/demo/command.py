@@ -92,7 +92,7 @@ def _show_sizes(turns: list[TurnTokens], budget: int) -> None:
 def _show_levels(items: list[Placement]) -> None:
     lasting = [row for row in items if row.level == "full" and row.half_life != "step" and row.kind != "call"]
     output.say("\nLasting items: still in the prompt, word for word")
-    output.print_table(["ref", "why", "content"], [(row.ref, row.why, row.preview[:70]) for row in lasting[:_ROWS]])
+    output.print_table(["ref", "why", "content"], [(row.ref, row.why, row.preview) for row in lasting[:_ROWS]])
     shortened = [row for row in items if row.level in ("pointer", "excerpt")]
     if shortened:
         output.say("\nShortened in place")

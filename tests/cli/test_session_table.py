@@ -14,6 +14,8 @@ ROWS = [
     Row("codex", THREAD, 250, steps=124, cost=1.5, title="数据库 " * 24, host="codex", project="/srv" + "/deep" * 30),
     Row("my agent", "it's $HOME", title="Mend it.", host="pi", project=f"{Path.home()}/shop"),
     Row("a", "unknown"),
+    Row("a", "no-project", title="Go.", host="pi"),
+    Row("a", "no-host", title="Go.", project="/srv"),
 ]
 
 
@@ -26,10 +28,10 @@ def test_a_terminal_gets_whole_names_that_can_be_pasted_and_no_line_wraps(width,
     assert ("recalls" in heading, "cost" in heading) == (has_every_figure, True)
     assert [shlex.split(line)[:2] for line in lines[::2]] == [[row.agent, row.session] for row in ROWS]
     assert lines[1].endswith("…  (codex in …/deep)")
-    assert lines[3::2] == ["  Mend it.  (pi in ~/shop)", "  ?  (? in ?)"]
+    assert lines[3::2] == ["  Mend it.  (pi in ~/shop)", "  ?", "  Go.  (pi)", "  Go.  (in /srv)"]
 
 
 def test_a_pipe_gets_one_line_for_each_session(capsys):
     print_for_a_pipe(ROWS)
     _, *lines = capsys.readouterr().out.splitlines()
-    assert (len(lines), lines[1].split()[-4:]) == (3, ["pi", ROWS[1].project, "Mend", "it."])
+    assert (len(lines), lines[1].split()[-4:]) == (5, ["pi", ROWS[1].project, "Mend", "it."])
