@@ -65,7 +65,7 @@ class Managed:
         self._agent, self._caller, headers, self._wire, self._request = request
         self._ties = ties_of(self._agent, self._caller, headers, sessions.teams)
         self._host, self._wishes = ends.host, wishes_of(headers, settings, ends.max_budget, self._ties.teammates)
-        handed = sessions.read(self._request.history)
+        handed = sessions.histories.read(self._request.history)
         self._counter = Counter(sessions.counts, self._wire, self._request.history, handed)
         self._history = History(handed, self._request.summary, self._wishes.keep_trimmed)
         circle = circle_of(self._caller, self._ties.parent)

@@ -1,7 +1,7 @@
 """The gateway as a client of the pipeline. What it keeps here is a cache of the log."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -16,12 +16,10 @@ from keepline.client import Client, Session, redact_secrets
 from keepline.client.answered import Answered
 from keepline.client.context import request_after
 from keepline.client.spaces import join
-from keepline.client.sync.echoes import Gist
-from keepline.client.sync.fingerprints import Fingerprint
-from keepline.client.sync.matching import Handed, History
+from keepline.client.sync.matching import History
 from keepline.client.sync.plan import Copy
-from keepline.client.sync.synchronizer import read_history
 from keepline.gateway.counting import Counts
+from keepline.gateway.histories import HistoryReader
 from keepline.gateway.marks import is_mark
 from keepline.gateway.paths import Path
 from keepline.gateway.refusals import Lesson
@@ -43,8 +41,6 @@ _SESSIONS_KEPT = 256
 _STEPS_SEARCHED = 32
 _LESSONS_KEPT = 4096
 _FIRST_MESSAGES_READ, _NEWEST_MESSAGES_READ = 8, 32
-# Of the histories whose messages have been read, so that the next request need only look them up.
-_BYTES_REMEMBERED = 256 * 1024 * 1024
 
 
 class Blocks(NamedTuple):
@@ -208,9 +204,7 @@ class SessionPool:
         self._transport: Transport = client._transport
         self._idle: LRUCache[tuple[str, str], SharedSession] = LRUCache(_SESSIONS_KEPT)
         self._locks: WeakValueDictionary[tuple[str, str], anyio.Lock] = WeakValueDictionary()
-        self._readings: dict[bytes, tuple[Fingerprint, Gist]] = {}
-        self._bytes_read = 0
-        self.counts = Counts()
+        self.histories, self.counts = HistoryReader(), Counts()
         # By agent, session and model. A gateway that lacks one learns it again, at the cost of one refusal.
         self.lessons: LRUCache[tuple[str, str, str | None], Lesson] = LRUCache(_LESSONS_KEPT)
 
@@ -230,17 +224,6 @@ class SessionPool:
             yield Borrowed(session, self._locks.setdefault((agent, name), anyio.Lock(fast_acquire=True)))
         finally:
             self._idle[agent, name] = session
-
-    def read(self, messages: Sequence[Any]) -> list[Handed]:
-        if self._bytes_read > _BYTES_REMEMBERED:
-            self._readings, self._bytes_read = {}, 0
-        handed, readings = read_history(messages, self._readings)
-        known = len(self._readings)
-        self._readings |= readings
-        new = len(self._readings) - known
-        # A history grows at its end. Of each message the bytes are kept, and a reading that is no larger.
-        self._bytes_read += sum(1000 + 2 * len(message.body) for message in handed[len(handed) - new :])
-        return handed
 
     async def find(self, agent: str, path: Path) -> list[str]:
         """The sessions that a history may go on in, the likeliest first."""

@@ -97,7 +97,7 @@ class Synchronizer:
         self._headers, self._reader.renews_rejected = {names.KEEP_UNKNOWN: "true"}, True
 
     def read(self, history: Iterable[Any]) -> list[Handed]:
-        """Hosts edit messages in place, so each is encoded again. Only the slower reading of it is remembered."""
+        """Hosts edit messages in place, so each is hashed again. Only the slower reading of it is remembered."""
         handed, self._readings = read_history(history, self._readings)
         return handed
 
@@ -373,15 +373,19 @@ class Synchronizer:
 
 
 def read_history(
-    messages: Iterable[Any], known: Mapping[bytes, tuple[Fingerprint, Gist]]
+    messages: Iterable[Any], known: Mapping[bytes, tuple[Fingerprint, Gist]], start: int = 0
 ) -> tuple[list[Handed], dict[bytes, tuple[Fingerprint, Gist]]]:
-    """Also returns what was read of each message, by its bytes. One that is `known` is not read again."""
+    """Also returns what was read of each message, by its hash. One that is `known` is not read again.
+
+    `start` is the first message's place in its history, for an error to name.
+    """
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
         raise bad_request(f"sync takes a list of messages, not {quoted(messages)}")
     handed, readings = [], {}
-    for number, message in enumerate(one for given in messages for one in events.messages_of(given)[0]):
+    for number, message in enumerate((one for given in messages for one in events.messages_of(given)[0]), start):
         body = events.encode(message)
-        readings[body] = reading = known.get(body) or _checked_reading(body, number)
+        key = hashlib.sha256(body).digest()
+        readings[key] = reading = known.get(key) or _checked_reading(body, number)
         handed.append(Handed(body, *reading))
     return handed, readings
 
