@@ -53,7 +53,7 @@ class RequestTotals:
 
     def _savings(self) -> str:
         ours, theirs, requests = self._tokens["keepline"], self._tokens["host"], _requests(self._requests)
-        change = f"{abs(ours / max(theirs, 1) - 1):.0%} {'more' if ours > theirs else 'fewer'}"
+        change = f"{ours - theirs:,} more" if ours > theirs else f"{1 - ours / max(theirs, 1):.0%} fewer"
         if self._is_shadow:
             would = f"would have changed {self._changed:,} and sent {ours:,} ({change})"
             return f"shadow mode changed nothing: {theirs:,} tokens sent for {requests}; keepline {would}"

@@ -153,7 +153,7 @@ def _why_shown(shown: ShownPart) -> str:
     assert block
     if block.shape == "outcome" or entry.level != "full":
         return entry.why
-    if entry.kind == "thinking":
+    if entry.kind == "thinking" and entry.item.reading.role == "assistant":
         return "its step is whole, but the format or the model may leave thinking out"
     if entry.replaced_by:
         return f"ref {entry.replaced_by} replaces it at the next eviction"
@@ -173,7 +173,9 @@ def _why_never_shown(item: Item) -> str:
 def _kind_of(reading: Reading, part: Part) -> str:
     if reading.kind == "brief":
         return reading.kind
-    return str(reading.role) if part.kind == "text" else part.kind
+    # A block that keepline passes on unread has the kind "thinking" too, but only a model thinks.
+    is_said = part.kind == "text" or (part.kind == "thinking" and reading.role != "assistant")
+    return str(reading.role) if is_said else part.kind
 
 
 def _why_absent(item: Item, lineage: Lineage) -> str:

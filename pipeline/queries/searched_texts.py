@@ -98,4 +98,4 @@ def _source(item: Item, part: Part, speaker: str) -> str:
         return f"call to {labels.tool or part.name}"
     role = "host" if item.reading.role == "user" and labels.origin == "host" else str(item.reading.role)
     who = f"{role} {speaker}" if speaker else role
-    return f"{who} thinking" if part.kind == "thinking" else who
+    return f"{who} thinking" if part.kind == "thinking" and role == "assistant" else who

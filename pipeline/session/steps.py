@@ -15,9 +15,10 @@ import msgspec
 from keepline.pipeline.session.log import SessionLog
 from keepline.schemas import headers
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.records import Item
+from keepline.schemas.records import Item, Part
 from keepline.schemas.refs import Ref
 from keepline.schemas.usage import Asked, Usage
+from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
 
 
 class Turn(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -27,6 +28,8 @@ class Turn(msgspec.Struct, frozen=True, omit_defaults=True):
     etag: str = ""
     asked: Asked | None = None
     usage: Usage | None = None
+    # Whether all its calls are to keepline's recall tools. None until it has made one.
+    only_recalls: bool | None = None
 
 
 class Span(NamedTuple):
@@ -59,6 +62,8 @@ def turn_after(turn: Turn | None, item: Item) -> Turn | None:
     with suppress(KeeplineError):
         usage = headers.usage_of(item.headers)
         asked = headers.asked_of(item.headers)
+    recalls = [is_recall(part) for part in reading.parts if part.kind == "call"]
+    only_recalls = all(recalls) if recalls else None
     # A Responses turn is several events, and some hosts log an Anthropic turn block by block.
     if (
         turn
@@ -66,8 +71,15 @@ def turn_after(turn: Turn | None, item: Item) -> Turn | None:
         and reading.prompt in ("", turn.etag)
         and not (usage and turn.usage and usage.prompt != turn.usage.prompt)
     ):
-        return Turn(turn.position, turn.etag, asked or turn.asked, usage or turn.usage)
-    return Turn(item.position, reading.prompt, asked, usage)
+        if not recalls or turn.only_recalls is False:
+            only_recalls = turn.only_recalls
+        return Turn(turn.position, turn.etag, asked or turn.asked, usage or turn.usage, only_recalls)
+    return Turn(item.position, reading.prompt, asked, usage, only_recalls)
+
+
+def is_recall(part: Part) -> bool:
+    # A host may put its server's name before the tool's.
+    return part.kind == "call" and part.name.endswith((EXPAND_TOOL, SEARCH_TOOL))
 
 
 def _moves_on(item: Item) -> bool:

@@ -9,14 +9,13 @@ from keepline.pipeline.prices import size_band
 from keepline.pipeline.session.heading import Heading, heading_after, outlasts
 from keepline.pipeline.session.log import Edit, SessionLog
 from keepline.pipeline.session.side_events import SIDE_KINDS
-from keepline.pipeline.session.steps import Turn, turn_after
+from keepline.pipeline.session.steps import Turn, is_recall, turn_after
 from keepline.schemas import headers, jsontext
 from keepline.schemas.activity import Activity, Spend
 from keepline.schemas.bodies import TaskChange
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import Item
 from keepline.schemas.usage import Asked
-from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
 
 # The usage of any further model is counted under no name, and so has no price.
 MAX_SPENDS = 32
@@ -60,9 +59,7 @@ def count(tally: Tally, item: Item, edit: Edit | None, log: SessionLog) -> None:
                 activity.history_tokens = turn.asked.history_tokens
         _add_call(activity, turn, 1)
     activity.history_tokens += item.tokens
-    for part in reading.parts:
-        # A host may put its server's name before the tool's.
-        activity.recalls += part.kind == "call" and part.name.endswith((EXPAND_TOOL, SEARCH_TOOL))
+    activity.recalls += sum(map(is_recall, reading.parts))
     if reading.kind == "share":
         tally.shares = [*tally.shares[1 - MAX_LINKS :], item.position]
     elif reading.kind == "task" and activity.parent is None and item.bytes < 4096:
@@ -88,7 +85,8 @@ def _add_call(activity: Activity, turn: Turn, sign: int) -> None:
         activity.sent_as_they_came += sign
     if asked.tokens and asked.history_tokens:
         activity.sent_tokens += sign * asked.tokens
-        activity.whole_tokens += sign * max(asked.history_tokens, asked.tokens)
+        # Without keepline, a call that only recalls would not have been made.
+        activity.whole_tokens += 0 if turn.only_recalls else sign * max(asked.history_tokens, asked.tokens)
     if usage:
         spend = _spend(activity.spent, Spend(asked.model, asked.answered_by, size_band(usage.prompt)))
         spend.steps += sign

@@ -95,3 +95,17 @@ def test_a_logs_own_time_is_kept_and_advice_is_no_activity():
     session = session_of(with_headers(user("Go."), time="2025-01-02T03:04:05Z"))
     extend(session, with_headers(directive("score", ref="1", score=1), time="2026-01-01T00:00:00Z"))
     assert row_of(session).last_active == 1_735_787_045_000
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("tools", "saved"),
+    [(["keepline_search"], 8000), (["keepline_search", "bash"], 18_000), (["bash", "keepline_expand"], 18_000)],
+)
+def test_a_step_that_only_recalls_is_spent_and_saves_nothing(format, tools, saved):
+    asked = json.dumps({"tokens": 1000, "history_tokens": 10_000})
+    calls = [(f"c{n}", tool, {}) for n, tool in enumerate(tools)]
+    events = user("Begin.", format) + with_headers(assistant("Let me see.", calls, format), request=asked)
+    events += results([(id, "found") for id, _, _ in calls], format)
+    events += with_headers(assistant("Done.", format=format), request=asked)
+    assert row_of(session_of(events)).saved_tokens == saved
