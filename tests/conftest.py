@@ -4,6 +4,8 @@ import itertools
 import os
 import sys
 import tempfile
+import zlib
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -33,7 +35,7 @@ sys.dont_write_bytecode = False
 # At Python's own threshold, the collector walks the imported SDKs and every collected test again and again.
 gc.set_threshold(50_000)
 
-_QUICK_SEEDS = 3
+_COSTLY = {"seed", "stack", "shared", "own_stack", "fleet"}
 
 # Stacks keep their tokens in the home folder, and a command that finds no server turns to the data that is there.
 _home = tempfile.TemporaryDirectory(prefix="keepline-home-")
@@ -45,11 +47,18 @@ _numbers = itertools.count()
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that is parametrized by "seed" is slow for all but its first seeds."""
+    """Of a test that is seeded or talks to a stack, all cases but one are slow.
+
+    Its name decides which, so that each format and each kind of reply gets its turn in some test.
+    """
+    cases = defaultdict(list)
     for item in items:
-        for mark in item.iter_markers("parametrize"):
-            if mark.args[0] == "seed" and item.callspec.params["seed"] not in mark.args[1][:_QUICK_SEEDS]:
-                item.add_marker(pytest.mark.slow)
+        if _COSTLY.intersection(item.fixturenames) and not item.get_closest_marker("slow"):
+            cases[item.path, item.originalname].append(item)
+    for (_, name), own in cases.items():
+        del own[zlib.crc32(name.encode()) % len(own)]
+        for item in own:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -5,10 +5,13 @@ import os
 import pty
 import subprocess
 
+import pytest
+
 from support.deployment import KEEPLINE, PATIENCE
 from support.operating import connected, said
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_same_json_without_control_characters(stack, name):
     body = json.dumps(said("\x9b2J \x7f \u202e é"), ensure_ascii=False)
     with connected(stack) as client:

@@ -79,6 +79,7 @@ def test_every_resource_fits_its_schema(deploy):
         validate(misspelt)
 
 
+@pytest.mark.slow
 def test_kustomize_builds_resources_that_fit_and_find_their_settings(deploy):
     text = run_tool(deploy, "kubectl", "kustomize", ".")
     built = list(yaml.safe_load_all(text))

@@ -85,6 +85,7 @@ def thinking_in(request):
         ("anthropic", "claude-fable-5-2", {}),
     ],
 )
+@pytest.mark.slow
 def test_an_agent_works_through_evictions_with_no_refusal(started, provider, format, model, options):
     with closing(Agent(started, provider, format, model, **options)) as agent:
         agent.work(30)

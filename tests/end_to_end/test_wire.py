@@ -233,6 +233,7 @@ async def test_a_session_without_events_is_not_found_but_has_a_state(plain):
     assert (await plain.ask("state"))["head"] == "0"
 
 
+@pytest.mark.slow
 async def test_a_sequence_that_has_not_come_is_behind(plain):
     seq = await plain.publish(HELLO)
     reply = await plain._ask_once("assemble", encoded({"budget": 4000, "after": seq + 10**9}))
@@ -271,6 +272,7 @@ async def test_an_event_with_a_missing_part_is_rejected_and_can_be_sent_again(pl
     assert await plain.raw("2") == body
 
 
+@pytest.mark.slow
 async def test_an_event_past_the_limit_is_rejected_with_the_limit(plain):
     await plain.publish_in_parts(b'{"role": "user", "content": "%b"}' % (b"a" * 64 * MIB))
     await plain.publish(HELLO)

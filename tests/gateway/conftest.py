@@ -8,24 +8,6 @@ import pytest
 from support.gateway import HOSTS, events_of, gateway
 from support.streaming_stand_in import streaming_stand_in
 
-# Together these have each format, whole and streamed replies, and histories within and over the budget.
-_QUICK_CASES = {
-    "openai-chat": {"stream": True, "over": False},
-    "openai-responses": {"stream": False, "over": True},
-    "anthropic": {"stream": True, "over": True},
-}
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Of the cases that `kind` makes with `stream` and `over`, all but one for each format are slow."""
-    for item in items:
-        given = item.callspec.params if hasattr(item, "callspec") else {}
-        if given.get("kind") in HOSTS:
-            quick = _QUICK_CASES[given["kind"].format]
-            if any(given.get(name, value) != value for name, value in quick.items()):
-                item.add_marker(pytest.mark.slow)
-
 
 @pytest.fixture(autouse=True)
 def no_authorities(monkeypatch):

@@ -314,6 +314,7 @@ def test_in_shadow_mode_a_request_over_the_largest_budget_is_refused(limited):
     assert is_for_good(ChatHost(at.url, stream=False, over=True).post()) and not at.provider.seen
 
 
+@pytest.mark.slow
 def test_while_keepline_is_down_only_what_is_within_the_largest_budget_passes(limited):
     down = {"nats": f"nats://127.0.0.1:{claim_port()}", "on_unreachable": "pass_through", "timeout_seconds": 0.2}
     at = limited(settings=down, max_budget=BUDGET)

@@ -73,11 +73,12 @@ def test_a_stream_that_ends_in_an_error_counts_as_failed(start, monkeypatch, ove
     assert eventually(lambda: failed) == ["an error in the reply"]
 
 
+@pytest.mark.slow
 def test_the_dashboard_says_what_the_gateway_sent(start, stack, name, over):
     ChatHost(start().url, stream=False, over=over, Keepline_Session="s").step()
     with dashboard(stack.url) as served:
         page = served.get("session", agent=name, session="s", step=1 + 8 * over).text
-    assert (">same content<" if over else ">not sent<") in page
+    assert (">same content<" if over else ">as it came<") in page
 
 
 def test_shadow_mode_changes_no_byte_and_reports_what_would_have_been_sent(start, kind, stream, over, caplog):

@@ -19,6 +19,8 @@ from support.operating import keepline
 from support.provider_stand_in import Reply
 from support.teams import TEAMS, settings_in
 
+pytestmark = pytest.mark.slow
+
 FRIDAY, LIFTED = "Never deploy on a Friday.", "You may deploy on a Friday after all."
 READ = ("read", {"path": "report"})
 SHARE = ("keepline_share", {"to": "planner", "note": "the report"})
@@ -155,7 +157,6 @@ def test_what_a_model_told_a_worker_is_no_rule_in_a_brief(start, name):
     assert FRIDAY in last(at) and "Never write tests" not in last(at)
 
 
-@pytest.mark.slow
 def test_alike_conversations_of_one_run_with_other_parents_share_no_session(start, agents, name):
     at = start()
     gateways = [at, start(upstream=at.provider.base_url)]

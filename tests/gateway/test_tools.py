@@ -85,6 +85,7 @@ def test_a_tool_that_keepline_cannot_read_is_declared_all_the_same(start, over):
     assert (answer.headers["keepline-handled"], at.sent[0]["tools"][:1]) == ("turn", tools)
 
 
+@pytest.mark.slow
 def test_the_credentials_of_built_in_tools_reach_the_provider_and_not_the_log(start, stack, over):
     at = start([Reply(calls=[SEARCH])] * over)
     servers = [

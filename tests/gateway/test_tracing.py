@@ -169,7 +169,6 @@ def test_without_tracing_the_hosts_traceparent_reaches_the_provider(start, over)
     assert at.provider.seen[0].headers["traceparent"] == traceparent
 
 
-@pytest.mark.slow
 def test_up_traces_every_process_and_sends_what_is_left_when_it_stops(tmp_path):
     trace, traceparent = new_trace()
     with collecting() as collector, streaming_stand_in() as provider:
@@ -229,6 +228,8 @@ if not {is_installed}:
 import keepline.gateway.server, keepline.workers.roles
 from keepline.bus import tracing
 from keepline.workers.runtime.exporting import exporting_traces
+
+pytestmark = pytest.mark.slow
 with exporting_traces("gateway"):
     print(tracing.is_on(), bool(sys.modules.get("opentelemetry")))
 """

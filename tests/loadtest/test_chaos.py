@@ -85,6 +85,7 @@ def test_the_log_counts_as_holding_what_most_servers_hold(cluster, damaged, is_k
     ],
     ids=["a false pass", "a true failure", "recovered meanwhile", "a new fault meanwhile"],
 )
+@pytest.mark.slow
 async def test_the_checker_sees_a_status_that_passes_while_turns_fail(turns_work, passes, begun, false_passes):
     turns, record = iter(turns_work), status_check.StatusRecord()
 

@@ -49,6 +49,7 @@ def code(page):
 
 
 @each_page
+@pytest.mark.slow
 def test_relative_links_and_anchors_resolve(page):
     def resolves(link):
         path, _, anchor = link.partition("#")

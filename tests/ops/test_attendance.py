@@ -44,17 +44,17 @@ def test_a_worker_that_starts_takes_a_place(before, running, after):
 
 
 @pytest.mark.parametrize(
-    ("absent", "problem", "note"),
+    ("gone", "problem", "note"),
     [
-        (place(2), "the classifier on box (pid 2) has died", None),
-        (place(2, stopped_minutes_ago=2), None, "the classifier on box (pid 2) was stopped 2 min ago, which leaves 1"),
-        (place(2, stopped_minutes_ago=16), None, None),
-        (place(2, "courier", 61), "no courier is running: the courier on box (pid 2) was stopped 1 h ago", None),
-        (place(2, "courier", 25 * 60), None, None),
+        ((2,), "the classifier on box (pid 2) has died", None),
+        ((2, "classifier", 2), None, "the classifier on box (pid 2) was stopped 2 min ago, which leaves 1"),
+        ((2, "classifier", 16), None, None),
+        ((2, "courier", 61), "no courier is running: the courier on box (pid 2) was stopped 1 h ago", None),
+        ((2, "courier", 25 * 60), None, None),
     ],
 )
-def test_how_a_worker_went_decides_how_it_is_missed(absent, problem, note):
-    taken = attendance(None, [present(1)], [place(1), absent], ("classifier",))
+def test_how_a_worker_went_decides_how_it_is_missed(gone, problem, note):
+    taken = attendance(None, [present(1)], [place(1), place(*gone)], ("classifier",))
     assert [text[: len(problem or "")] for text in taken.problems] == ([problem] if problem else [])
     assert taken.notes == ([note] if note else [])
     assert [one.pid for one in taken.absent] == ([2] if problem or note else [])

@@ -2,9 +2,12 @@ import ast
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
+
 PIPELINE = Path(__file__).parents[2] / "pipeline"
 
 
+@pytest.mark.slow
 def test_no_two_classes_in_pipeline_share_a_name():
     places = defaultdict(list)
     for path in sorted(PIPELINE.rglob("*.py")):

@@ -22,6 +22,7 @@ async def ignore(_):
     pass
 
 
+@pytest.mark.slow
 async def test_a_busy_consumer_is_pulled_again_when_a_request_ends_without_a_status(stack, name):
     """A subscriber stands in for the consumer: it answers each request with one message, and never with a status."""
     connection, requests = await nats.connect(stack.url), []

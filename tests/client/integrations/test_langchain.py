@@ -115,6 +115,7 @@ def test_a_restart_and_time_travel(stack, name, logged):
     assert kinds == ["tools", *["message"] * 5, "rewind", "message", "message"]
 
 
+@pytest.mark.slow
 def test_usage_keeps_a_model_that_counts_more_within_budget(stack, name):
     with provider_stand_in(LongRun(30), usage_factor=1.5) as provider:
         agent_for(model_for(provider), stack.url, keepline={"budget": 8000}).invoke(ASK, thread(name))
@@ -171,6 +172,7 @@ def test_a_run_without_a_name_is_refused(stack):
         agent_for(model_for(provider), stack.url).invoke(ASK)
 
 
+@pytest.mark.slow
 def test_unreachable_fails_before_the_model_is_called(name):
     with long_run.nothing_listening() as url, provider_stand_in() as provider:
         with pytest.raises(KeeplineError, match="cannot connect to NATS"):

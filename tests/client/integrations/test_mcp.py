@@ -20,6 +20,7 @@ def server(url, name):
     )
 
 
+@pytest.mark.slow
 async def test_search_and_expand(stack, client, session, name):
     long = "\n".join(f"line {n}" for n in range(1500))
     for text in (ERROR, long):

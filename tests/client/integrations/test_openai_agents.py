@@ -75,6 +75,7 @@ async def test_a_chat_completions_model(agent_for):
     run.check(provider, "openai-chat", 5000)
 
 
+@pytest.mark.slow
 async def test_streaming_and_usage(agent_for):
     with streaming_stand_in(LongRun(30), usage_factor=1.5) as provider:
         result = Runner.run_streamed(agent_for(provider, keepline={"budget": 8000}), CONSTRAINT, max_turns=30)

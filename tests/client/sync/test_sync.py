@@ -224,6 +224,7 @@ async def test_a_history_of_several_pages_is_resumed_without_reading_its_content
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KEEPLINE_SEEDS", 3))))
+@pytest.mark.slow
 async def test_the_prompt_follows_any_run_of_edits(session, restarted, seed):
     chance, history, seen = random.Random(seed), chat("start", "hello"), []
     for _ in range(60):

@@ -197,6 +197,7 @@ def test_a_person_searches_a_space(stack, member, name):
     assert keepline("search", name, "zebra", "--url", stack.url).status == 2
 
 
+@pytest.mark.slow
 def test_a_rebuilt_store_gives_the_same_prompt_and_hits(own_stack):
     with connected(own_stack) as client:
         first_day(client.session("coder", "monday", space="shop"))

@@ -11,6 +11,8 @@ from support.operating import code_of, connected, history, keepline, on_streams,
 from support.remains import holders
 from support.spaces import begun, brief_of, first_day, prompt_of, publish, refs_found
 
+pytestmark = pytest.mark.slow
+
 SECRET_RULE = "Never mention plumtree-4000 to anyone."
 
 

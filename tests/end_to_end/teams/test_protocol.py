@@ -96,6 +96,7 @@ async def use_everything(client, connection, name):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_real_traffic_validates_and_shows_every_message(stack, client, name):
     seen = []
 

@@ -102,6 +102,7 @@ async def test_a_share_with_an_id_is_safe_to_repeat(worker, planner):
         await worker.share("1", to=planner, id="result 1")
 
 
+@pytest.mark.slow
 async def test_items_above_the_servers_payload_arrive_whole(worker, planner):
     text, image = "".join(f"row {n}\n" for n in range(250_000)), png(700)
     content = [

@@ -31,6 +31,7 @@ def steps_of(format, samples, more=""):
     return [entry for sample in samples for entry in step_of(format, sample, more)[1]]
 
 
+@pytest.mark.slow
 def test_under_the_budget_every_type_is_sent_byte_for_byte(host, format):
     def check(samples):
         request = request_of(format, [*steps_of(format, samples), *called(format)])

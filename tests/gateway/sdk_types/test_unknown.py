@@ -80,6 +80,7 @@ ODD_MESSAGES = {
 
 
 @pytest.mark.parametrize("place", ["first", "after a cut", "newest"])
+@pytest.mark.slow
 def test_a_message_of_an_odd_shape_does_not_turn_the_budget_off(host, format, place):
     """No rule of a provider's is checked, since the checker cannot read these either."""
 

@@ -92,6 +92,7 @@ def test_reports(rows):
     assert (first["policy"], first["strings_missed"], first["counts"]["strings_needed"]) == ("sliding window", 1, 30)
 
 
+@pytest.mark.slow
 def test_plot(rows, tmp_path):
     pytest.importorskip("matplotlib")
     report.plot(rows, tmp_path / "quality.svg")

@@ -71,6 +71,7 @@ def test_transcripts_without_a_tool_call_are_refused(tmp_path):
 
 
 @needs_corpus
+@pytest.mark.slow
 def test_generated_messages_are_shaped_like_recorded_ones(generated):
     def shape(workload):
         sample = bodies(workload, "a", sum(map(len, workload.steps)))

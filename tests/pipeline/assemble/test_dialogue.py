@@ -28,6 +28,7 @@ def said(reply):
 
 @each_format
 @pytest.mark.parametrize("budget", [3000, 8000, 16_000])
+@pytest.mark.slow
 def test_a_request_is_followed_by_the_start_of_its_answer_or_both_have_left(format, budget):
     session = session_of(*(job(n, format=format) for n in range(60)), user("Now audit the shop."), busy_steps(30))
     text = text_in(assemble(session, budget, format)["request"])

@@ -35,6 +35,7 @@ def calls(found):
 
 
 @pytest.mark.parametrize(("seed", "model"), [*enumerate(FAMILIES, 100)])
+@pytest.mark.slow
 def test_a_hostile_history_is_valid_for_each_family_after_every_event(seed, model):
     session = session_of()
     for event in histories.hostile(seed, turns=25):

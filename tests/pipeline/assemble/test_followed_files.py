@@ -42,6 +42,7 @@ def lasting(*groups, budget=8000):
         "WAYS.md를 따라 가져오기를 고쳐 주세요.",
     ],
 )
+@pytest.mark.slow
 def test_a_followed_file_lasts_whether_it_is_read_before_or_after_it_is_named(order):
     assert lasting(user(order), printed()) == ["guide"]
     assert lasting(user("Look around."), printed(), assistant("I have."), user(order)) == ["guide"]

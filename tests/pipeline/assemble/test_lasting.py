@@ -99,6 +99,7 @@ def test_a_keyed_event_stays_until_the_eviction_after_a_newer_one():
     ],
     ids=["constraints", "system updates", "pinned", "keys", "skills", "images"],
 )
+@pytest.mark.slow
 def test_no_pile_of_lasting_items_makes_a_session_unusable(make):
     session = session_of(system("Be brief."), FIRST, *(make(n) + assistant("Noted.") for n in range(200)))
     reply = assemble(extend(session, LATEST, busy_steps(1, 100)), 3000, "anthropic")

@@ -276,6 +276,7 @@ def linked_history(seed, format):
 
 @pytest.mark.parametrize("ask", [CLAUDE, GPT], ids=["anthropic", "responses"])
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KEEPLINE_SEEDS", 3))))
+@pytest.mark.slow
 def test_any_linked_history_gives_valid_prompts_that_depend_on_the_log_alone(seed, ask):
     session, budget = session_of(), (5000, 9000, 14_000)[seed % 3]
     for number, event in enumerate(linked_history(seed, ask["format"])):

@@ -86,6 +86,7 @@ def test_every_prompt_is_valid_and_fits(seed):
 
 
 @each_seed
+@pytest.mark.slow
 def test_a_history_is_valid_and_fits_in_every_format_at_any_budget(seed):
     session = run_of(seed).session
     for format in FORMATS:
@@ -126,6 +127,7 @@ def test_a_prompt_does_not_depend_on_when_requests_were_made(seed):
 
 
 @each_seed
+@pytest.mark.slow
 def test_a_prompt_does_not_depend_on_caches_or_snapshots(seed, monkeypatch):
     # The run is shared with other tests, so it must be made with the real spacing.
     run, saved = run_of(seed), Shelf()

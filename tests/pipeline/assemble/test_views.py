@@ -147,6 +147,7 @@ def test_the_record_is_the_same_at_any_budget_and_in_any_format():
     assert len(records) == 1
 
 
+@pytest.mark.slow
 def test_the_record_stays_within_its_limits_and_keeps_the_first_request(monkeypatch):
     for module, name, value in (
         (lasting, "MAX_MARKS", 20), (exchanges, "MAX_MARKS", 20), (lasting, "_TIDY_EVERY", 4),
@@ -228,6 +229,7 @@ def test_a_record_with_half_a_character_in_a_tools_name_can_be_saved(noted):
         ("mcp_login", '{"password": "%s"}'),
     ],
 )
+@pytest.mark.slow
 def test_a_result_does_not_quote_a_call_that_was_taken_back(tool, arguments, tokens, how):
     session = session_of(ASK, step("a", tool, json.loads(arguments % "SECRET_123"), prose("result", tokens)))
     replacement = with_headers(assistant("", [("a", tool, json.loads(arguments % "clean"))]), replaces="2")

@@ -110,6 +110,7 @@ def inherited(*groups):
 
 
 @each_talk
+@pytest.mark.slow
 def test_facts_decisions_and_a_late_correction_outlast_answered_questions(talk):
     start = told(OPENING, talk.allergy, talk.fact, talk.decision, talk.rule)
     events = (start, chat(talk.question, range(40)), told(talk.move), chat(talk.question, range(40, 110)))

@@ -110,6 +110,7 @@ def test_an_event_past_the_limit_is_rejected():
 
 
 @pytest.mark.parametrize("count", [1, 40, MAX_MESSAGE_PARTS])
+@pytest.mark.slow
 def test_a_reading_stays_small_and_keeps_its_labels(count):
     paths = [f"{'目录' * 30}/{'p' * 150}{number}.py" for number in range(4096 // count)]
     reading = read(call_message(*((f"{number:064}", "read_files", {"paths": paths}) for number in range(count))))
@@ -122,6 +123,7 @@ def test_a_reading_stays_small_and_keeps_its_labels(count):
 @pytest.mark.parametrize(
     "unit", ["a", " ", "\n", "/", "@", "a: ", "é/", "http://", "<system-reminder>", "```", "\ud800"]
 )
+@pytest.mark.slow
 def test_a_megabyte_of_one_thing_is_ordinary_text(unit):
     text = unit * (1_000_000 // len(unit))
     for body in (
@@ -147,6 +149,7 @@ VALUES = st.recursive(
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(["Bash", "Read", "apply_patch", "tool_call", "skill", "\ud800"]), st.dictionaries(KEYS, VALUES))
+@pytest.mark.slow
 def test_any_arguments_give_a_storable_call(name, arguments):
     reading = read(call_message(("\ud800", name, arguments)))
     assert reading.parts[0].own.idempotency and stored_size(reading) < 10_000

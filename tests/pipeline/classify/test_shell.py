@@ -113,6 +113,7 @@ def test_idempotency(command, expected):
     st.sampled_from([" && ", " || ", "; ", " | ", "\n", " & "]),
     st.sampled_from(["{}", "( {} )", "echo $({})", "while true; do {}; done"]),
 )
+@pytest.mark.slow
 def test_an_effect_is_found_wherever_it_stands(readers, writer, separator, frame):
     assert shell(frame.format(separator.join([*readers, writer, *readers]))).idempotency == "effectful"
 

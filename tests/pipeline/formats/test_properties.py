@@ -142,6 +142,7 @@ def test_a_valid_history_comes_back_equal_in_its_own_format(format):
 
 @pytest.mark.parametrize("target", FORMATS)
 @pytest.mark.parametrize("source", FORMATS)
+@pytest.mark.slow
 def test_any_history_is_valid_and_priced_high_enough(source, target):
     for seed in range(4 * len(MODELS)):
         history, model = History(source, seed, rough=True).messages, MODELS[seed % len(MODELS)]
@@ -184,6 +185,7 @@ JUNK = st.recursive(
 
 @settings(max_examples=500, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(FORMATS), st.integers(0, 10_000), JUNK)
+@pytest.mark.slow
 def test_a_damaged_message_is_refused_by_name_or_can_be_written(format, seed, junk):
     choose = random.Random(seed)
     history = History(format, seed, rough=True).messages

@@ -64,6 +64,7 @@ SCHEMAS = {
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("name", SCHEMAS)
+@pytest.mark.slow
 def test_a_schema_is_mended_for_every_family_and_takes_what_it_took(name, format):
     schema, arguments, words = SCHEMAS[name]
     published = {

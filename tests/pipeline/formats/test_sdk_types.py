@@ -62,6 +62,7 @@ def test_every_type_of_the_sdk_has_an_exchange_and_a_stated_handling(format):
 
 
 @pytest.mark.parametrize(("format", "exchange"), CASES, ids=[max(types_in(e) - {None}, key=len) for _, e in CASES])
+@pytest.mark.slow
 def test_each_survives_publishing_and_eviction(format, exchange):
     session = session_of(directive("tools", [tool("look")]), user("Have a look around, please.", format))
     extend(session, events(format, *exchange))

@@ -89,6 +89,7 @@ def test_only_the_result_that_was_retracted_is_said_to_be():
 
 
 @pytest.mark.parametrize("budget", range(3900, 4110, 30))
+@pytest.mark.slow
 def test_every_eviction_lists_what_it_took_whatever_the_exact_budget(budget):
     session, listed = session_of(user("Fix the build, please.")), []
     for number in range(40):

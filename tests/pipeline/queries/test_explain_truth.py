@@ -200,6 +200,7 @@ def test_the_sample_tells_why_a_file_is_gone():
 
 
 @pytest.mark.parametrize("budget", (3900, 4000, 4100))
+@pytest.mark.slow
 def test_each_eviction_of_the_timeline_can_be_opened_and_leads_to_the_next(budget):
     session = session_of(user("Fix the build, please."), busy_steps(26, 90))
     # Several come before one step, and one comes of a step that never gets its result.

@@ -71,6 +71,7 @@ def random_event(random, head):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_grown_a_shelved_and_a_new_index_give_the_reply_of_the_time(seed):
     random, shelf, asked = Random(seed), Shelf(), []
     session = restarted(session_of(user("Go.")), shelf)

@@ -180,6 +180,7 @@ def test_githubs_tools_meet_the_targets():
 
 
 @pytest.mark.skipif(not TOOL_SEARCH.is_dir(), reason="no labelled tool searches beside the corpus")
+@pytest.mark.slow
 def test_tool_search_meets_its_target_on_peoples_requests():
     labelled = ("--queries", TOOL_SEARCH / "bfcl-queries.json", "--among", TOOL_SEARCH / "bfcl-tools.json")
     *_, found = json.loads(run("loadtest", "startup", CORPUS / "tools/github-mcp-server", *labelled, "--json").stdout)

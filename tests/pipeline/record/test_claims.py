@@ -321,6 +321,7 @@ _SCRAPS = [
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from(_SCRAPS), max_size=12), st.sampled_from(["", FAILS, PASSES, REJECTED, "\ud800"]))
+@pytest.mark.slow
 def test_any_script_can_be_noted_and_saved(scraps, output):
     noted = written().sh(" ".join(scraps), output)
     assert not any(item.rejected for item, _ in noted.session.memory.stored)

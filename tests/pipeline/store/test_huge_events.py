@@ -114,6 +114,7 @@ def test_a_tag_outlives_a_tombstone_that_its_event_was_stored_ahead_of(tmp_path)
 
 @settings(max_examples=80)
 @given(st.lists(STEPS, max_size=20), st.integers(0, 1000))
+@pytest.mark.slow
 def test_any_overtaking_gives_the_same_sessions(tmp_path_factory, steps, seed):
     log, source = log_of(steps), random.Random(seed)
     with StoreFiles(tmp_path_factory.mktemp("store"), write=True) as files:

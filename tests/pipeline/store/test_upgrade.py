@@ -29,6 +29,7 @@ def version_of(path):
         return store.files.version
 
 
+@pytest.mark.slow
 def test_an_upgrade_that_is_cut_short_goes_on_and_ends_like_a_new_store(tmp_path, monkeypatch):
     old = shutil.copytree(unpack_released(tmp_path / "data") / "store", tmp_path / "old")
     upgrade_sessions, commits = upgrade.upgrade_sessions, []

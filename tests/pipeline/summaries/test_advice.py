@@ -43,6 +43,7 @@ def test_an_answer_that_ran_out_ends_at_its_last_sentence():
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("budget", [2000, 4000, 16_000])
+@pytest.mark.slow
 def test_long_summaries_that_give_orders_stay_tool_output_within_budget(format, budget):
     session = session_of(user(RULE, format))
     for number in range(70):

@@ -50,6 +50,7 @@ def test_a_vocabulary_with_another_hash_is_refused(vocabulary, tmp_path, monkeyp
         vocabularies.encoding.__wrapped__(vocabulary)
 
 
+@pytest.mark.slow
 def test_counts_are_tiktokens(vocabulary):
     reference = official(vocabulary)
     results = [message.get("content") or "" for message in Workload.generated(1).script("any").events(200)]

@@ -36,6 +36,7 @@ async def test_a_commit_in_flight_does_not_undo_starting_over(stack, tmp_path, c
     await connection.close()
 
 
+@pytest.mark.slow
 async def test_a_worker_is_unready_while_no_tag_fits_one_of_its_events(stack, session, tmp_path, monkeypatch):
     monkeypatch.setattr(retag, "_EVERY_SECONDS", 0.1)
     seq = await session.publish(said("what the log has"))

@@ -37,6 +37,7 @@ def history(chosen, format):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_prompts_are_valid_keep_their_bytes_and_depend_on_the_log_alone(seed, monkeypatch):
     monkeypatch.setattr(snapshots, "EVERY", dict.fromkeys(snapshots.EVERY, 16))
     chosen, format, shelf = random.Random(seed), FORMATS[seed % 3], Shelf()

@@ -1,0 +1,1 @@
+"""A package, so that pytest stops its stack when its tests are over."""
