@@ -20,6 +20,8 @@ from support.operating import connected
 from support.provider_stand_in import Reply
 from support.streaming_stand_in import Failure, streaming_stand_in, verbatim
 
+pytestmark = pytest.mark.slow
+
 KEY, HOSTS_SPAN, PLANTED = "gateway-key-0123456789", "00f067aa0ba902b7", "marmalade"
 WORKERS = {"classify event": "keepline-classifier", "store event": "keepline-externalizer"}
 
@@ -228,8 +230,6 @@ if not {is_installed}:
 import keepline.gateway.server, keepline.workers.roles
 from keepline.bus import tracing
 from keepline.workers.runtime.exporting import exporting_traces
-
-pytestmark = pytest.mark.slow
 with exporting_traces("gateway"):
     print(tracing.is_on(), bool(sys.modules.get("opentelemetry")))
 """
