@@ -11,7 +11,7 @@ from keepline.pipeline.formats.messages import message_from, part_text
 from keepline.pipeline.formats.neutral import Call, NeutralPart, Result, Text, Thinking
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.inspection import Reminder
-from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL, Format
+from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL, Format, is_recall_tool
 
 # How each of the texts starts that keepline shows as the result of a call to one of its own tools.
 _OPENINGS: dict[Style, str] = {
@@ -69,7 +69,7 @@ def _block(role: str, part: NeutralPart, calls: dict[str, Call]) -> TextBlock:
 
 def _style_of(call: Call, result: str) -> Style:
     """Another tool's result may look like keepline's text, so the call decides. A host may prefix a tool's name."""
-    if not call.name.endswith((EXPAND_TOOL, SEARCH_TOOL)):
+    if not is_recall_tool(call.name):
         return "foreign"
     if own := next((style for style, opening in _OPENINGS.items() if result.startswith(opening)), None):
         return own

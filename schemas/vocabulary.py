@@ -39,3 +39,8 @@ OWN_TOOLS = RECALL_TOOLS | {SHARE_TOOL}
 # The roles of system text, and the types of Anthropic's blocks that hold reasoning.
 SYSTEM_ROLES = ("system", "developer")
 THINKING_TYPES = ("thinking", "redacted_thinking")
+
+
+def is_recall_tool(name: str) -> bool:
+    """A host may put its server's name before the tool's."""
+    return name.endswith((EXPAND_TOOL, SEARCH_TOOL))

@@ -18,7 +18,7 @@ from keepline.schemas import headers, jsontext
 from keepline.schemas.bodies import DeliveredShare, OutgoingShare, Recipient, Withdrawal
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.refs import HANDLE_CHARS
-from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
+from keepline.schemas.vocabulary import is_recall_tool
 
 Body = TypeVar("Body")
 
@@ -28,11 +28,6 @@ REMOVED_RECALL = "[keepline: this was removed, since it may have quoted a sessio
 _HANDLE = re.compile(f"@([0-9a-f]{{{HANDLE_CHARS}}}):".encode())
 # In each format: the field of a result that names its call, and the field with its text.
 _RESULT_FIELDS = (("tool_call_id", "content"), ("tool_use_id", "content"), ("call_id", "output"))
-
-
-def is_recall_tool(name: str) -> bool:
-    """A host may put its server's name before the tool's."""
-    return name.endswith((EXPAND_TOOL, SEARCH_TOOL))
 
 
 def handles_in(payload: bytes) -> set[str]:

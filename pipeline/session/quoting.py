@@ -12,14 +12,13 @@ from keepline.pipeline.formats.fields import arguments_object
 from keepline.pipeline.formats.messages import part_text
 from keepline.pipeline.formats.neutral import Call
 from keepline.pipeline.formats.unknown import message_of
-from keepline.pipeline.session.copies import is_recall_tool
 from keepline.pipeline.session.ledger import existing_ref
 from keepline.pipeline.session.log import Edit, Lineage, SessionLog, result_indexes
 from keepline.pipeline.session.summary import summarised_range
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import Item, Part
 from keepline.schemas.refs import Ref
-from keepline.schemas.vocabulary import SEARCH_TOOL
+from keepline.schemas.vocabulary import SEARCH_TOOL, is_recall_tool
 
 # A range of more events than this is expanded as an outline, which quotes neither results nor summaries.
 LONGEST_LISTED = 60

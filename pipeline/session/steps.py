@@ -15,10 +15,10 @@ import msgspec
 from keepline.pipeline.session.log import SessionLog
 from keepline.schemas import headers
 from keepline.schemas.errors import KeeplineError
-from keepline.schemas.records import Item, Part
+from keepline.schemas.records import Item
 from keepline.schemas.refs import Ref
 from keepline.schemas.usage import Asked, Usage
-from keepline.schemas.vocabulary import EXPAND_TOOL, SEARCH_TOOL
+from keepline.schemas.vocabulary import is_recall_tool
 
 
 class Turn(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -62,7 +62,7 @@ def turn_after(turn: Turn | None, item: Item) -> Turn | None:
     with suppress(KeeplineError):
         usage = headers.usage_of(item.headers)
         asked = headers.asked_of(item.headers)
-    recalls = [is_recall(part) for part in reading.parts if part.kind == "call"]
+    recalls = [is_recall_tool(part.name) for part in reading.parts if part.kind == "call"]
     only_recalls = all(recalls) if recalls else None
     # A Responses turn is several events, and some hosts log an Anthropic turn block by block.
     if (
@@ -75,11 +75,6 @@ def turn_after(turn: Turn | None, item: Item) -> Turn | None:
             only_recalls = turn.only_recalls
         return Turn(turn.position, turn.etag, asked or turn.asked, usage or turn.usage, only_recalls)
     return Turn(item.position, reading.prompt, asked, usage, only_recalls)
-
-
-def is_recall(part: Part) -> bool:
-    # A host may put its server's name before the tool's.
-    return part.kind == "call" and part.name.endswith((EXPAND_TOOL, SEARCH_TOOL))
 
 
 def _moves_on(item: Item) -> bool:

@@ -9,13 +9,14 @@ from keepline.pipeline.prices import size_band
 from keepline.pipeline.session.heading import Heading, heading_after, outlasts
 from keepline.pipeline.session.log import Edit, SessionLog
 from keepline.pipeline.session.side_events import SIDE_KINDS
-from keepline.pipeline.session.steps import Turn, is_recall, turn_after
+from keepline.pipeline.session.steps import Turn, turn_after
 from keepline.schemas import headers, jsontext
 from keepline.schemas.activity import Activity, Spend
 from keepline.schemas.bodies import TaskChange
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.records import Item
 from keepline.schemas.usage import Asked
+from keepline.schemas.vocabulary import is_recall_tool
 
 # The usage of any further model is counted under no name, and so has no price.
 MAX_SPENDS = 32
@@ -59,7 +60,7 @@ def count(tally: Tally, item: Item, edit: Edit | None, log: SessionLog) -> None:
                 activity.history_tokens = turn.asked.history_tokens
         _add_call(activity, turn, 1)
     activity.history_tokens += item.tokens
-    activity.recalls += sum(map(is_recall, reading.parts))
+    activity.recalls += sum(part.kind == "call" and is_recall_tool(part.name) for part in reading.parts)
     if reading.kind == "share":
         tally.shares = [*tally.shares[1 - MAX_LINKS :], item.position]
     elif reading.kind == "task" and activity.parent is None and item.bytes < 4096:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.queries.team_rules import followed
-from keepline.pipeline.session.copies import handles_in, is_recall_tool
+from keepline.pipeline.session.copies import handles_in
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.spaces.members import is_among
 from keepline.pipeline.store.listing import ledger_page
@@ -15,6 +15,7 @@ from keepline.schemas.bodies import Erased
 from keepline.schemas.erasure import KINDS_WITHOUT_TEXT, without_erased
 from keepline.schemas.spaces import FindHolders, Holder, Holders, Tie
 from keepline.schemas.subjects import Scope, unescape
+from keepline.schemas.vocabulary import is_recall_tool
 
 # Well within the time that an assembler waits for an answer about a space. The next request goes on from there.
 _SECONDS_A_PAGE = 1.5

@@ -8,6 +8,7 @@ import msgspec
 from keepline.bus.requester import NoAnswer
 from keepline.pipeline.queries.passed import PassedCounts, PassedRow, with_report
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.headers import CONDITION
 from keepline.schemas.passed import PassedReport
 from keepline.schemas.subjects import escape, unescape
 from keepline.workers.jetstream.streams import MARKS, Streams
@@ -27,7 +28,7 @@ async def count_report(streams: Streams, agent: str, report: PassedReport) -> No
         if not seq:
             await _check_room(streams)
         if (after := with_report(counts, report, int(1000 * time.time()))) is not counts:
-            condition = {"Nats-Expected-Last-Subject-Sequence": str(seq)}
+            condition = {CONDITION: str(seq)}
             await streams.publish(subject, msgspec.json.encode(after), condition, _WRITE_SECONDS)
     except KeeplineError as error:
         # A conflict means that another gateway's report came between the read and the write.

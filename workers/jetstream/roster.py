@@ -18,6 +18,7 @@ import msgspec
 from keepline.bus.requester import NoAnswer
 from keepline.bus.retry import retry
 from keepline.schemas.errors import KeeplineError
+from keepline.schemas.headers import CONDITION
 from keepline.workers.jetstream.streams import MARKS, Streams
 from keepline.workers.runtime.peers import ping_subject
 from keepline.workers.runtime.roll_call import Presence
@@ -113,7 +114,7 @@ async def _change(streams: Streams, changed: Callable[[list[Place]], Awaitable[l
     async def attempt() -> None:
         seq, places = await _newest(streams)
         if (after := await changed(places)) != places:
-            condition = {"Nats-Expected-Last-Subject-Sequence": str(seq)}
+            condition = {CONDITION: str(seq)}
             await streams.publish(_subject(streams), msgspec.json.encode(after), condition, _WRITE_SECONDS)
 
     def may_pass(error: KeeplineError) -> bool:
