@@ -1,5 +1,6 @@
 """`keepline sessions`, and the commands that take their defaults from what a session recorded."""
 
+import re
 import time
 from datetime import datetime
 
@@ -60,8 +61,10 @@ def test_sessions_are_sorted_and_filtered_with_the_unknown_last(run, options, na
 
 
 def test_the_table_marks_an_unknown_cost_and_keeps_a_name_on_its_line(run):
-    cells = run("sessions", "worker").out.splitlines()[2].split()
-    assert (cells[1], cells[9:12]) == ("home\\nmade", ["50%", "0", "?"])
+    # A cell may hold single spaces, and how many depends on the time: "just now" or "3 s ago".
+    heading, _, line = (re.split(" {2,}", line) for line in run("sessions", "worker").out.splitlines())
+    cells = dict(zip(heading, line, strict=True))
+    assert [cells[name] for name in ("session", "cache", "recalls", "cost")] == ["home\\nmade", "50%", "0", "?"]
 
 
 @pytest.mark.parametrize("step", [1, 15, 16, 30])
