@@ -9,14 +9,16 @@ import re
 import secrets
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from keepline.gateway.access import KEY_IN_PROJECT
+from keepline.gateway.env_files import env_files, other_url
 from keepline.gateway.upstream import Route, checked_url
 from keepline.schemas.errors import bad_request
+from keepline.workers.settings import GatewaySettings
 
 # For each provider: the variable of its own SDK, an older one, and the path of its default base URL.
 _VARIABLES = {
@@ -26,6 +28,9 @@ _VARIABLES = {
 # These are built on LiteLLM, which reads the older variable where the other is not set.
 _READ_BOTH = ("mini", "aider")
 _KNOWN = ("codex", "pi", "opencode", "hermes", "claude", *_READ_BOTH)
+# The providers whose variables a host does not obey. The programs that it starts may, so where a file gives those
+# another URL, they are left to that file.
+_IGNORES = {"codex": ("openai", "anthropic"), "pi": ("openai", "anthropic"), "claude": ("openai",)}
 _PI_EXTENSION = """export default function (pi) {{
   pi.registerProvider("openai", {{ baseUrl: {openai} }});
   pi.registerProvider("anthropic", {{ baseUrl: {anthropic} }});
@@ -61,8 +66,13 @@ class Launcher:
         # What the user should know before the command starts.
         self.doubts: list[str] = []
         self._variables: dict[str, _Redirect] = {}
+        files = [] if has_upstream else env_files(command, environment)
         for provider in _VARIABLES:
-            self._redirect_variables(provider, {} if has_upstream else environment)
+            redirects = self._redirect_variables(provider, {} if has_upstream else environment)
+            if not (question := self._question_about(redirects, files)):
+                self._variables |= redirects
+            elif provider not in _IGNORES.get(self._host, ()):
+                raise bad_request(question)
         if self._host == "hermes" and _hermes_would_leave_responses(command, environment):
             self.doubts.append(_HERMES_CHANGES_ITS_API)
         # Codex and pi obey none of the variables. The programs that they start may.
@@ -93,7 +103,7 @@ class Launcher:
             arguments = ["--extension", str(extension), *arguments]
         return Launch([program, *arguments], {**environment, **added})
 
-    def _redirect_variables(self, provider: str, given: Mapping[str, str]) -> None:
+    def _redirect_variables(self, provider: str, given: Mapping[str, str]) -> dict[str, _Redirect]:
         current, older, _ = _VARIABLES[provider]
         url, older_url = given.get(current), given.get(older)
         for name in filter(given.get, (current, older)):
@@ -106,10 +116,26 @@ class Launcher:
                     f"{older} is set and {current} is not, so a program that reads {current} first goes to the "
                     "default upstream. Pass --upstream if that is wrong"
                 )
-        self._variables[current] = self._redirect(provider, url)
+        redirects = {current: self._redirect(provider, url)}
         # If only the current one is set, the older stays unset: programs differ in what they then fall back on.
         if older_url or not url:
-            self._variables[older] = self._redirect(provider, older_url)
+            redirects[older] = self._redirect(provider, older_url)
+        return redirects
+
+    def _question_about(self, redirects: Mapping[str, _Redirect], files: Sequence[Path]) -> str | None:
+        """What to ask if the redirects would hide a URL in a file. A variable that the user has set hides it anyway."""
+        for name, file in product(redirects, files):
+            key, path = redirects[name]
+            route = self.routes[key]
+            origin = route.origin or getattr(GatewaySettings(), f"{route.provider}_upstream")
+            if not self._environment.get(name) and (finding := other_url(file, name, origin)):
+                names = " and ".join(dict.fromkeys([_VARIABLES[route.provider][0], name]))
+                return (
+                    f"{finding}, and keepline cannot know whether your API key should go there. "
+                    f"Set {names} in your shell, to that URL if you trust it or else to {origin}{path}. "
+                    "Or pass --upstream, which then gets every request"
+                )
+        return None
 
     def _redirect(self, provider: str, url: str | None) -> _Redirect:
         key, parts = secrets.token_hex(16), urlsplit(url or _VARIABLES[provider][2])
