@@ -102,6 +102,7 @@ def test_a_server_that_is_away_is_the_only_problem(running, site, page):
     warnings = page.locator(".warning")
     page.goto(site.of())
     expect(page.locator("#health")).to_have_text("healthy")
+    expect(page.locator("#listed")).to_contain_text("listed")
     with frozen(running.supervisor.pid(SERVER)):
         expect(warnings).to_have_text([re.compile("^NATS does not answer")])
     expect(page.locator("#health")).to_have_text("healthy")
@@ -147,7 +148,7 @@ class Proxy(BaseHTTPRequestHandler):
 
 def test_a_page_behind_a_failing_proxy_says_that_it_is_not_updating(running, page):
     health, notice = page.locator("#health"), page.locator("#connection")
-    not_updating = re.compile(r"Not updating: .*The figures are from \d+ s ago")
+    not_updating = re.compile(r"Not updating: .*The figures are from \d+ (s|min) ago")
     with listening(Proxy) as proxy, ExitStack() as serving:
         behind = serving.enter_context(dashboard(running.url))
         proxy.upstream, proxy.fault, proxy.kept, proxy.released = behind.base, "", {}, threading.Event()
@@ -173,7 +174,12 @@ def test_a_page_that_wakes_from_a_pause_says_how_old_it_is(site, page):
     page.clock.install()
     page.goto(site.of())
     expect(page.locator("#health")).to_have_text("healthy")
-    page.route("**/*", lambda route: None)
+    # Health may come before the first figures, or beside old ones from another test.
+    expect(page.locator("#listed")).to_have_text(re.compile(r"listed (just now|\d s ago)"))
+    held = []
+    page.route("**/*", lambda route: held.append(route.request))
+    # The page asks for one thing at a time, so no figures are then on their way to end the pause.
+    eventually(lambda: page.title() and any("keepline-regions" in request.headers for request in held))
     page.clock.fast_forward("20:00")
     expect(page.locator("#connection")).to_contain_text(re.compile("Not updating.*from 20 min ago"))
     expect(page.locator("#health")).to_have_text("health unknown")

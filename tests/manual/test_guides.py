@@ -62,7 +62,7 @@ def free_port():
 
 def words(output):
     """Without what differs between runs: figures, times, generated names and the layout of tables."""
-    return re.sub(r"[\s#]+", "", re.sub(r"\b[0-9a-f]{8,}\b|\d+ s ago|just now|\d[\d,.]*", "0", output))
+    return re.sub(r"[\s#]+", "", re.sub(r"\b[0-9a-f]{8,}\b|\d+ (s|min) ago|just now|\d[\d,.]*", "0", output))
 
 
 def shows(expected, output):
@@ -160,5 +160,6 @@ def test_a_guide_works_as_written(guide, tmp_path, request):
 
 def test_an_output_may_differ_only_in_its_numbers_and_where_it_is_cut():
     assert shows("ref 4:  folded\n…\ndone", "ref 1,204: folded\nand more\ndone\n")
+    assert all(shows("250  3 s ago  124", f"250  {age}  124") for age in ("just now", "41 s ago", "2 min ago"))
     assert not shows("ref 4: folded", "ref 4: full")
     assert not shows("ready", "ready\nwarning")
