@@ -13,7 +13,7 @@ commands = typer.Typer()
 @commands.command()
 def mcp(
     agent: Annotated[str, typer.Option(help="The agent whose session is served.")],
-    session: Annotated[str, typer.Option(help="The session. The model can read no other.")],
+    session: Annotated[str, typer.Option(help="The session. The model can read only it and its space.")],
     url: Url = None,
     data: Data = None,
     config: Config = None,
