@@ -1,6 +1,8 @@
 """Which lasting items a layout keeps. When they alone outgrow the budget they give way, group by group."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple, get_args
 
@@ -11,11 +13,11 @@ from keepline.pipeline.assemble import eviction_rules as rules
 from keepline.pipeline.assemble.blocks import Block, Entry, cost_of, entries_in
 from keepline.pipeline.assemble.layout import limits, shorten
 from keepline.pipeline.assemble.layout.dialogue import OutcomeSizes
+from keepline.pipeline.assemble.layout.losses import WHY
 from keepline.pipeline.assemble.layout.sources import Sources
 from keepline.pipeline.record.lasting import Keep, Place
 from keepline.pipeline.record.structure import Structure
 
-WHY = "lasting items outgrew their share"
 _WHY_AGED = "only what lasts of its message stays"
 
 
@@ -86,17 +88,20 @@ class _Offers:
         self._blocks = {entry.place: block for block in (*earlier, *current) for entry in block.entries}
         # Any number of messages may come while a step is open, so only that step and the last of them are spared.
         self._current = {entry.place for entry in entries_in(current[:1] + current[-1:])}
-        self._spared = self._current | _first_and_latest_request(structure, sources.keeps)
-        self._weights, self._of_pins = _weights(structure, sources.keeps), structure.lasting.corrections_of_pins()
+        # The marks are nearly in order already, which makes sorting them quick.
+        keeps, newest_first = sources.keeps, sorted(self._marks | sources.keeps, reverse=True)
+        self._spared = self._current | _first_and_latest_request(structure, keeps, newest_first)
+        self._weights, self._of_pins = _weights(structure), structure.lasting.corrections_of_pins()
         self._offers: dict[Place, _Offer] = {}
         # The offer that has paid for each block, by its key, and for each outcome, by its exchange's number.
         self._payers: dict[object, Place] = {}
         self.cost, used = 0, dict.fromkeys(get_args(Keep), 0)
-        # Heaviest first, and then newest first. The marks are nearly in order already, which makes sorting them quick.
-        weights = dict.fromkeys([*self._marks, *sources.held], 0.0) | self._weights
-        keeps, with_rules = sources.keeps, {*self._standing, *self._of_pins}
-        for place in sorted(sorted(weights, reverse=True), key=weights.__getitem__, reverse=True):
+        by_weight = defaultdict[float, list[tuple[Place, Keep]]](list)
+        for place in newest_first:
             keep = keeps.get(place, "")
+            by_weight[self._weights.get(place[0], 0) if keep == "human" else 0].append((place, keep))
+        with_rules = {*self._standing, *self._of_pins}
+        for place, keep in chain.from_iterable(by_weight[weight] for weight in sorted(by_weight, reverse=True)):
             if keep and keep != "opening" and (used[keep] <= most or place in self._spared or keep == "state"):
                 used[keep] += self._offer_whole(place)
             elif place[0] in with_rules and keep != "opening":
@@ -196,7 +201,7 @@ class _Offers:
     def _add(self, bare: Block, entry: Entry) -> int:
         place, mark = entry.place, self._marks.get(entry.place)
         asks = mark.exchange if mark and mark.is_request else None
-        weight = self._weights.get(place, 0) if entry.keep == "human" else 0
+        weight = self._weights.get(place[0], 0) if entry.keep == "human" else 0
         offer = self._offers[place] = _Offer(place, bare, entry, asks, weight)
         offer.price = entry.cost - sum([one.cost for one in bare.entries if one.place == place])
         for shared, cost in ((bare.key, bare.cost), (offer.asks, self._outcomes.cost(offer.asks))):
@@ -206,34 +211,26 @@ class _Offers:
         return offer.price
 
 
-def _weights(structure: Structure, keeps: dict[Place, Keep]) -> dict[Place, float]:
-    weights = structure.lasting.weights()
-    newest = sorted(weights)[-rules.NEWEST_MESSAGES :]
-    raised = weights | {position: max(weights[position], rules.NEWEST_WEIGHT) for position in newest}
-    return {place: raised.get(place[0], 0) for place, keep in keeps.items() if keep == "human"}
+def _weights(structure: Structure) -> dict[int, float]:
+    """Of a person's messages, by their positions."""
+    weights = dict[int, float](structure.lasting.weights())
+    for position in sorted(weights)[-rules.NEWEST_MESSAGES :]:
+        weights[position] = max(weights[position], rules.NEWEST_WEIGHT)
+    return weights
 
 
-def _first_and_latest_request(structure: Structure, keeps: dict[Place, Keep]) -> set[Place]:
+def _first_and_latest_request(structure: Structure, keeps: dict[Place, Keep], newest_first: list[Place]) -> set[Place]:
     """With their corrections."""
     marks, exchange = structure.lasting.marks, structure.exchanges.all[-1].number
-    spoken = sorted([at for at, mark in marks.items() if mark.is_human and mark.keep != "passing" and at in keeps])
-    latest = next((place for place in reversed(spoken) if marks[place].is_substantial), None)
-    positions = {structure.lasting.first_request, *(place[0] for place in [latest, *spoken[-1:]] if place)}
+
+    def is_spoken(place: Place) -> bool:
+        return place in keeps and place in marks and marks[place].is_human and marks[place].keep != "passing"
+
+    last = next(filter(is_spoken, newest_first), None)
+    latest = next((place for place in newest_first if is_spoken(place) and marks[place].is_substantial), None)
+    positions = {structure.lasting.first_request, *(place[0] for place in (latest, last) if place)}
     positions.update([later for position in positions for later in structure.lasting.corrections_of(position)])
-    if spared := {place for place in spoken if place[0] in positions}:
+    if spared := {place for place in newest_first if place[0] in positions and is_spoken(place)}:
         return spared
     in_hand = [at for at, mark in marks.items() if mark.is_request and mark.exchange == exchange and at in keeps]
     return set(in_hand[-1:])
-
-
-def what_gave_way(structure: Structure, keeps: dict[Place, Keep], blocks: Sequence[Block]) -> dict[Place, str]:
-    """The lasting items that a prompt does not show whole, by their refs. A passing one counts for its rules alone."""
-    shown = {entry.place: entry.level for entry in entries_in(block for block in blocks if block.shape != "outcome")}
-    with_rules = structure.lasting.rules.standing().keys() - {
-        place[0] for place, level in shown.items() if level != "folded"
-    }
-    return {
-        place: mark.ref
-        for place, mark in sorted(structure.lasting.marks.items())
-        if (place[0] in with_rules if mark.keep == "passing" else place in keeps and shown.get(place) != "full")
-    }

@@ -9,7 +9,8 @@ from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.layout import limits
 from keepline.pipeline.assemble.layout.contest import Chosen, Contest, protect
 from keepline.pipeline.assemble.layout.dialogue import OutcomeSizes, dialogue
-from keepline.pipeline.assemble.layout.lasting import WHY, keep_lasting, what_gave_way
+from keepline.pipeline.assemble.layout.lasting import keep_lasting
+from keepline.pipeline.assemble.layout.losses import losses
 from keepline.pipeline.assemble.layout.plan import Plan
 from keepline.pipeline.assemble.layout.sources import Sources, system_text
 from keepline.pipeline.assemble.layout.work_log import WorkLog
@@ -17,9 +18,6 @@ from keepline.pipeline.assemble.opening.division import Situation, divide
 from keepline.pipeline.assemble.opening.state import Opening
 from keepline.pipeline.record.notes import Notes
 from keepline.pipeline.record.structure import Structure
-
-_REFS_IN_WARNING = 12
-_WHY_PASSING = "its task had ended, or no person wrote it, and newer requests took its place"
 
 
 def lay_out(structure: Structure, notes: Notes, frame: Frame, scale: float) -> Plan:
@@ -97,12 +95,7 @@ def _plan(
     considered: list[Block],
     chosen: Chosen,
 ) -> Plan:
-    gave_way, warnings = what_gave_way(structure, sources.keeps, shown), []
-    if lost := len(refs := list(dict.fromkeys(gave_way.values()))) + structure.lasting.forgotten:
-        latest = f"; the latest are refs {', '.join(refs[-_REFS_IN_WARNING:])}" if refs else ""
-        warnings.append(f"{lost} lasting items did not fit the budget and gave way{latest}")
-    reasons = {place: _WHY_PASSING for place, mark in structure.lasting.marks.items() if mark.keep == "passing"}
-    reasons |= dict.fromkeys(gave_way, WHY)
+    warnings, reasons = losses(structure.lasting, sources.keeps, shown)
     for block in considered:
         for entry in block.entries:
             if block.why_gone or entry.replaced_by:
@@ -112,7 +105,7 @@ def _plan(
         structure.head,
         tuple(shown),
         next((at for at, block in enumerate(shown) if sources.is_open(block)), None),
-        tuple(warnings),
+        warnings,
         tuple(file.copy() for file in notes.open_files.files),
         tuple(chosen.runs),
         notes.talk.copy(),
