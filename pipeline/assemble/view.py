@@ -196,7 +196,7 @@ class View:
 
     def _last_anchor(self, head: int) -> int:
         """The position of the item that took the running sum past its last multiple of the spacing, or 0."""
-        frame, weight = self.frame, self.recorder.structure_at(head).sizes.weights[self.frame.format]
+        frame, weight = self.frame, self.recorder.weight_at(head, self.frame.format)
         line = weight // self._spacing * self._spacing
         for item in map(frame.item, frame.branch.lineage.backwards(head if line else 0)):
             weight -= 0 if item.rejected else weight_of(item.reading, frame.branch.parts(item), frame.format)

@@ -84,7 +84,8 @@ class Lasting(msgspec.Struct, array_like=True):
     def add(self, place: Place, mark: Mark) -> None:
         """An older snapshot or state of its kind, or an older copy of it, lasts no longer."""
         if mark.names:
-            self.marks = {at: old for at, old in self.marks.items() if not _is_replaced(at, old, place, mark)}
+            for at in [at for at, old in self.marks.items() if old.names and _is_replaced(at, old, place, mark)]:
+                del self.marks[at]
         self.marks[place] = mark
         self.added += 1
         if self.added % _TIDY_EVERY == 0:

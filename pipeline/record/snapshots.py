@@ -11,12 +11,14 @@ import msgspec
 
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.record.notes import Notes
+from keepline.pipeline.record.sizes import weight_of
 from keepline.pipeline.record.structure import Structure
 from keepline.pipeline.record.talk import MAX_TALK_EVENTS, SPAN_EVENTS, TalkSpan
 from keepline.pipeline.session.allowance import Meter
 from keepline.pipeline.session.branch import Branch
 from keepline.pipeline.session.ledger import Ledger
 from keepline.schemas.records import Item
+from keepline.schemas.vocabulary import Format
 
 # Raise it with any change to what the record holds, or to how it reads an item.
 RECORD_VERSION = 4
@@ -58,6 +60,16 @@ class Recorder:
 
     def structure_at(self, position: int) -> Structure:
         return self.brought_to(Structure(), position)
+
+    def weight_at(self, position: int, format: Format) -> int:
+        """The running sum of the items' weights. Past the opening it needs no more of the structure than a snapshot."""
+        structure = self._nearest(Structure(), position)
+        # From further back, making the structure leaves the snapshots that the view needs next.
+        if not structure.opened_at or self.branch.lineage.count(structure.head + 1, position) > 2 * EVERY[Structure]:
+            return self.brought_to(structure, position).sizes.weights[format]
+        later = self.branch.items(structure.head + 1, position)
+        added = sum([weight_of(item.reading, self.branch.parts(item), format) for item in later])
+        return structure.sizes.weights[format] + added
 
     def no_notes(self) -> Notes:
         return Notes(self._protected)
@@ -118,12 +130,15 @@ class Recorder:
         every = EVERY[type(half)]
         if position - half.head < every:
             return half
-        for boundary in range(position // every * every, half.head, -every):
-            with suppress(msgspec.MsgspecError):
-                if saved := self._shelf.load(self._ledger, *self._named(type(half), boundary)):
-                    half = msgspec.msgpack.decode(saved, type=type(half))
-                    self._shelved[type(half)] = boundary
-                    break
+        # A snapshot is saved just before an item of the branch, so none lies in what a rewind left behind.
+        for first, last in reversed(list(self.branch.lineage.spans_within(half.head + 1, position))):
+            lowest = max((first - 1) // every * every, half.head + 1)
+            for boundary in range(last // every * every, lowest - 1, -every):
+                with suppress(msgspec.MsgspecError):
+                    if saved := self._shelf.load(self._ledger, *self._named(type(half), boundary)):
+                        half = msgspec.msgpack.decode(saved, type=type(half))
+                        self._shelved[type(half)] = boundary
+                        return half
         return half
 
     def _named(self, kind: type, boundary: int) -> tuple[str, str]:

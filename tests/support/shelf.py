@@ -1,10 +1,11 @@
 class Shelf:
-    """For snapshots of the record. It counts those that are found."""
+    """For snapshots of the record. It lists those that are asked for, and counts those that are found."""
 
     def __init__(self):
-        self.saved, self.loaded = {}, 0
+        self.saved, self.asked, self.loaded = {}, [], 0
 
     def load(self, ledger, name, variant):
+        self.asked.append(name)
         self.loaded += (name, variant) in self.saved
         return self.saved.get((name, variant))
 

@@ -270,3 +270,24 @@ def test_a_long_rewind_keeps_the_shares_that_it_passes_over_and_reads_nothing_be
     watched = SimpleNamespace(edits=log.edits, item=lambda at: read.append(at) or log.item(at))
     shares = Branch(watched, session.record.head).shares_passed_by(log.item(session.record.head))
     assert [share.position for share in shares] == sorted(read) == [203, 404, 605]
+
+
+def test_a_long_rewind_looks_for_no_snapshots_in_what_it_left_behind(noted):
+    session, shelf = session_of(ASK, busy_steps(400, 200)), Shelf()
+    session.service = Service(session, Policy(), 1 << 28, shelf)
+    session.ask("assemble", budget=4000)
+    shelf.asked.clear()
+    extend(session, directive("rewind", ref="201")).ask("assemble", budget=4000)
+    positions = {int(name.partition("-")[2]) for name in shelf.asked if name.startswith(("structure", "notes"))}
+    assert positions and not [position for position in positions if 201 < position < 800]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_running_sum_from_a_snapshot_is_the_structures_own(noted, seed):
+    session = session_of(histories.hostile(seed, turns=80))
+    recorder = session.service.view_for(session.record, AssembleRequest(budget=2500)).view.recorder
+    structure = Structure()
+    for item in recorder.branch.items(1, session.record.head):
+        structure.note(item, recorder.branch)
+        for format, weight in structure.sizes.weights.items():
+            assert recorder.weight_at(item.position, format) == weight
