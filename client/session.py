@@ -387,9 +387,9 @@ class Session:
     def _after(self) -> int | None:
         return self._last_seq if self._sole_writer and self._last_seq else None
 
-    async def _is_hidden(self, ref: str) -> bool:
+    async def _is_hidden(self, ref: str, at: int) -> bool:
         try:
-            await self.expand(ref, max_tokens=1, all_branches=False)
+            await self.expand(ref, max_tokens=1, all_branches=False, at=str(at))
         except KeeplineError as error:
             if error.code != "not_found":
                 raise

@@ -6,5 +6,6 @@ any process can read the log into a `tree` of messages without reading their con
 
 `matching` pairs the history with a branch of the tree. `plan` then says what must be published: a rewind where the
 history has left the branch, a drop or a replacement for what it lacks or has changed, and its new messages.
-`settled` spares both the part that the request before has already compared.
+`settled` spares both the part that the request before has already compared. `carrying` adds the retracts and
+pins that messages need under new refs.
 """

@@ -68,8 +68,6 @@ class Plan:
     # The branch as far as it stays, and those of its pieces that the history has.
     branch: Sequence[Slot] = ()
     paired: list[tuple[StoredPiece, HandedPiece]] = field(default_factory=list)
-    # By its index in the history, the refs of each message that the branch had before this plan's rewind.
-    originals: dict[int, list[int]] = field(default_factory=dict)
     # For a plan that was made from the end of a branch: the copies of the messages before that end.
     earlier_copies: Sequence[Copy] = ()
 
@@ -116,16 +114,14 @@ def plan_for(tree: MessageTree, history: History, has_other_tools: bool = False)
         # The branch had other drops and replacements then, so it is compared again as it was. But where messages are
         # kept that the history lacks, that would bring back those that the host has since removed.
         plan = cheapest(before.until, 1, branch[: planner.cut] if history.may_lack_messages else None)
-        plan.unknown, plan.lacking, plan.originals = whole.plan.unknown, whole.plan.lacking, whole.originals()
+        plan.unknown, plan.lacking = whole.plan.unknown, whole.plan.lacking
         return plan
 
     plan = cheapest(tree.head, 0)
     if plan.keeps_more:
         return plan
     others = (cheapest(until, 1) for until in islice(_other_branches(tree, history, plan), _BRANCHES_TRIED))
-    best = min([plan, *(other for other in others if not other.keeps_more)], key=lambda one: one.cost)
-    best.originals = plan.originals
-    return best
+    return min([plan, *(other for other in others if not other.keeps_more)], key=lambda one: one.cost)
 
 
 def plan_to_append(tree: MessageTree, branch: Sequence[Slot], history: History) -> Plan | None:
@@ -215,14 +211,6 @@ class _Planner:
         plan.unknown = [piece for n, piece in enumerate(matching.handed) if n not in self._copies]
         lacking = (piece for n, piece in enumerate(matching.stored) if n not in paired)
         plan.lacking = [self._shown(at).position for piece in lacking for at in piece.shown]
-
-    def originals(self) -> dict[int, list[int]]:
-        """If a turn comes back as more or fewer messages than it was stored as, each may hold any of those."""
-        found: dict[int, list[int]] = {}
-        for n, stored in self._copies.items():
-            refs, span = [self._branch[at].ref for at in stored.shown], self._matching.handed[n].span
-            found |= {at: [refs[at - span.start]] if len(refs) == len(span) else refs for at in span}
-        return found
 
     def _keep(self, pairs: Sequence[Pair]) -> tuple[int, int]:
         """Returns how many stored pieces, and how many handed ones, have been dealt with."""

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 
+from keepline.client.sync.carrying import GIVEN, OWING, Order
 from keepline.client.sync.echoes import Gist, Label, gist_of, labels_of
 from keepline.client.sync.fingerprints import Fingerprint, fingerprint_of
 from keepline.client.sync.tree import DATES, MessageTree, Place, StoredMessage
@@ -44,9 +45,11 @@ class TreeReader:
         self.seqs = [0]
         # Of all its events, on any branch.
         self.kinds: set[str] = set()
-        # The retracts of whole events, and the place in which each replacement is shown.
-        self._retracts: list[Ref] = []
-        self._places: dict[int, int] = {}
+        self.retracts: list[Ref] = []
+        # By their positions, the pins and unpins that no `sync` has merely repeated.
+        self.pins: dict[int, Order] = {}
+        # The last event of each branch that a `sync` has left without giving all its orders again.
+        self.owed: list[int] = []
         self._newest: Logged | None = None
         # The messages that were published by hand since the last that a host would hold.
         self._by_hand: list[tuple[Place, Gist]] = []
@@ -77,16 +80,19 @@ class TreeReader:
                 return
             after = state.seq
 
-    def is_retracted_whole(self, place: int) -> bool:
-        """Whether a retract names a message that has had this place, and not merely one of its results."""
-        positions = [place, *(source for source, at in self._places.items() if at == place)]
-        return any(ref.first <= at <= ref.last for ref in self._retracts for at in positions)
+    def _note_order(self, event: Logged) -> None:
+        event_id = event.id or ""
+        if event.names and event.kind == "retract":
+            self.retracts.append(parse_ref(event.names, 0))
+        elif event.names and not event_id.startswith("sync:"):
+            self.pins[int(event.ref)] = event.kind, event.names
+        if event_id.startswith(f"sync:{OWING}"):
+            self.owed.append(int(event.ref) - 1)
+        elif event_id.startswith(f"sync:{GIVEN}"):
+            self.owed.clear()
 
     def _note(self, event: Logged, body: bytes | None) -> None:
-        if event.replaces:
-            self._places[int(event.ref)] = int(event.replaces)
-        if event.kind == "retract" and event.names and (ref := parse_ref(event.names, 0)).result is None:
-            self._retracts.append(ref)
+        self._note_order(event)
         tree, own = self.tree, _OWN_ID.fullmatch(event.id or "")
         if body is not None:
             message = jsontext.loads_trusted(body)

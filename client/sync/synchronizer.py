@@ -9,10 +9,10 @@ import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import dropwhile
 from typing import Any, NamedTuple, Protocol
 
 from keepline.client import events
+from keepline.client.sync import carrying
 from keepline.client.sync.copies import copies_of
 from keepline.client.sync.echoes import Gist, gist_of, labels_of, strings_in
 from keepline.client.sync.fingerprints import Fingerprint, dated_phrases, fingerprint_of, short_hash
@@ -75,7 +75,7 @@ class Synchronizer:
         reader: TreeReader,
         read_raw: Callable[[str], Awaitable[bytes]],
         store_if: Callable[[bytes, dict[str, str], int], Awaitable[int]],
-        is_hidden: Callable[[str], Awaitable[bool]],
+        is_hidden: Callable[[str, int], Awaitable[bool]],
     ) -> None:
         self._reader, self._is_hidden = reader, is_hidden
         self._read_raw = read_raw
@@ -112,17 +112,28 @@ class Synchronizer:
     ) -> int:
         lists = {} if tools is None else {"tools": events.encode(list(tools))}
         reply, published = _reply_headers(answering, usage), 0
+        # The last event of each branch that an attempt has left, with its sequence. Another writer's `sync` may end
+        # what the log says is owed, though its history lacks messages that this one has.
+        left: dict[int, int] = {}
 
         async def prepare() -> tuple[list[_Outgoing], str]:
             nonlocal published
+            reader = self._reader
+            sources = {*reader.owed, *(at for at, seq in left.items() if reader.seqs[at : at + 1] == [seq])}
+            if sources:
+                # Messages of the settled start may be owed an order too.
+                self._settled = Settled()
             plan, path = await self._plan(history, lists, claim)
+            if plan.base != reader.tree.head:
+                left[reader.tree.head] = reader.seqs[-1]
+                sources.add(reader.tree.head)
             # What is published again after a rewind answered some older prompt.
             headers = {} if plan.base != self._reader.tree.head and usage is None else reply
             published = len(plan.replacements) + len(plan.added)
             due = await self._events(plan, format, lists, headers)
             head = self._reader.tree.head + len(due)
             self.copies = partial(copies_of, plan, head)
-            return [*due, *await self._retractions(plan, history, head), *self._pins(plan, head)], path
+            return await self._with_orders(due, plan, history, sorted(sources)) if sources else due, path
 
         async with self._one_at_a_time:
             await self._publish(prepare, lists, ())
@@ -290,43 +301,31 @@ class Synchronizer:
             due.append(await self._message(entry, {names.FORMAT: format, **(reply if n in newest_turn else {})}))
         return due
 
-    async def _retractions(self, plan: Plan, history: History, head: int) -> list[_Outgoing]:
-        """A hidden message that is stored again must be hidden under its new ref too. The last has `head`."""
-        has_retracts = "retract" in self.kinds
-        if not plan.originals or not (has_retracts or self._reader.tree.now.revision):
-            return []
-        due = []
-        for ref, entry in enumerate(plan.added, head - len(plan.added) + 1):
-            if entry.copy and (olds := plan.originals.get(entry.copy.start)):
-                results = len(history.messages[entry.copy.start].gist.answers)
-                # Without a retract, only a result of recall can be hidden, for quoting what the host has removed.
-                if not (has_retracts or results):
-                    continue
-                parts = [f".{n + 1}" for n in range(results)] or [""]
-                hidden = [part for part in parts if any([await self._is_hidden(f"{old}{part}") for old in olds])]
-                # A person's words may stand beside the results.
-                is_whole = hidden == parts and any(map(self._reader.is_retracted_whole, olds))
-                due += [_directive("retract", f"{ref}{part}") for part in ([""] if is_whole else hidden)]
-        return due
-
-    def _pins(self, plan: Plan, head: int) -> list[_Outgoing]:
-        """The pins and unpins that a rewind would leave behind, for each message that the history still has."""
-        tree = self._reader.tree
-        if plan.base == tree.head or not tree.now.pins:
-            return []
-        new_refs: dict[int, list[int]] = {}
-        for copy in copies_of(plan, head):
-            olds = plan.originals.get(copy.span.start, []) if copy.span else []
-            for old in [copy.ref] if copy.ref in olds else [copy.ref, *olds]:
-                new_refs.setdefault(old, []).append(copy.ref)
-        due = []
-        for n, (kind, named) in enumerate(tree.now.pins):
-            old_ref, dot, result = named.partition(".")
-            due += [(n, (kind, f"{ref}{dot}{result}")) for ref in new_refs.get(int(old_ref), ())]
-        # A later order overrides an earlier one, so those that the branch has are given again once any is missing.
-        kept = tree.after_event[plan.base].pins
-        missing = dropwhile(lambda one: one[1] in kept[one[0] : one[0] + 1], due)
-        return [_directive(*order) for _, order in missing]
+    async def _with_orders(
+        self, due: list[_Outgoing], plan: Plan, history: History, sources: Sequence[int]
+    ) -> list[_Outgoing]:
+        """A plan's events, and then the orders that its messages had on the branches that end at `sources`."""
+        reader, tree = self._reader, self._reader.tree
+        head = tree.head + len(due)
+        # Without a retract, only a result of recall can be hidden, for quoting what the host has removed.
+        may_hide = reader.retracts or any(tree.after_event[at].revision for at in sources)
+        pins = [*tree.after_event[sources[0]].pins, *(pin for at, pin in reader.pins.items() if at > sources[0])]
+        orders = []
+        if may_hide or pins:
+            places = enumerate((event.headers.get(names.REPLACES) for event in due), tree.head + 1)
+            replaced_at = {int(place): at for at, place in places if place}
+            moves = carrying.moves_of(tree, sources, history, plan, replaced_at, head)
+            results = [(one.source, one.old.ref, n) for one in moves if may_hide for n in one.result_numbers]
+            quoting = {(ref, n) for at, ref, n in results if await self._is_hidden(f"{ref}.{n}", at)}
+            orders = carrying.retractions(moves, reader.retracts, quoting)
+            orders += carrying.pins(pins, tree.after_event[plan.base].pins, moves, plan, head)
+        if not (orders or reader.owed):
+            return due
+        # Where nothing that was owed is left to give, a rewind to the newest event says so and changes nothing.
+        due = [*due, *(_directive(*order) for order in orders or [("rewind", str(head))])]
+        if plan.base != tree.head:
+            due[0] = due[0]._replace(name=carrying.OWING + due[0].name)
+        return [*due[:-1], due[-1]._replace(name=carrying.GIVEN + due[-1].name)]
 
     async def _message(self, entry: Entry, headers: Mapping[str, str]) -> _Outgoing:
         source, (digest, dates), label, _ = entry
