@@ -67,13 +67,17 @@ def emptied(events: Sequence[LoggedEvent], copies: Collection[int]) -> dict[int,
     return bodies
 
 
-def without_withdrawn(events: Sequence[LoggedEvent]) -> list[LoggedEvent]:
-    """With each `withdraw` event carried out. It then names no refs, which says that it is done."""
+def without_withdrawn(events: Sequence[LoggedEvent], ordered: Collection[str]) -> list[LoggedEvent]:
+    """With the `withdraw` events carried out whose hashes are `ordered`. Each then names no refs, and so is done.
+
+    An agent can publish such an event too, so by itself one changes nothing.
+    """
     result = list(events)
     for at, order in _bodies(events, "withdraw", Withdrawal):
-        if order.refs:
+        if order.refs and events[at - 1].sha256.hex() in ordered:
             done = jsontext.dumps(Withdrawal(quiet_since_ms=order.quiet_since_ms))
-            for position, body in {**emptied(result[:at], set(order.refs)), at: done}.items():
+            # The session is served until it is written anew, so a recall after the event may quote a copy too.
+            for position, body in {**emptied(result, set(order.refs)), at: done}.items():
                 # Its tag quotes it, so it is classified again.
                 new = result[position - 1]._replace(body=body, sha256=hashlib.sha256(body).digest(), tag=None)
                 result[position - 1] = new

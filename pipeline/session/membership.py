@@ -1,4 +1,4 @@
-"""A session's account of its space, of its briefs, and of the copies that it must give up."""
+"""A session's account of its space and of its briefs."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from keepline.pipeline.formats.bodies import checked, read_brief
 from keepline.pipeline.session.log import Edit, SessionLog
 from keepline.schemas import jsontext
-from keepline.schemas.bodies import Join, Withdrawal
+from keepline.schemas.bodies import Join
 from keepline.schemas.errors import KeeplineError, quoted
 from keepline.schemas.headers import KIND
 from keepline.schemas.records import Item
@@ -37,9 +37,6 @@ def entered(state: MemberState, item: Item, log: SessionLog) -> tuple[Item, Edit
         if state.space not in ("", join.name):
             return replace(item, refused=f"space: the session is in {quoted(state.space)}, and stays there"), None
         state.space, state.is_subagent = join.name, state.is_subagent or join.is_subagent
-    elif item.reading.kind == "withdraw":
-        order = checked(jsontext.loads_trusted(log.payload(item).strip() or b"{}"), Withdrawal, "withdraw")
-        state.holds_erased = state.holds_erased or bool(order.refs)
     elif item.reading.kind == "brief":
         brief, before, state.brief = read_brief(log.payload(item)), state.brief, item.position
         if brief.erases:

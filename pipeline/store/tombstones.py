@@ -26,13 +26,16 @@ class Copy(msgspec.Struct, frozen=True):
     digest: str
     # The salts of the values that an operator has ordered out of the whole session.
     everywhere: list[str]
+    # The hashes of the `withdraw` events that an operator has ordered to be carried out.
+    withdrawals: list[str] = []
 
     @classmethod
-    def of(cls, events: Sequence[LoggedEvent], everywhere: list[str]) -> "Copy":
-        return cls(len(events), hashlib.sha256(b"".join(event.sha256 for event in events)).hexdigest(), everywhere)
+    def of(cls, events: Sequence[LoggedEvent], everywhere: list[str], withdrawals: Sequence[str] = ()) -> "Copy":
+        digest = hashlib.sha256(b"".join(event.sha256 for event in events)).hexdigest()
+        return cls(len(events), digest, everywhere, list(withdrawals))
 
     def is_whole_in(self, events: Sequence[LoggedEvent]) -> bool:
-        return Copy.of(events[: self.events], self.everywhere) == self
+        return Copy.of(events[: self.events], self.everywhere, self.withdrawals) == self
 
 
 def copy_after(tombstone: StreamMessage) -> Copy | None:

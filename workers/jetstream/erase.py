@@ -30,28 +30,37 @@ class Cleaned(NamedTuple):
     # How many of them held an erased value, and the salts of the values that go from all of them.
     changed: int
     everywhere: list[str]
+    # The hashes of the `withdraw` events that count.
+    withdrawals: list[str]
     # Whether the log's last copy is not these events.
     is_due: bool
 
 
-async def read_cleaned(session: SessionInLog, ordered: Erased | None = None) -> Cleaned:
-    """The session as it should be. `ordered` is a value that an operator wants out of all of it."""
+async def read_cleaned(session: SessionInLog, ordered: Erased | None = None, withdrawal: str = "") -> Cleaned:
+    """The session as it should be.
+
+    An operator wants the value `ordered` out of all of it, and the `withdraw` event with the hash `withdrawal` carried
+    out. Such orders are kept in the tombstone, which no agent can write.
+    """
     copies = await read_copies(session, await session.tombstones())
     # An order that was cut short is still to be carried out.
     salts = {salt for promised, _ in copies if promised for salt in promised.everywhere}
     known = (erased for _, events in copies for erased in erasing.erasures_in(events) if erased.salt in salts)
     everywhere = list({erased.salt: erased for erased in (*known, *filter(None, [ordered]))}.values())
+    unfinished = (one for promised, _ in copies if promised for one in promised.withdrawals)
+    withdrawals = sorted({*unfinished, withdrawal} - {""})
 
     def clean(events: list[LoggedEvent]) -> list[LoggedEvent]:
-        return erasing.cleaned(without_withdrawn(events), everywhere)
+        return erasing.cleaned(without_withdrawn(events, withdrawals), everywhere)
 
     events = clean(joined([], [clean(events) for _, events in copies]))
     before = {event.seq: (event.headers, event.sha256) for _, logged in copies for event in logged}
     changed = sum(before[event.seq] != (event.headers, event.sha256) for event in events)
-    return Cleaned(events, changed, [erased.salt for erased in everywhere], bool(changed) or len(copies) > 1)
+    is_due = bool(changed) or len(copies) > 1
+    return Cleaned(events, changed, [erased.salt for erased in everywhere], withdrawals, is_due)
 
 
-async def erase(session: SessionInLog, ordered: Erased | None = None) -> int:
+async def erase(session: SessionInLog, ordered: Erased | None = None, withdrawal: str = "") -> int:
     """Write the session anew if it holds an erased value. Returns the sequence of the tombstone before its events."""
     for attempt in range(_ATTEMPTS):
         # Two workers that do this at once must not keep spoiling each other's copy.
@@ -61,7 +70,7 @@ async def erase(session: SessionInLog, ordered: Erased | None = None) -> int:
             continue
         # Read first: whatever is before it was not missed by the reading, and may go if the copy after it is whole.
         tombstone = await session.start()
-        cleaned = await read_cleaned(session, ordered)
+        cleaned = await read_cleaned(session, ordered, withdrawal)
         if last and cleaned.is_due:
             try:
                 tombstone = await _write_anew(session, cleaned, last.seq)
@@ -84,7 +93,8 @@ def _is_uploading(last: StreamMessage) -> bool:
 
 async def _write_anew(session: SessionInLog, cleaned: Cleaned, last: int) -> int:
     events = cleaned.events
-    tombstone = await session.publish_tombstone("erased", last, Copy.of(events, cleaned.everywhere))
+    promised = Copy.of(events, cleaned.everywhere, cleaned.withdrawals)
+    tombstone = await session.publish_tombstone("erased", last, promised)
     await publish_copy(session, events, last)
     if await session.start() != tombstone or not await holds(session, tombstone, events):
         raise KeeplineError("conflict", "another process has written the session anew meanwhile")

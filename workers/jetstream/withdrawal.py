@@ -1,5 +1,6 @@
 """Taking a session's words out of other sessions' briefs, recall and shares, as it is forgotten or erased."""
 
+import hashlib
 from contextlib import suppress
 from functools import partial
 
@@ -83,7 +84,8 @@ async def _clear_copies(session: SessionInLog, space: str, receivers: list[Recip
             body = jsontext.dumps(Withdrawal(refs, quiet_since_ms(last)))
             subject, own = holder.scope.subject("events"), {headers.KIND: "withdraw"}
             await through_election(partial(holder.streams.publish, subject, body, own))
-            tombstones = newest(tombstones, {holder.streams.shard: await erase(holder)})
+            tombstone = await erase(holder, withdrawal=hashlib.sha256(body).hexdigest())
+            tombstones = newest(tombstones, {holder.streams.shard: tombstone})
     return tombstones
 
 

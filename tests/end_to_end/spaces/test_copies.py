@@ -6,10 +6,12 @@ import pytest
 
 from keepline.client.recall import RecallCall, result_message
 from keepline.pipeline.session.copies import REMOVED_RECALL, REMOVED_SHARE
+from keepline.schemas.erasure import describe
+from keepline.workers.jetstream import erase as erasing
 from keepline.workers.jetstream.expiry import Expiry, expire
 from support.gateway import ChatHost, gateway
 from support.messages import assistant, user
-from support.operating import history, keepline, on_streams, operate
+from support.operating import eventually, history, keepline, on_streams, operate, said
 from support.remains import holders
 from support.spaces import ask_as_the_model, begun, prompt_of, publish, refs_found
 from support.streaming_stand_in import streaming_stand_in
@@ -120,3 +122,36 @@ def test_a_share_can_outlast_its_sender_but_a_recall_does_not(stack, agents, nam
     # Losing a copy makes a session no younger.
     quiet = on_streams(stack, lambda streams: Expiry(streams, 0, ["worker-1"]).due())
     assert [one.since <= asked_at for one in quiet if one.scope.session == name] == [True]
+
+
+def with_copies(agents, name, secret):
+    """A sender, and a session that has its share and a recall of that."""
+    source = publish(begun(agents.session("worker-1", name)), assistant(f"The vault opens with {secret}."))
+    source.share(to=(receiver := begun(agents.session("planner", name))))
+    assert secret in recalled(receiver, "keepline_expand", ref=receiver.received()[0])
+    return source, receiver
+
+
+def test_an_agents_own_withdraw_event_deletes_nothing(stack, agents, name, secret):
+    _, receiver = with_copies(agents, name, secret)
+    before = history(receiver)
+    receiver.publish({"refs": list(range(1, len(before) + 1))}, kind="withdraw")
+    assert history(receiver)[: len(before)] == before
+    # Nor does it when the agent has the session written anew, by sending a value that it has declared erased.
+    receiver.publish(describe("walnut-shell"), kind="erase")
+    agents.session("planner", name).publish(said("It is walnut-shell."))
+    assert has(receiver, "It is [erased].") and history(receiver)[: len(before)] == before
+
+
+def test_a_withdrawal_that_was_cut_short_is_finished_by_the_workers(stack, agents, name, secret, monkeypatch):
+    async def cut_short(session, events, seq):
+        await publish_copy(session, events[:1], seq)
+        raise OSError("the command was killed")
+
+    (source, receiver), publish_copy = with_copies(agents, name, secret), erasing.publish_copy
+    length = len(history(receiver))
+    monkeypatch.setattr(erasing, "publish_copy", cut_short)
+    with pytest.raises(OSError, match="killed"):
+        keepline("forget", source.agent, name, "--yes", "--url", stack.url)
+    eventually(lambda: not has(receiver, secret))
+    assert has(receiver, REMOVED_SHARE) and has(receiver, REMOVED_RECALL) and len(history(receiver)) == length + 1
