@@ -66,7 +66,7 @@ class Erased(msgspec.Struct, frozen=True):
 
 
 class Withdrawal(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The body of `withdraw`, which `keepline forget` writes: these shares and results of recall lose their text."""
+    """The body of `withdraw`, which `keepline forget` writes as it empties these copies. Alone it changes nothing."""
 
     refs: list[int] = []
     # When the session was last active. A withdrawal is no activity, or it would keep a session from expiring.
@@ -187,6 +187,8 @@ class TeamRule(msgspec.Struct, frozen=True, omit_defaults=True):
     # Stands for the session in which they were said.
     source: str
     received: bool = False
+    # For one that was received: stands for the parent that passed it on, and for when that began.
+    giver: str = ""
 
 
 class Inherited(msgspec.Struct, frozen=True):

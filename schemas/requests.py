@@ -209,6 +209,8 @@ class State(msgspec.Struct, frozen=True):
     # How to recognise each value that `keepline erase` has taken out.
     erased: list[Erased] = []
     space: str | None = None
+    # For a follower that asks: when the first event happened. A session that is forgotten and begun again has another.
+    first_ms: int | None = None
 
 
 class Pointer(msgspec.Struct, frozen=True):

@@ -8,6 +8,7 @@ any assembler finds the same at any time, and nothing needs a position that a cr
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from keepline.pipeline.caches import SizedCache
 from keepline.pipeline.formats.bodies import checked
@@ -19,6 +20,7 @@ from keepline.pipeline.session.standing_rules import RuleBook
 from keepline.schemas import headers, jsontext
 from keepline.schemas.bodies import CHILD_ID, RULE_ID, SUBAGENT_ID, Follow, Target, TeamRule
 from keepline.schemas.records import Item
+from keepline.schemas.requests import State
 from keepline.schemas.subjects import Scope
 
 # A sentence is passed on even if it only shares a word with a rule, so it may be an order that was meant for the
@@ -79,29 +81,63 @@ def source_of(scope: Scope) -> str:
     return _digest(str(scope))
 
 
-def taken_back(follower: Ledger, parent: Scope, own: Sequence[TeamRule], parents: Sequence[TeamRule]) -> list[TeamRule]:
-    """The rules that a follower has from this parent, and that the parent no longer has."""
-    offered = {(rule.source, rule.text) for rule in parents}
-    # What came before the newest `follow` may be from an earlier parent.
-    given = (rule for rule in own if rule.source == source_of(parent) or int(rule.ref) > follower.follows)
-    return [rule for rule in given if rule.received and (rule.source, rule.text) not in offered]
+class Offer(NamedTuple):
+    """What a parent has for its followers."""
+
+    source: str
+    # When the parent began, which tells it from an earlier session with its name. 0 if that is not known.
+    first_ms: int
+    rules: Sequence[TeamRule]
+    # The follower is due only the rules after this ref.
+    after: int
+
+    @classmethod
+    def of(cls, follower: Ledger, follow: Follow, parent: Scope, state: State) -> "Offer":
+        first_ms = state.first_ms or 0
+        # The ref in a `follow` is not one of a session that has taken the parent's name since.
+        is_newer = 0 < follower.tally.followed_ms < first_ms
+        return cls(source_of(parent), first_ms, state.rules, 0 if is_newer else int(follow.ref))
+
+    @property
+    def giver(self) -> str:
+        return f"{self.source}@{self.first_ms}" if self.first_ms else ""
+
+    def is_of_a_namesake(self, rule: TeamRule) -> bool:
+        """Whether the rule came from an earlier session with the parent's name, which has expired or been forgotten."""
+        return bool(self.giver) and rule.giver != self.giver and rule.giver.startswith(f"{self.source}@")
+
+
+def taken_back(follower: Ledger, own: Sequence[TeamRule], offer: Offer) -> list[TeamRule]:
+    """The rules that a follower has from this parent, and that the parent no longer has.
+
+    A namesake's rule is not this parent's to take back, unless it states the same. The old copy then makes way for a
+    new one, which is.
+    """
+    offered = {(rule.source, rule.text) for rule in offer.rules}
+
+    def goes(rule: TeamRule) -> bool:
+        is_offered = (rule.source, rule.text) in offered
+        if offer.is_of_a_namesake(rule):
+            return is_offered and not offer.after
+        # What came before the newest `follow` may be from an earlier parent.
+        return not is_offered and (rule.source == offer.source or int(rule.ref) > follower.follows)
+
+    return [rule for rule in own if rule.received and goes(rule)]
 
 
 def retraction(rule: TeamRule) -> tuple[bytes, dict[str, str]]:
     return jsontext.dumps(Target(rule.ref)), {headers.KIND: "retract", headers.ID: _TAKEN_BACK_ID + rule.ref}
 
 
-def deliveries(
-    follower: Ledger, own: Sequence[TeamRule], parents: Sequence[TeamRule], after: int
-) -> list[tuple[bytes, dict[str, str]]]:
-    """The events that bring a follower up to date with what its parent has heard since the ref `after`.
+def deliveries(follower: Ledger, own: Sequence[TeamRule], offer: Offer) -> list[tuple[bytes, dict[str, str]]]:
+    """The events that bring a follower up to date with what its parent has heard.
 
     Usually the follower has the start of the parent's list, and gets the rest. After an edit of the parent's
     history, its list may no longer continue from what the follower heard last. The follower then gets all of it again.
     """
     heard = [rule.text for rule in own if rule.received]
     # Sessions may follow each other in a circle, so a follower is never sent a rule that came from itself.
-    offered = [rule for rule in parents if int(rule.ref) > after and rule.source != source_of(follower.scope)]
+    offered = [rule for rule in offer.rules if int(rule.ref) > offer.after and rule.source != source_of(follower.scope)]
     texts = [rule.text for rule in offered]
     known = next(n for n in range(min(len(heard), len(texts)), -1, -1) if heard[len(heard) - n :] == texts[:n])
     return [
@@ -109,7 +145,7 @@ def deliveries(
             jsontext.dumps({"role": "user", "content": PREFACE + rule.text}),
             {
                 # Two assemblers that deliver at once give an entry the same id, so it is stored once.
-                headers.ID: f"{RULE_ID}{rule.source}:{_digest(rule.text)}:{number}:{follower.last_edit}",
+                headers.ID: f"{RULE_ID}{rule.source}:{_digest(rule.text)}:{number}:{follower.last_edit}:{offer.giver}",
                 headers.ORIGIN: "human",
                 headers.HALF_LIFE: "session",
             },
@@ -138,7 +174,8 @@ def _entry(item: Item, log: SessionLog, so_far: _RulesSoFar, source: str, is_ret
     for index, text in zip(said, texts, strict=True):
         book.hear(item.position, text, reading.parts[index].labels)
     if is_received:
-        return TeamRule(str(item.position), texts[0], event_id.split(":")[1], received=True)
+        fields = event_id.split(":")
+        return TeamRule(str(item.position), texts[0], fields[1], received=True, giver="".join(fields[5:]))
     sentences = book.standing().get(item.position)
     return TeamRule(str(item.position), "\n".join(sentences), source) if sentences else None
 

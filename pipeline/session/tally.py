@@ -33,6 +33,9 @@ class Tally(msgspec.Struct, omit_defaults=True):
     # From the first event that has each header.
     host: str = ""
     project: str = ""
+    # When its first event and its newest `follow` happened. See `_lasting_time`.
+    first_ms: int | None = None
+    followed_ms: int = 0
 
 
 def count(tally: Tally, item: Item, edit: Edit | None, log: SessionLog) -> None:
@@ -40,6 +43,8 @@ def count(tally: Tally, item: Item, edit: Edit | None, log: SessionLog) -> None:
     activity.events = item.position
     if item.position == 1:
         activity.began_ms, activity.sent_as_they_came, tally.heading = item.time_ms, 0, Heading()
+    if item.position == 1 or tally.first_ms is None:
+        tally.first_ms = _lasting_time(item if item.position == 1 else log.item(1))
     if tally.heading:
         tally.heading = heading_after(tally.heading, item) if not edit or outlasts(tally.heading, edit) else None
     if reading.kind not in SIDE_KINDS or item.position == 1:
@@ -63,6 +68,8 @@ def count(tally: Tally, item: Item, edit: Edit | None, log: SessionLog) -> None:
     activity.recalls += sum(part.kind == "call" and is_recall_tool(part.name) for part in reading.parts)
     if reading.kind == "share":
         tally.shares = [*tally.shares[1 - MAX_LINKS :], item.position]
+    elif reading.kind == "follow":
+        tally.followed_ms = _lasting_time(item)
     elif reading.kind == "task" and activity.parent is None and item.bytes < 4096:
         with suppress(KeeplineError):
             activity.parent = checked(jsontext.loads(log.payload(item)), TaskChange, "task").parent
@@ -75,6 +82,13 @@ def time_of(item: Item) -> int:
             stated = headers.read_time(item.headers[headers.TIME])
             return min(stated, item.time_ms or stated)
     return item.time_ms
+
+
+def _lasting_time(item: Item) -> int:
+    """It stays the same when the session is written anew, since the copy then states it. 0 if it is not known."""
+    with suppress(KeeplineError):
+        return headers.read_time(item.headers[headers.TIME]) if headers.TIME in item.headers else item.time_ms
+    return 0
 
 
 def _add_call(activity: Activity, turn: Turn, sign: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from keepline.bus.transport import Transport
+from keepline.bus.transport import Transport, read_reply
 from keepline.pipeline.queries import team_rules
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.shares import Teams, check_one_team
@@ -38,6 +38,12 @@ class Followers:
 
     async def answer(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         """The reply to any request, after the delivery of the rules that it should reflect."""
+        reply = await self._answer_with_rules(scope, ledger, request)
+        if ledger and isinstance(request, StateRequest) and request.rules_for:
+            return jsontext.dumps(msgspec.structs.replace(read_reply(reply, State), first_ms=ledger.tally.first_ms))
+        return reply
+
+    async def _answer_with_rules(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         is_prompt = type(request) is AssembleRequest and request.at is None
         asking = request.rules_for if isinstance(request, StateRequest) else None
         if not (ledger and ledger.follows and (is_prompt or asking is not None)):
@@ -65,10 +71,11 @@ class Followers:
         parent = Scope.named(own.follows.agent or "", own.follows.session)
         check_one_team(self._teams, unescape(scope.agent), unescape(parent.agent))
         parents = await self._transport.ask(parent, "state", StateRequest(rules_for=[*asking, source]), State)
+        offer = team_rules.Offer.of(ledger, own.follows, parent, parents)
         # A parent that has expired or been forgotten has taken nothing back, and its followers still need their rules.
-        gone = team_rules.taken_back(ledger, parent, own.rules, parents.rules) if parents.head != "0" else []
+        gone = team_rules.taken_back(ledger, own.rules, offer) if parents.head != "0" else []
         kept, seq = [rule for rule in own.rules if rule not in gone], 0
-        due = team_rules.deliveries(ledger, kept, parents.rules, int(own.follows.ref))
+        due = team_rules.deliveries(ledger, kept, offer)
         for body, headers in [*map(team_rules.retraction, gone), *due]:
             seq = await self._transport.publish(scope, body, headers)
         return await self._ledger_after(scope, seq) if seq else ledger

@@ -6,7 +6,7 @@ import pytest
 
 from keepline.client import KeeplineError
 from keepline.pipeline.queries.team_rules import PREFACE
-from support.operating import PATIENCE, said
+from support.operating import PATIENCE, keepline, said
 
 pytestmark = pytest.mark.anyio
 
@@ -191,3 +191,45 @@ async def test_a_delivered_rule_outlasts_evictions(planner, worker):
         await worker.publish({"role": "assistant", "content": f"Step {step}. " + "more words " * 200})
         await worker.publish(said("Go on."))
     assert RULE in json.dumps((await worker.assemble(3000)).request)
+
+
+async def remove(stack, session, *command, input=None):
+    arguments = (*command, session.agent, session.name, "--yes", "--url", stack.url)
+    done = await anyio.to_thread.run_sync(lambda: keepline(*arguments, input=input))
+    assert done.status == 0, done.error
+
+
+@pytest.mark.slow
+async def test_a_new_session_under_a_forgotten_parents_name_takes_back_only_its_own_rules(
+    stack, client, planner, worker
+):
+    kind = "Always be kind."
+    grandchild = await worker.child("Check the links.", agent="worker-2", follow=True)
+    for text in (RULE, kind):
+        await planner.publish(said(text))
+    assert await heard(grandchild) == [RULE, kind]
+    await remove(stack, planner, "forget")
+    assert await heard(grandchild) == [RULE, kind]
+    again = client.session("planner", planner.name)
+    await again.publish({"role": "system", "content": "You plan releases."})
+    assert await heard(grandchild) == [RULE, kind]
+    # Its ref is one of those that the child had inherited from the old session.
+    await again.publish(said(OTHER))
+    assert await heard(grandchild) == [RULE, kind, OTHER]
+    await again.publish(said(kind))
+    assert await heard(worker) == await heard(worker) == [RULE, OTHER, kind]
+    await again.retract("2-3")
+    assert await heard(grandchild) == await heard(worker) == [RULE]
+
+
+@pytest.mark.slow
+async def test_a_parent_that_was_written_anew_is_the_same_parent(stack, planner):
+    await planner.publish(said(f"{OTHER} The key is plumtree-key."))
+    worker = await planner.child(TASK, agent="worker-1", follow=True)
+    await planner.publish(said(RULE))
+    ref = (await planner.state()).head
+    assert await heard(worker) == [RULE]
+    await remove(stack, planner, "erase", input="plumtree-key")
+    assert await heard(worker) == [RULE]
+    await planner.retract(ref)
+    assert await heard(worker) == []
