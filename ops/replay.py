@@ -133,7 +133,7 @@ async def renew_sessions(streams: Streams, settings: Settings, pattern: Scope, r
 
 async def _renew(session: SessionInLog, files: StoreFiles) -> None:
     forgotten = Store(files).progress().forgotten
-    start = await session.start()
+    start, promised = await session.start(), await session.promised()
     events: list[StreamMessage] = []
     tags: list[StreamMessage] = []
     for _ in range(_RENEW_ATTEMPTS):
@@ -144,7 +144,7 @@ async def _renew(session: SessionInLog, files: StoreFiles) -> None:
         with suppress(_Overtaken), commit(files) as batch:
             if batch.progress.forgotten != forgotten:
                 break
-            if not batch.renew(session.scope, events, tags):
+            if not batch.renew(session.scope, events, tags, promised.events if promised else 0):
                 raise _Overtaken
             return
     else:

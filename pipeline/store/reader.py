@@ -11,6 +11,7 @@ from keepline.pipeline.session.ledger import Ledger, as_tagged
 from keepline.pipeline.session.log import Edit
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.tables import (
+    AWAITED,
     NUMBER,
     PAIR,
     PROGRESS_KEY,
@@ -116,12 +117,19 @@ class Store:
             ledger = read_ledger(txn, self._tables, scope_key(scope))
             if (ledger is None or ledger.seq < seq) and read_progress(txn, self._tables).events.seq < seq:
                 return False, ledger
-            if ledger and not ledger.may_be_served:
+            if ledger is None:
+                return txn.get(AWAITED + scope_key(scope), db=self._tables.meta) is None, None
+            if not ledger.may_be_served:
                 return False, ledger
-            if ledger is None or not ledger.waiting:
+            if not ledger.waiting:
                 return True, ledger
             key, _ = next(with_prefix(txn, self._tables.waiting, NUMBER.pack(ledger.number)))
             return PAIR.unpack(key)[1] > seq, ledger
+
+    def awaits_a_copy(self) -> bool:
+        """Whether a copy is promised of a session that the store has nothing of."""
+        with self.files.read() as txn:
+            return any(with_prefix(txn, self._tables.meta, AWAITED))
 
     def waiting_count(self) -> int:
         with self.files.read() as txn:

@@ -47,7 +47,7 @@ class Draft:
         with StoreFiles(self.place(shard), write=False, max_bytes=self._max_bytes) as files:
             store = Store(files)
             is_settled = all(one.head + one.waiting >= one.awaited and not one.holds_erased for one in store.ledgers())
-            return store.progress().events.seq if is_settled else None
+            return store.progress().events.seq if is_settled and not store.awaits_a_copy() else None
 
     def seal(self, shard: int | None, report: Callable[[int, int], None]) -> None:
         folder = self.place(shard)

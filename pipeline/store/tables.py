@@ -28,6 +28,8 @@ Shape = TypeVar("Shape")
 STORE_VERSION = 3
 VERSION_KEY = b"version"
 PROGRESS_KEY = b"progress"
+# Before a scope key: how many events a copy will have, of a session that the store has nothing of yet.
+AWAITED = b"awaited:"
 
 NUMBER = struct.Struct(">Q")
 PAIR = struct.Struct(">QQ")
@@ -36,7 +38,7 @@ PAIR = struct.Struct(">QQ")
 @dataclass(slots=True)
 class Tables:
     # Large values sit under counters, so that pages fill completely; the other tables point to them.
-    meta: Any  # VERSION_KEY, PROGRESS_KEY. See also deletions.py
+    meta: Any  # VERSION_KEY, PROGRESS_KEY, AWAITED. See also deletions.py
     sessions: Any  # scope key -> Ledger
     items: Any  # item number -> scope key + Item
     order: Any  # session number, position -> item number

@@ -18,6 +18,7 @@ from keepline.pipeline.store.intake_memory import StoredMemory
 from keepline.pipeline.store.packing import Packer
 from keepline.pipeline.store.reader import StoredLog, read_ledger, read_progress, with_prefix
 from keepline.pipeline.store.tables import (
+    AWAITED,
     NUMBER,
     PAIR,
     PROGRESS_KEY,
@@ -111,9 +112,10 @@ class Batch:
         if fresh:
             self.progress.tags = fresh[-1].position
 
-    def renew(self, scope: Scope, events: list[StreamMessage], tags: list[StreamMessage]) -> bool:
+    def renew(self, scope: Scope, events: list[StreamMessage], tags: list[StreamMessage], awaited: int) -> bool:
         """Write a session anew from all its messages, mending its payloads. It must be the batch's only work.
 
+        `awaited` is how many events the tombstone before them has promised.
         False if the store has more of the session than was given; the transaction must then be undone.
         """
         key = scope_key(scope)
@@ -127,6 +129,7 @@ class Batch:
             if tag := read_tag(record):
                 self._tag_stored_event(self.touched[scope], tag)
         ledger = self.touched[scope]
+        ledger.awaited = awaited
         self._admit_tagged(ledger)
         if old and ledger.head < old.head:
             return False
@@ -168,18 +171,22 @@ class Batch:
     def _forget(self, key: bytes, tombstone: StreamMessage) -> None:
         for scope in [scope for scope in self.touched if scope_key(scope) == key]:
             self._write_session(self.touched.pop(scope))
-        old = read_ledger(self._txn, self._tables, key)
+        old, copy = read_ledger(self._txn, self._tables, key), copy_after(tombstone)
+        self._txn.delete(AWAITED + key, db=self._tables.meta)
         note_deletion(self._txn, self._tables, key, time_forgotten(tombstone), self._began_ms(old) if old else 0)
         if old:
             _, unreadable = removal.remove_session(self._txn, self._tables, key)
             if unreadable:
                 raise damaged("a session that is to be forgotten cannot be read")
             self.forgotten += spaces.space_keys(old)
-            if copy := copy_after(tombstone):
+            if copy:
                 self.progress.sessions += 1
                 self.touched[old.scope] = Ledger(
                     self.progress.sessions, *old.scope, awaited=copy.events, space=old.space
                 )
+        elif copy and copy.events:
+            # A ledger needs the session's names, which only its first event will tell.
+            self._txn.put(AWAITED + key, NUMBER.pack(copy.events), db=self._tables.meta)
         self.progress.forgotten += 1
         self.forgotten.append(key)
 
@@ -196,6 +203,8 @@ class Batch:
         if ledger is None:
             self.progress.sessions += 1
             ledger = self.touched[scope] = Ledger(self.progress.sessions, *scope)
+            if awaited := self._txn.pop(AWAITED + scope_key(scope), db=self._tables.meta):
+                (ledger.awaited,) = NUMBER.unpack(awaited)
         if record.seq <= ledger.seq:
             # It has overtaken, or a replay of this session alone has been here already.
             return

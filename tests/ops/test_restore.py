@@ -215,3 +215,44 @@ def test_a_session_that_is_half_restored_is_neither_served_nor_saved(own_stack, 
         # The log has all that the snapshot has, and this run knows nothing of the first.
         assert restore("second").json["events"] == 2
         assert contents(session) == ["one", "two"]
+
+
+@pytest.mark.parametrize("written", [0, 1])
+def test_nor_is_one_that_no_store_had_before(shared, own_stack, agents, name, tmp_path, monkeypatch, written):
+    stack, publish_copy = own_stack, refill.publish_copy
+
+    async def cut_short(session, events, last):
+        await publish_copy(session, events[:written], last)
+        raise KeeplineError("unavailable", "cut short")
+
+    def restore():
+        return keepline("restore", snapshot, "--url", stack.url, "--work", tmp_path / "work", "--json")
+
+    def assert_it_is_withheld():
+        assert code_of(lambda: impatient.session("coder", name).assemble(4000)) in ("behind", "unavailable")
+        for source in (("--url", stack.url), ("--store", stack.store)):
+            assert keepline("backup", tmp_path / "saved", *source).error.code == "behind"
+        assert keepline("export", "coder", name, "--url", stack.url).error.code == "behind"
+
+    for text in ("one", "two"):
+        agents.session("coder", name).publish(said(text))
+    agents.session("coder", name).state()
+    operate(shared, "replay", "--agent", "coder", "--session", name, store=tmp_path / "one")
+    snapshot = keepline("backup", tmp_path / "saved", "--store", tmp_path / "one", "--json").json["path"]
+    monkeypatch.setattr(snapshots, "_ATTEMPTS", 1)
+    with connected(stack) as client, connected(stack, retry_for=0) as impatient:
+        with monkeypatch.context() as patch:
+            patch.setattr(refill, "publish_copy", cut_short)
+            assert restore().status == 1
+        operate(stack, "replay")
+        assert_it_is_withheld()
+        if written:
+            assert operate(stack, "replay", "--agent", "coder", "--session", name).status == 0
+            assert_it_is_withheld()
+            assert restore().status == 0
+            assert contents(client.session("coder", name)) == ["one", "two"]
+        else:
+            # An operator who gives the restore up can be rid of what it has left.
+            assert keepline("forget", "coder", name, "--yes", "--url", stack.url).status == 0
+            assert contents(client.session("coder", name)) == []
+        assert keepline("backup", tmp_path / "saved", "--url", stack.url).status == 0

@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 
 from keepline.pipeline.session.intake import Intake, LoggedEvent
 from keepline.pipeline.store.tables import scope_key
-from keepline.pipeline.store.tombstones import COPY_HEADER, Copy, read_tombstone
+from keepline.pipeline.store.tombstones import COPY_HEADER, Copy, copy_after, read_tombstone
 from keepline.pipeline.store.writer import read_tag
 from keepline.pipeline.transcripts.export import export_header, export_line
 from keepline.schemas import jsontext
@@ -48,7 +48,8 @@ class SessionInLog:
         return await through_election(lambda: self.streams.get(stream, last_by_subj=subject))
 
     async def has_traces(self) -> bool:
-        return bool(await self.last_seq() or await through_election(lambda: self.streams.last_seq(*self._tags)))
+        has_tags = partial(self.streams.last_seq, *self._tags)
+        return bool(await self.last_seq() or await through_election(has_tags) or await self.promised())
 
     def messages(self, after: int = 0) -> AsyncIterator[StreamMessage]:
         return self.read(*self._events, after)
@@ -63,6 +64,10 @@ class SessionInLog:
         """The sequence of the last tombstone. What lies before it no longer counts, even if it is not removed yet."""
         return max((record.seq for record in await self.tombstones()), default=0)
 
+    async def promised(self) -> Copy | None:
+        """The copy that is to follow the last tombstone."""
+        return copy_after(found[-1]) if (found := await self.tombstones()) else None
+
     async def events(self, after: int, before: float = math.inf) -> AsyncIterator[LoggedEvent]:
         intake = Intake(self.scope)
         async for record in self.messages(after):
@@ -72,6 +77,8 @@ class SessionInLog:
                 yield event._replace(time_ms=record.time_ns // 1_000_000)
 
     async def export_lines(self, after: int) -> AsyncIterator[bytes]:
+        if (promised := await self.promised()) and not promised.is_whole_in([one async for one in self.events(after)]):
+            raise KeeplineError("behind", "the session is being written anew. Let any erase, restore or reshard finish")
         yield export_header(*map(unescape, self.scope))
         ref = 0
         async for event in self.events(after):
