@@ -1,11 +1,25 @@
 import time
+from functools import partial
 
 import pytest
 
 from keepline.loadtest.chaos.cluster import NODES, Cluster
 from keepline.loadtest.chaos.deployment import Deployment
+from keepline.schemas.subjects import Scope
+from keepline.workers.jetstream.session import shard_of
 from support.gateway import ChatHost, gateway
-from support.operating import connected, converse, history, keepline, on_streams, operate, said, totals
+from support.operating import (
+    connected,
+    converse,
+    error_of,
+    eventually,
+    history,
+    keepline,
+    on_streams,
+    operate,
+    said,
+    totals,
+)
 from support.remains import holders
 from support.streaming_stand_in import streaming_stand_in
 
@@ -31,10 +45,11 @@ def test_refs_and_prompts_survive_a_change_in_the_number_of_shards(tmp_path):
         cluster.shards = 2
         cluster.start(*NODES)
         deployment.start(*(set(deployment.workers()) - old))
-        with connected(cluster) as client:
-            # An agent that comes too early finds its session empty, and what it publishes must not be lost.
-            early = next(name for name in names if client.session("coder", name).state().head == "0")
+        with connected(cluster) as client, connected(cluster, retry_for=0) as impatient:
+            # What an agent publishes too early must not be lost.
+            early = next(name for name in names if on_streams(cluster, partial(shard_of, scope=Scope("coder", name))))
             client.session("coder", early).publish(said("too early"))
+            eventually(lambda: "keepline reshard" in str(error_of(impatient.session("coder", early).state)))
 
             reshard = ("reshard", "--url", cluster.url, "--work", tmp_path / "work", "--json")
             moved = keepline(*reshard).json

@@ -29,6 +29,7 @@ from keepline.workers.assembler.answering import Answerer
 from keepline.workers.assembler.finding import Finder
 from keepline.workers.assembler.followers import Followers
 from keepline.workers.assembler.listing import Lister
+from keepline.workers.assembler.placement import Placement
 from keepline.workers.assembler.probe import ProbeAssembler
 from keepline.workers.assembler.read_your_writes import WriteBarrier
 from keepline.workers.assembler.readiness import Readiness
@@ -58,6 +59,7 @@ class Assembler:
         self._answerer = Answerer(self._store, settings)
         self._readiness = Readiness(streams, self._store)
         self._barrier = WriteBarrier(streams, self._store, self._readiness, self._settings.wait_seconds)
+        self._placement = Placement(streams, self._barrier)
         stored_spaces = StoredSpaces(self._store)
         self._shards = SpaceShards(streams, settings, stored_spaces, self._barrier, self._answerer)
         in_spaces = SpaceRequests(self._shards, stored_spaces, self._barrier, self._answerer)
@@ -201,6 +203,7 @@ class Assembler:
         if verb == SPACE_VERB:
             return await self._shards.answer(scope, message.data)
         request = requests.read_request(message.data, VERBS[verb])
+        await self._placement.check(scope)
         if type(request) is not requests.AssembleRequest:
             return await self._followers.answer(scope, await self._barrier.ledger(scope, request.after), request)
         self._wanting_prompts[scope] += 1
