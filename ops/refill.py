@@ -27,7 +27,7 @@ _SESSIONS_AT_ONCE = 8
 class Refilled(msgspec.Struct):
     sessions: int = 0
     events: int = 0
-    # Sessions that were forgotten, or had a value erased, after their source was written.
+    # Sessions that were forgotten, after their source was written, or had a value erased and lack no event.
     passed_over: int = 0
     problems: list[str] = []
 

@@ -9,16 +9,20 @@ from keepline.ops.backup import has_diverged_worker
 from keepline.ops.journal import Journal
 from keepline.ops.refill import OnProgress, Refilled, for_each_session, refill
 from keepline.ops.replay import rebuild
-from keepline.pipeline.store import snapshots
+from keepline.pipeline.session.intake import LoggedEvent
+from keepline.pipeline.store import outdated, snapshots
 from keepline.pipeline.store.deletions import Deletion, deletions_in
 from keepline.pipeline.store.files import StoreFiles
 from keepline.pipeline.store.reader import Store
 from keepline.pipeline.store.tables import scope_key
+from keepline.pipeline.store.tombstones import copy_after
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import EVERY_SESSION, Scope
-from keepline.workers.jetstream.deletions import deleted_at, publish_deletion
+from keepline.workers.jetstream.deletions import deleted_at, deletions_since, publish_deletion
 from keepline.workers.jetstream.divergence import check_stream, divergence
+from keepline.workers.jetstream.erase import read_cleaned
 from keepline.workers.jetstream.listing import list_sessions, list_shards, sessions_in
+from keepline.workers.jetstream.rewrite import is_partly_restored
 from keepline.workers.jetstream.session import SessionInLog, shard_of
 from keepline.workers.jetstream.streams import Streams, through_election
 from keepline.workers.settings import Settings
@@ -65,9 +69,13 @@ async def _refill_from(streams: Streams, store: Store, work_folder: Path, report
         void_until_ms = await _void_until_ms(session, store, lost[key]) if key in lost else 0
         if (saved := journal.load(scope)) and forgotten_at > max(saved.forgotten_at, read_until):
             journal.remove(scope)
-        stored = [] if forgotten_at > read_until else await anyio.to_thread.run_sync(list, store.events(scope))
-        written = await refill(session, stored, journal, void_until_ms)
-        done.passed_over += forgotten_at > read_until or bool(void_until_ms and not written)
+            saved = None
+        stored: list[LoggedEvent] | None = await anyio.to_thread.run_sync(list, store.events(scope))
+        if forgotten_at > read_until:
+            # What an interrupted run has saved is without the removed text already.
+            stored = [] if saved else await _still_wanted(session, shards, stored or [], read_until)
+        written = await refill(session, stored or [], journal, void_until_ms)
+        done.passed_over += stored is None or bool(void_until_ms and not written)
         unfinished.discard(key)
         return written
 
@@ -77,6 +85,27 @@ async def _refill_from(streams: Streams, store: Store, work_folder: Path, report
     # Last, since a later run takes a deletion that the log knows of for one that has been carried out.
     for key in lost.keys() - unfinished:
         await publish_deletion(shards[0], key, lost[key].time_ns)
+
+
+async def _still_wanted(
+    session: SessionInLog, shards: list[Streams], stored: list[LoggedEvent], read_until: int
+) -> list[LoggedEvent] | None:
+    """What to restore of a session that has had a deletion since `read_until`. None if it is passed over."""
+    deletions = await deletions_since(shards, scope_key(session.scope), read_until)
+    if any(one.body.startswith(b"forgotten") for one in deletions):
+        return None
+    everywhere = (SessionInLog(shard, session.scope) for shard in shards if shard.shard != session.streams.shard)
+    if any([await other.last_seq() for other in everywhere]):
+        raise KeeplineError("conflict", "it has events in another shard; run `keepline reshard` first")
+    logged, removals = (await read_cleaned(session)).events, list(map(copy_after, deletions))
+    # A deletion that an earlier log knew of does not say what it was. One that has left no sign was a `forget`.
+    if None in removals and not outdated.shows_a_removal(logged):
+        return None
+    senders = outdated.senders_in(stored)
+    gone = {one for one in set(senders.values()) if await deleted_at(shards, scope_key(one)) > read_until}
+    wanted = outdated.brought_up_to_date(stored, logged, removals, [at for at in senders if senders[at] in gone])
+    # A session that has only lost its copies of another's text was neither forgotten nor erased.
+    return wanted if wanted or all(one and not one.everywhere for one in removals) else None
 
 
 async def _void_until_ms(session: SessionInLog, store: Store, deletion: Deletion) -> int:
@@ -111,7 +140,10 @@ async def reshard(streams: Streams, work_folder: Path, report: OnProgress) -> Re
 
 async def _move(old: SessionInLog, home: Streams, journal: Journal) -> int:
     last = await old.last_seq()
-    events = await old.tagged_events(await old.start())
+    if await is_partly_restored(old):
+        raise KeeplineError("conflict", "its old shard has only part of it; finish writing it under the old mapping")
+    # What follows the last tombstone may be only the start of a copy, if an erase was cut short.
+    events = (await read_cleaned(old)).events
     await refill(SessionInLog(home, old.scope), events, journal)
     if await old.last_seq() != last:
         raise KeeplineError("conflict", "its old shard still receives events; give every server the new mapping")
