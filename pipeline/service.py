@@ -34,6 +34,9 @@ _REJECTIONS_IN_WARNINGS = 10
 _QUICK_OUTLINE_EVENTS = 64
 _QUICK_PAGE_TOKENS = 8000
 
+# It is told the tokens of a reply's prompt, and whether an eviction has changed that prompt.
+OnPrompt = Callable[[int, bool], None]
+
 
 class Sessions(Protocol):
     def ledger(self, scope: Scope) -> Ledger | None: ...
@@ -50,11 +53,8 @@ class Service:
         policy: Policy,
         cache_bytes: int,
         shelf: Shelf | None = None,
-        on_prompt: Callable[[int, bool], None] = lambda tokens, evicted: None,
         space_store: SpaceStore | None = None,
     ) -> None:
-        """`on_prompt` is told each served prompt's tokens, and whether an eviction has changed it."""
-        self._on_prompt = on_prompt
         self._sessions = sessions
         self._meter = Meter()
         shelf = shelf or MemoryShelf(cache_bytes)
@@ -87,7 +87,12 @@ class Service:
                 self.views.work_ahead(ledger)
 
     def answer(
-        self, scope: Scope, ledger: Ledger | None, request: requests.Request, allowance: Allowance = UNLIMITED
+        self,
+        scope: Scope,
+        ledger: Ledger | None,
+        request: requests.Request,
+        allowance: Allowance = UNLIMITED,
+        on_prompt: OnPrompt = lambda tokens, evicted: None,
     ) -> bytes:
         """The reply's body. Raises `LongWork` if it needs more than `allowance`."""
         self._meter.start(allowance)
@@ -108,7 +113,7 @@ class Service:
             case inspection.TimelineRequest():
                 return jsontext.dumps(timeline(self.views, ledger, self.view_for(ledger, request), request))
             case requests.AssembleRequest():
-                return self._assemble(ledger, request)
+                return self._assemble(ledger, request, on_prompt)
             case requests.ExpandRequest():
                 page = self._expander.page(self._reach(ledger, request, request.all_branches or request.raw), request)
                 return jsontext.dumps({"text": page.text, "next": page.next})
@@ -138,13 +143,13 @@ class Service:
     def _log(self, ledger: Ledger) -> SessionLog:
         return MeteredLog(self._sessions.log(ledger), self._meter)
 
-    def _assemble(self, ledger: Ledger, request: requests.AssembleRequest) -> bytes:
+    def _assemble(self, ledger: Ledger, request: requests.AssembleRequest, on_prompt: OnPrompt) -> bytes:
         cached = self.view_for(ledger, request)
         if request.blocks and request.at is not None:
             _check_nothing_was_retracted(self._log(ledger), cached.view.head)
         view, prompt = cached.view, cached.prompt_in_blocks() if request.blocks else cached.prompt()
         since, cut = cached.recent_prompt(request.since) if request.since else None, view.page().plan.cut
-        self._on_prompt(prompt.tokens, cut > cached.cut_served)
+        on_prompt(prompt.tokens, cut > cached.cut_served)
         cached.served, cached.cut_served = prompt, cut
         history, warnings = max(view.history_tokens, prompt.tokens), self._warnings(ledger, request, view.head)
         counts = {"history_tokens": history, "scale": view.scale} if request.blocks else {"history_tokens": history}

@@ -20,6 +20,7 @@ from keepline.workers.runtime.endpoints import serving_endpoints
 from keepline.workers.runtime.logs import _Lines
 from keepline.workers.settings import HttpSettings
 from support.deployment import CORE, ROOT, fetch, keepline, site, until, user
+from support.operating import connected, error_of
 
 pytestmark = pytest.mark.slow
 
@@ -69,6 +70,20 @@ def test_metrics_count_what_happened(running):
     assert 0 < assembler["keepline_prompt_tokens_sum",] <= 3000 * assembler["keepline_prompt_tokens_count",]
     assert assembler["keepline_evictions_total",] >= 1
     assert assembler["keepline_ready",] == 1
+
+
+def test_only_a_prompt_that_is_sent_is_counted(tmp_path):
+    with site(tmp_path) as one, connected(one) as client, connected(one, retry_for=0) as impatient:
+        one.start_workers(*CORE, KEEPLINE_ASSEMBLER_WAIT_SECONDS="1")
+        session = client.session("agent", "s")
+        session.publish(user("One."))
+        tokens = session.assemble(3000).tokens
+        # The assembler makes a reply from what it has, and then learns that the session has more.
+        one.supervisor.stop("externalizer")
+        session.publish(user("Two."))
+        assert error_of(lambda: impatient.session("agent", "s").assemble(3000))
+        counted = samples(one.http["assembler"])
+        assert (counted["keepline_prompt_tokens_count",], counted["keepline_prompt_tokens_sum",]) == (1, tokens)
 
 
 def test_every_metric_is_documented():

@@ -8,7 +8,7 @@ so the next request is quick again.
 """
 
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -17,7 +17,7 @@ import anyio
 import anyio.to_thread
 
 from keepline.pipeline.assemble.policy import Policy
-from keepline.pipeline.service import Service
+from keepline.pipeline.service import OnPrompt, Service
 from keepline.pipeline.session.allowance import UNLIMITED, Allowance, LongWork
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.store.files import StoreFiles
@@ -48,6 +48,7 @@ class EarlyReply(NamedTuple):
 
     ledger: Ledger
     reply: bytes
+    tokens: int
 
 
 class Answerer:
@@ -56,9 +57,7 @@ class Answerer:
         self._side_setup = _SideSetup(store.files.path, settings.store.max_bytes, settings.policy)
         self._shelf = DiskShelf(store)
         cache_bytes = settings.assembler.cache_mb << 20
-        self.service = Service(
-            store, settings.policy, cache_bytes, self._shelf, metrics.observe_prompt, StoredSpaces(store)
-        )
+        self.service = Service(store, settings.policy, cache_bytes, self._shelf, StoredSpaces(store))
         self._forgotten = 0
         # Sessions whose views a thread is working on, and those that have work in the side process.
         self._in_thread: dict[Scope, anyio.Event] = {}
@@ -71,7 +70,7 @@ class Answerer:
         while scope in self._in_thread:
             await self._in_thread[scope].wait()
             ledger = self._servable(scope)
-        if reply := self._answer_on_loop(scope, ledger, request):
+        if reply := self._answer_on_loop(scope, ledger, request, metrics.observe_prompt):
             return reply
         with suppress(LongWork):
             return await self._answer_in_thread(scope, ledger, request)
@@ -85,18 +84,27 @@ class Answerer:
         ledger = self._store.ledger(scope)
         if not ledger or ledger.turn or ledger.pending or ledger.waiting or ledger.follows or ledger.space:
             return None
+        sizes = []
+
+        def on_prompt(tokens: int, evicted: bool) -> None:
+            # An eviction stands even if this reply is not sent, and the next one does not tell of it again.
+            metrics.EVICTIONS.inc(evicted)
+            sizes.append(tokens)
+
         # The request itself meets the same error, and reports it.
         with suppress(KeeplineError):
             is_free = ledger.may_be_served and scope not in self._in_thread
-            if is_free and (reply := self._answer_on_loop(scope, ledger, request)):
-                return EarlyReply(ledger, reply)
+            if is_free and (reply := self._answer_on_loop(scope, ledger, request, on_prompt)):
+                return EarlyReply(ledger, reply, *sizes)
         return None
 
-    def _answer_on_loop(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes | None:
+    def _answer_on_loop(
+        self, scope: Scope, ledger: Ledger | None, request: Request, on_prompt: OnPrompt
+    ) -> bytes | None:
         if self.service.is_quick(ledger, request):
             with suppress(LongWork):
                 allowance = _PAGE_ON_LOOP if isinstance(request, ExpandRequest) else _TURN_ON_LOOP
-                return self.service.answer(scope, ledger, request, allowance)
+                return self.service.answer(scope, ledger, request, allowance, on_prompt)
         return None
 
     def work_ahead(self, scope: Scope, is_busy: bool) -> None:
@@ -116,8 +124,8 @@ class Answerer:
     async def _answer_in_thread(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         self._in_thread[scope] = anyio.Event()
         try:
-            answer = self.service.answer
-            return await anyio.to_thread.run_sync(answer, scope, ledger, request, _IN_THREAD, limiter=self._threads)
+            answer = partial(self.service.answer, scope, ledger, request, _IN_THREAD, metrics.observe_prompt)
+            return await anyio.to_thread.run_sync(answer, limiter=self._threads)
         finally:
             self._in_thread.pop(scope).set()
 
@@ -168,16 +176,8 @@ class _SideService:
     def __init__(self, setup: _SideSetup) -> None:
         self.files = StoreFiles(setup.path, write=False, max_bytes=setup.max_bytes)
         store = Store(self.files)
-        self.prompts: list[tuple[int, bool]] = []
         self.shelf = DiskShelf(store)
-        self.service = Service(
-            store,
-            setup.policy,
-            _SIDE_CACHE_BYTES,
-            self.shelf,
-            lambda *prompt: self.prompts.append(prompt),
-            StoredSpaces(store),
-        )
+        self.service = Service(store, setup.policy, _SIDE_CACHE_BYTES, self.shelf, StoredSpaces(store))
 
 
 _side_service = cache(_SideService)
@@ -189,12 +189,11 @@ def _work_a_slice(
     """The reply, and what the metrics want to know of it. None if there is more to do."""
     side = _side_service(setup)
     side.files.follow()
-    side.prompts = []
+    prompts: list[tuple[int, bool]] = []
+    # A slice goes on from the last one's snapshots. Where those cannot be kept, the work is done in one go.
+    allowance = _SLICE if side.shelf.is_writable else UNLIMITED
     try:
-        # A slice goes on from the last one's snapshots. Where those cannot be kept, the work is done in one go.
-        return side.service.answer(
-            scope, ledger, request, _SLICE if side.shelf.is_writable else UNLIMITED
-        ), side.prompts
+        return side.service.answer(scope, ledger, request, allowance, lambda *prompt: prompts.append(prompt)), prompts
     except LongWork:
         return None
     finally:

@@ -224,6 +224,7 @@ class Assembler:
 
         ledger = await self._barrier.ledger(scope, request.after, answer_early if self._in_hand == 1 else None)
         if early and early.ledger == ledger:
+            metrics.PROMPT_TOKENS.observe(early.tokens)
             return early.reply
         return await self._followers.answer(scope, ledger, request)
 
