@@ -49,8 +49,10 @@ def export(
             with_streams(settings, from_log)
         return
     with opened_store(load_settings(config, store_path=store)) as opened:
-        if opened.ledger(scope) is None:
+        if (ledger := opened.ledger(scope)) is None:
             raise KeeplineError("not_found", f"the store holds no session {quoted(session)} of {quoted(agent)}")
+        if ledger.is_half_written:
+            raise KeeplineError("behind", "the store holds only part of the session, which was being written anew")
         with _written(to) as write:
             write(export_header(agent, session))
             for ref, event in enumerate(opened.events(scope), 1):

@@ -112,7 +112,7 @@ async def _void_until_ms(session: SessionInLog, store: Store, deletion: Deletion
     """The deletion's time if the log still has the very events that it removed, and otherwise 0."""
     first, kept = await anext(session.events(0), None), store.ledger(session.scope)
     # Where an erase had yet to write the session anew, the log has events that the store does not.
-    is_whole = kept is None or kept.head + kept.waiting >= kept.awaited
+    is_whole = kept is None or not kept.is_half_written
     return deletion.time_ns // 1_000_000 if first and first.time_ms in deletion.began_ms and is_whole else 0
 
 

@@ -63,6 +63,11 @@ class Ledger(msgspec.Struct, array_like=True):
         return Scope(self.agent, self.session)
 
     @property
+    def is_half_written(self) -> bool:
+        """A copy of it was promised, and some of that copy's events have yet to come."""
+        return self.head + self.waiting < self.awaited
+
+    @property
     def may_be_served(self) -> bool:
         return self.head >= self.awaited and not self.holds_erased
 

@@ -46,7 +46,7 @@ class Draft:
         """How far its store has read the log. None while a session is being written anew, and so may be in part."""
         with StoreFiles(self.place(shard), write=False, max_bytes=self._max_bytes) as files:
             store = Store(files)
-            is_settled = all(one.head + one.waiting >= one.awaited and not one.holds_erased for one in store.ledgers())
+            is_settled = not any(one.is_half_written or one.holds_erased for one in store.ledgers())
             return store.progress().events.seq if is_settled and not store.awaits_a_copy() else None
 
     def seal(self, shard: int | None, report: Callable[[int, int], None]) -> None:

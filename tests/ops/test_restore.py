@@ -247,6 +247,7 @@ def test_nor_is_one_that_no_store_had_before(shared, own_stack, agents, name, tm
         operate(stack, "replay")
         assert_it_is_withheld()
         if written:
+            assert keepline("export", "coder", name, "--store", stack.store).error.code == "behind"
             assert operate(stack, "replay", "--agent", "coder", "--session", name).status == 0
             assert_it_is_withheld()
             assert restore().status == 0
