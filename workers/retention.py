@@ -38,7 +38,17 @@ class Retention:
 
     async def _sweep(self) -> None:
         folder = Path(self._settings.export) if self._settings.export else None
+        half_written = None
         for quiet in await self._expiry.due():
-            if await expire(self._streams, quiet, folder, self._settings.erase):
+            try:
+                is_gone = await expire(self._streams, quiet, folder, self._settings.erase)
+            except KeeplineError as error:
+                if error.code != "behind":
+                    raise
+                # It stays the oldest until an operator sees to it, and must not keep all the others.
+                half_written, is_gone = half_written or error, None
+            if is_gone:
                 logger.info("forgot %s, which had been quiet for more than %s", quiet.scope, self._settings.older_than)
                 metrics.EVENTS.labels("retention").inc()
+        if half_written:
+            raise half_written

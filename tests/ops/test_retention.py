@@ -1,9 +1,11 @@
+import json
 import time
 
 import pytest
 
 from keepline.ops.stack import Stack
 from keepline.pipeline.store.shelf import DiskShelf
+from keepline.pipeline.store.tombstones import Copy
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 from keepline.workers.jetstream.expiry import Expiry, expire
@@ -161,6 +163,22 @@ def test_the_worker_forgets_continually_and_is_off_by_default(shared, tmp_path):
             eventually(lambda name=name: client.session("worker-1", name).state().head == "0")
         assert contents(kept) == ["stay"]
     assert len(list((tmp_path / "old").iterdir())) == 2
+
+
+def test_a_session_that_is_half_restored_holds_up_no_other(tmp_path):
+    async def half_restore(streams):
+        session = SessionInLog(streams, Scope("coder", "half"))
+        await session.publish_tombstone("rewritten", copy=Copy(2, "", []))
+        await streams.publish(session.scope.subject("events"), json.dumps(said("The first of two.")).encode())
+
+    (config := tmp_path / "keepline.toml").write_text('[retention]\nolder_than = "1s"\nexport = "old"\n')
+    with Stack(tmp_path / "data", environment={"KEEPLINE_CONFIG": str(config)}) as stack, connected(stack) as client:
+        on_streams(stack, half_restore)
+        client.session("coder", "whole").publish(said("go"))
+        says(stack, "retention", "forgot coder.whole")
+        says(stack, "retention", "coder.half is being written anew")
+        assert [one for one in messages(stack, "EVENTS") if one.subject.endswith(".half")]
+    assert ["_whole_" in file.name for file in (tmp_path / "old").iterdir()] == [True]
 
 
 def test_an_unclear_age_in_the_settings_is_refused():

@@ -78,7 +78,9 @@ class SessionInLog:
 
     async def export_lines(self, after: int) -> AsyncIterator[bytes]:
         if (promised := await self.promised()) and not promised.is_whole_in([one async for one in self.events(after)]):
-            raise KeeplineError("behind", "the session is being written anew. Let any erase, restore or reshard finish")
+            raise KeeplineError(
+                "behind", f"{self.scope} is being written anew. Let any erase, restore or reshard finish"
+            )
         yield export_header(*map(unescape, self.scope))
         ref = 0
         async for event in self.events(after):
