@@ -22,7 +22,7 @@ from keepline.workers.jetstream.deletions import deleted_at, deletions_since, pu
 from keepline.workers.jetstream.divergence import check_stream, divergence
 from keepline.workers.jetstream.erase import read_cleaned
 from keepline.workers.jetstream.listing import list_sessions, list_shards, sessions_in
-from keepline.workers.jetstream.rewrite import is_partly_restored
+from keepline.workers.jetstream.rewrite import is_partly_restored, joined
 from keepline.workers.jetstream.session import SessionInLog, shard_of
 from keepline.workers.jetstream.streams import Streams, through_election
 from keepline.workers.settings import Settings
@@ -128,9 +128,10 @@ async def reshard(streams: Streams, work_folder: Path, report: OnProgress) -> Re
         home, moved = await shard_of(streams, scope), 0
         if home not in shards:
             raise KeeplineError("unavailable", f"its shard, {home}, has no streams yet; start that shard's workers")
-        for shard in found[scope]:
-            if shard != home:
-                moved += await _move(SessionInLog(streams.of_shard(shard), scope), streams.of_shard(home), journal)
+        for old in (SessionInLog(streams.of_shard(shard), scope) for shard in shards if shard != home):
+            # A copy that was promised and never begun leaves no event, but backups wait for it.
+            if old.streams.shard in found[scope] or await old.promised():
+                moved += await _move(old, SessionInLog(streams.of_shard(home), scope), journal)
         return moved
 
     await for_each_session(found, move_one, report, done := Refilled())
@@ -138,13 +139,17 @@ async def reshard(streams: Streams, work_folder: Path, report: OnProgress) -> Re
     return done
 
 
-async def _move(old: SessionInLog, home: Streams, journal: Journal) -> int:
+async def _move(old: SessionInLog, home: SessionInLog, journal: Journal) -> int:
     last = await old.last_seq()
-    if await is_partly_restored(old):
-        raise KeeplineError("conflict", "its old shard has only part of it; finish writing it under the old mapping")
     # What follows the last tombstone may be only the start of a copy, if an erase was cut short.
     events = (await read_cleaned(old)).events
-    await refill(SessionInLog(home, old.scope), events, journal)
+    if await is_partly_restored(old):
+        # If a move was cut short and the mapping taken back, the session is still whole where it came from.
+        promised, at_home = await old.promised(), await home.tagged_events(await home.start())
+        if not (promised and promised.is_whole_in(at_home)):
+            raise KeeplineError("conflict", "its old shard has only part of it; finish that under the old mapping")
+        events = joined(at_home, [events])
+    await refill(home, events, journal)
     if await old.last_seq() != last:
         raise KeeplineError("conflict", "its old shard still receives events; give every server the new mapping")
     tombstone = await old.publish_tombstone("moved")

@@ -1,5 +1,6 @@
 import pytest
 
+from keepline.ops import refill
 from keepline.ops.accounts import shard_mappings
 from keepline.schemas.errors import KeeplineError
 from keepline.workers.jetstream import erase
@@ -55,3 +56,41 @@ def test_a_session_is_refused_until_it_is_whole_in_its_new_shard(tmp_path, monke
         running.start_workers("externalizer")
         client.session("coder", "other").state()
         assert_refused("quiet")
+
+
+def test_a_reshard_that_was_cut_short_can_be_taken_back(tmp_path, monkeypatch):
+    publish_copy = refill.publish_copy
+
+    async def cut_short(session, events, last):
+        await publish_copy(session, events[: int(session.scope.session)], last)
+        raise KeeplineError("unavailable", "cut short")
+
+    def change_mapping(mapping):
+        running.supervisor.stop("server")
+        running.configure(mapping)
+        running.start_server()
+
+    def run(*arguments):
+        return keepline(*arguments, "--url", running.url)
+
+    with site(tmp_path) as running, connected(running) as client:
+        running.start_workers(*CORE)
+        # Each is named after the number of its events that reach the new shard.
+        sessions = [client.session("coder", name) for name in "01"]
+        for session in sessions:
+            for text in ("one", "two"):
+                session.publish(said(text))
+        change_mapping(shard_mappings(1))
+        running.start_workers("externalizer", shard=0)
+        with monkeypatch.context() as patch:
+            patch.setattr(refill, "publish_copy", cut_short)
+            assert run("reshard", "--work", tmp_path / "work").status == 1
+
+        change_mapping("")
+        for session in sessions:
+            session.publish(said("three"))
+        assert run("reshard", "--work", tmp_path / "work", "--json").json["problems"] == []
+        for session in sessions:
+            assert run("export", "coder", session.name).status == 0
+            assert contents(session) == ["one", "two", "three"]
+        assert run("backup", tmp_path / "saved").status == 0
