@@ -126,10 +126,10 @@ class Store:
             key, _ = next(with_prefix(txn, self._tables.waiting, NUMBER.pack(ledger.number)))
             return PAIR.unpack(key)[1] > seq, ledger
 
-    def awaits_a_copy(self) -> bool:
-        """Whether a copy is promised of a session that the store has nothing of."""
+    def awaits_a_copy(self, scope: Scope | None = None) -> bool:
+        """Whether a copy is promised of this session, or of any, while the store has nothing of it."""
         with self.files.read() as txn:
-            return any(with_prefix(txn, self._tables.meta, AWAITED))
+            return any(with_prefix(txn, self._tables.meta, AWAITED + (scope_key(scope) if scope else b"")))
 
     def waiting_count(self) -> int:
         with self.files.read() as txn:

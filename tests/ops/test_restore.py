@@ -15,6 +15,7 @@ from support.operating import (
     history,
     keepline,
     messages,
+    on_streams,
     operate,
     said,
     says,
@@ -246,6 +247,8 @@ def test_nor_is_one_that_no_store_had_before(shared, own_stack, agents, name, tm
             assert restore().status == 1
         operate(stack, "replay")
         assert_it_is_withheld()
+        state = (f"keepline.state.coder.{name}", b"{}", None, 30)
+        assert b"a restore" in on_streams(stack, lambda streams: streams.requester.ask(*state))
         if written:
             assert keepline("export", "coder", name, "--store", stack.store).error.code == "behind"
             assert operate(stack, "replay", "--agent", "coder", "--session", name).status == 0

@@ -27,7 +27,7 @@ from keepline.pipeline.store.spaces import StoredSpaces
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.requests import AssembleRequest, ExpandRequest, Request
 from keepline.schemas.subjects import Scope
-from keepline.workers.assembler.read_your_writes import BEING_ERASED
+from keepline.workers.assembler.read_your_writes import BEING_WRITTEN
 from keepline.workers.runtime import metrics
 from keepline.workers.runtime.side_processes import SideProcesses
 from keepline.workers.settings import Settings
@@ -146,7 +146,7 @@ class Answerer:
     def _servable(self, scope: Scope) -> Ledger | None:
         """The session as it is now, for a request that has had to wait."""
         if (ledger := self._store.ledger(scope)) and not ledger.may_be_served:
-            raise KeeplineError("behind", BEING_ERASED)
+            raise KeeplineError("behind", BEING_WRITTEN)
         return ledger
 
     def _drop_forgotten(self) -> None:

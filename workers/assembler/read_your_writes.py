@@ -17,7 +17,7 @@ from keepline.workers.assembler.readiness import Readiness
 from keepline.workers.jetstream.streams import Streams
 from keepline.workers.jetstream.wakeup import Wakeup
 
-BEING_ERASED = "the session is being written anew, without a value that was erased"
+BEING_WRITTEN = "the session is being written anew, by an erase, a restore or a reshard"
 # Only for a wake-up that was lost, or a sequence that belongs to another session.
 _LOOK_AGAIN_SECONDS = 0.25
 
@@ -90,8 +90,8 @@ class WriteBarrier:
             elif self._closed:
                 raise KeeplineError("behind", self._closed)
             elif time.monotonic() >= deadline:
-                if ledger and not ledger.may_be_served:
-                    raise KeeplineError("behind", BEING_ERASED)
+                if (ledger and not ledger.may_be_served) or self._store.awaits_a_copy(scope):
+                    raise KeeplineError("behind", BEING_WRITTEN)
                 raise self._behind(seq)
             else:
                 await self._next_commit(scope)
