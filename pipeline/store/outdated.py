@@ -15,6 +15,7 @@ from keepline.pipeline.session.membership import erases_briefs
 from keepline.pipeline.store.tombstones import Copy
 from keepline.schemas import headers, jsontext
 from keepline.schemas.bodies import DeliveredShare
+from keepline.schemas.erasure import MARKER
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.subjects import Scope
 
@@ -83,7 +84,10 @@ def _with_bodies(events: list[LoggedEvent], bodies: dict[int, bytes]) -> list[Lo
 
 
 def _is_one_event(old: LoggedEvent, new: LoggedEvent) -> bool:
-    return merged([old], [new]) is None or _moment(old) == _moment(new)
+    # Several events may have one time, and an id changes only by losing a value.
+    new_id = new.headers.get(headers.ID, "")
+    has_its_id = new_id == old.headers.get(headers.ID, "") or MARKER in new_id
+    return has_its_id and (old.sha256 == new.sha256 or _moment(old) == _moment(new))
 
 
 def _moment(event: LoggedEvent) -> str:
