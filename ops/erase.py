@@ -9,7 +9,7 @@ from keepline.schemas.erasure import MARKER, describe, text_without_erased
 from keepline.schemas.errors import KeeplineError
 from keepline.schemas.limits import MAX_ERASED_VALUES
 from keepline.schemas.subjects import Scope
-from keepline.workers.jetstream.erase import erase, read_cleaned
+from keepline.workers.jetstream.erase import check_erasable, erase, read_cleaned
 from keepline.workers.jetstream.forget import find_session
 from keepline.workers.jetstream.holders import in_log
 from keepline.workers.jetstream.session import SessionInLog
@@ -46,6 +46,7 @@ async def _erase_from(found: list[SessionInLog], value: str) -> Tombstones:
 
 async def _announced(session: SessionInLog, value: str) -> Erased:
     """The session's `erase` event comes first, so that hosts stop sending the value while the rest is done."""
+    await check_erasable(session)
     known = erasures_in((await read_cleaned(session)).events)
     if erased := next((one for one in known if _is_of(one, value)), None):
         return erased

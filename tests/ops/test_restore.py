@@ -203,7 +203,7 @@ def test_a_session_that_is_half_restored_is_neither_served_nor_saved(own_stack, 
         session.publish(said("one"))
         snapshot = keepline("backup", tmp_path / "saved", "--url", stack.url, "--json").json["path"]
         api(stack, "STREAM.PURGE.EVENTS", {"filter": "keepline.events.coder.s"})
-        session.publish(said("two"))
+        session.publish(said("the second one"))
         session.state()
         with monkeypatch.context() as patch:
             patch.setattr(refill, "publish_copy", cut_short)
@@ -213,9 +213,12 @@ def test_a_session_that_is_half_restored_is_neither_served_nor_saved(own_stack, 
         monkeypatch.setattr(snapshots, "_ATTEMPTS", 1)
         for source in (("--url", stack.url), ("--store", stack.store)):
             assert keepline("backup", tmp_path / "saved", *source).error.code == "behind"
+        # An erase writes the session anew, and would pass the part off as the whole.
+        erased = keepline("erase", "coder", "s", "--yes", "--url", stack.url, input="the second one\n")
+        assert erased.error and "finish its `keepline restore`" in erased.error.message
         # The log has all that the snapshot has, and this run knows nothing of the first.
         assert restore("second").json["events"] == 2
-        assert contents(session) == ["one", "two"]
+        assert contents(session) == ["one", "the second one"]
 
 
 @pytest.mark.parametrize("written", [0, 1])

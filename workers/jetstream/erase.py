@@ -16,7 +16,7 @@ from keepline.schemas.errors import KeeplineError
 from keepline.schemas.headers import PART
 from keepline.schemas.stream_messages import StreamMessage
 from keepline.workers.jetstream.forget import STRAGGLER_SECONDS
-from keepline.workers.jetstream.rewrite import holds, joined, publish_copy, read_copies
+from keepline.workers.jetstream.rewrite import holds, is_partly_restored, joined, publish_copy, read_copies
 from keepline.workers.jetstream.session import SessionInLog
 
 _ATTEMPTS = 12
@@ -60,8 +60,17 @@ async def read_cleaned(session: SessionInLog, ordered: Erased | None = None, wit
     return Cleaned(events, changed, [erased.salt for erased in everywhere], withdrawals, is_due)
 
 
+async def check_erasable(session: SessionInLog) -> None:
+    """Writing a half-restored session anew would pass its part off as the whole."""
+    if await is_partly_restored(session):
+        raise KeeplineError(
+            "conflict", f"{session.scope} is not whole; finish its `keepline restore` or `reshard` first"
+        )
+
+
 async def erase(session: SessionInLog, ordered: Erased | None = None, withdrawal: str = "") -> int:
     """Write the session anew if it holds an erased value. Returns the sequence of the tombstone before its events."""
+    await check_erasable(session)
     for attempt in range(_ATTEMPTS):
         # Two workers that do this at once must not keep spoiling each other's copy.
         await anyio.sleep(random.uniform(0, _PAUSE_SECONDS * attempt**2))
