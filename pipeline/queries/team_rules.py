@@ -81,7 +81,7 @@ def source_of(scope: Scope) -> str:
     return _digest(str(scope))
 
 
-class Offer(NamedTuple):
+class ParentRules(NamedTuple):
     """What a parent has for its followers."""
 
     source: str
@@ -92,7 +92,7 @@ class Offer(NamedTuple):
     after: int
 
     @classmethod
-    def of(cls, follower: Ledger, follow: Follow, parent: Scope, state: State) -> "Offer":
+    def of(cls, follower: Ledger, follow: Follow, parent: Scope, state: State) -> "ParentRules":
         first_ms = state.first_ms or 0
         # The ref in a `follow` is not one of a session that has taken the parent's name since.
         is_newer = 0 < follower.tally.followed_ms < first_ms
@@ -107,7 +107,7 @@ class Offer(NamedTuple):
         return bool(self.giver) and rule.giver != self.giver and rule.giver.startswith(f"{self.source}@")
 
 
-def taken_back(follower: Ledger, own: Sequence[TeamRule], offer: Offer) -> list[TeamRule]:
+def taken_back(follower: Ledger, own: Sequence[TeamRule], offer: ParentRules) -> list[TeamRule]:
     """The rules that a follower has from this parent, and that the parent no longer has.
 
     A namesake's rule is not this parent's to take back, unless it states the same. The old copy then makes way for a
@@ -129,7 +129,7 @@ def retraction(rule: TeamRule) -> tuple[bytes, dict[str, str]]:
     return jsontext.dumps(Target(rule.ref)), {headers.KIND: "retract", headers.ID: _TAKEN_BACK_ID + rule.ref}
 
 
-def deliveries(follower: Ledger, own: Sequence[TeamRule], offer: Offer) -> list[tuple[bytes, dict[str, str]]]:
+def deliveries(follower: Ledger, own: Sequence[TeamRule], offer: ParentRules) -> list[tuple[bytes, dict[str, str]]]:
     """The events that bring a follower up to date with what its parent has heard.
 
     Usually the follower has the start of the parent's list, and gets the rest. After an edit of the parent's

@@ -71,7 +71,7 @@ class Followers:
         parent = Scope.named(own.follows.agent or "", own.follows.session)
         check_one_team(self._teams, unescape(scope.agent), unescape(parent.agent))
         parents = await self._transport.ask(parent, "state", StateRequest(rules_for=[*asking, source]), State)
-        offer = team_rules.Offer.of(ledger, own.follows, parent, parents)
+        offer = team_rules.ParentRules.of(ledger, own.follows, parent, parents)
         # A parent that has expired or been forgotten has taken nothing back, and its followers still need their rules.
         gone = team_rules.taken_back(ledger, own.rules, offer) if parents.head != "0" else []
         kept, seq = [rule for rule in own.rules if rule not in gone], 0

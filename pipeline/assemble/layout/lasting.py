@@ -13,7 +13,7 @@ from keepline.pipeline.assemble import eviction_rules as rules
 from keepline.pipeline.assemble.blocks import Block, Entry, cost_of, entries_in
 from keepline.pipeline.assemble.layout import limits, shorten
 from keepline.pipeline.assemble.layout.dialogue import OutcomeSizes
-from keepline.pipeline.assemble.layout.losses import WHY
+from keepline.pipeline.assemble.layout.gave_way import WHY
 from keepline.pipeline.assemble.layout.sources import Sources
 from keepline.pipeline.record.lasting import Keep, Place
 from keepline.pipeline.record.structure import Structure

@@ -9,8 +9,8 @@ from keepline.pipeline.assemble.frame import Frame
 from keepline.pipeline.assemble.layout import limits
 from keepline.pipeline.assemble.layout.contest import Chosen, Contest, protect
 from keepline.pipeline.assemble.layout.dialogue import OutcomeSizes, dialogue
+from keepline.pipeline.assemble.layout.gave_way import what_gave_way
 from keepline.pipeline.assemble.layout.lasting import keep_lasting
-from keepline.pipeline.assemble.layout.losses import losses
 from keepline.pipeline.assemble.layout.plan import Plan
 from keepline.pipeline.assemble.layout.sources import Sources, system_text
 from keepline.pipeline.assemble.layout.work_log import WorkLog
@@ -95,7 +95,7 @@ def _plan(
     considered: list[Block],
     chosen: Chosen,
 ) -> Plan:
-    warnings, reasons = losses(structure.lasting, sources.keeps, shown)
+    warnings, reasons = what_gave_way(structure.lasting, sources.keeps, shown)
     for block in considered:
         for entry in block.entries:
             if block.why_gone or entry.replaced_by:

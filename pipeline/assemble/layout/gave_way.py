@@ -11,12 +11,12 @@ _WHY_PASSING = "its task had ended, or no person wrote it, and newer requests to
 _REFS_IN_WARNING = 12
 
 
-class Losses(NamedTuple):
+class GaveWay(NamedTuple):
     warnings: tuple[str, ...]
     reasons: dict[Place, str]
 
 
-def losses(lasting: Lasting, keeps: dict[Place, Keep], blocks: Sequence[Block]) -> Losses:
+def what_gave_way(lasting: Lasting, keeps: dict[Place, Keep], blocks: Sequence[Block]) -> GaveWay:
     """An item gave way if the blocks do not show it whole. A passing one counts for its rules alone."""
     marks = lasting.marks
     passing = [place for place, mark in marks.items() if mark.keep == "passing"]
@@ -34,4 +34,4 @@ def losses(lasting: Lasting, keeps: dict[Place, Keep], blocks: Sequence[Block]) 
     if count:
         latest = f"; the latest are refs {', '.join(refs[-_REFS_IN_WARNING:])}" if refs else ""
         warnings.append(f"{count} lasting items did not fit the budget and gave way{latest}")
-    return Losses(tuple(warnings), dict.fromkeys(passing, _WHY_PASSING) | gave_way)
+    return GaveWay(tuple(warnings), dict.fromkeys(passing, _WHY_PASSING) | gave_way)
