@@ -40,7 +40,11 @@ async def watch_status(
 
     for session in itertools.count():
         failed_before, begun = await fails(session), faults_begun()
-        passed = await status_passes()
+        try:
+            passed = await status_passes()
+        except KeeplineError:
+            # The command fails too if its own server is silent, as a frozen one is.
+            passed = False
         record.checks += 1
         record.failed += not passed
         if failed_before and passed and await fails(session) and begun == faults_begun():

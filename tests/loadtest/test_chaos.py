@@ -104,6 +104,24 @@ async def test_the_checker_sees_a_status_that_passes_while_turns_fail(turns_work
     assert (record.checks, record.passed_while_turns_failed) == (1, false_passes)
 
 
+@pytest.mark.anyio
+async def test_a_status_that_gets_no_answer_has_failed_and_the_watch_goes_on(monkeypatch):
+    record = status_check.StatusRecord()
+    monkeypatch.setattr(status_check, "_PAUSE_SECONDS", 0)
+
+    async def take_turn(session):
+        if session == 2:
+            two_rounds.cancel()
+            await anyio.sleep_forever()
+
+    async def status_passes():
+        raise KeeplineError("unavailable", "no reply")
+
+    with anyio.CancelScope() as two_rounds:
+        await status_check.watch_status(take_turn, status_passes, lambda: 0, record)
+    assert (record.checks, record.failed) == (2, 2)
+
+
 def test_a_seed_fixes_the_faults():
     first, again, other = (faults.plan(seed, 1000, 3, [0, 1], 2) for seed in (1, 1, 2))
     assert first == again != other
