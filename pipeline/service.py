@@ -197,6 +197,7 @@ class Service:
             path=ledger.path,
             erased=ledger.erased,
             space=ledger.space or None,
+            first_ms=ledger.tally.first_ms if request.rules_for else None,
         )
 
 

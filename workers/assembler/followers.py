@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from keepline.bus.transport import Transport, read_reply
+from keepline.bus.transport import Transport
 from keepline.pipeline.queries import team_rules
 from keepline.pipeline.session.ledger import Ledger
 from keepline.pipeline.shares import Teams, check_one_team
@@ -38,12 +38,6 @@ class Followers:
 
     async def answer(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         """The reply to any request, after the delivery of the rules that it should reflect."""
-        reply = await self._answer_with_rules(scope, ledger, request)
-        if ledger and isinstance(request, StateRequest) and request.rules_for:
-            return jsontext.dumps(msgspec.structs.replace(read_reply(reply, State), first_ms=ledger.tally.first_ms))
-        return reply
-
-    async def _answer_with_rules(self, scope: Scope, ledger: Ledger | None, request: Request) -> bytes:
         is_prompt = type(request) is AssembleRequest and request.at is None
         asking = request.rules_for if isinstance(request, StateRequest) else None
         if not (ledger and ledger.follows and (is_prompt or asking is not None)):
