@@ -4,7 +4,6 @@ A result of recall may quote anything that the session could read by then, an ea
 copy on, all such results go. The model can ask again for whatever is still there.
 """
 
-import hashlib
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -78,9 +77,7 @@ def without_withdrawn(events: Sequence[LoggedEvent], ordered: Collection[str]) -
             done = jsontext.dumps(Withdrawal(quiet_since_ms=order.quiet_since_ms))
             # The session is served until it is written anew, so a recall after the event may quote a copy too.
             for position, body in {**emptied(result, set(order.refs)), at: done}.items():
-                # Its tag quotes it, so it is classified again.
-                new = result[position - 1]._replace(body=body, sha256=hashlib.sha256(body).digest(), tag=None)
-                result[position - 1] = new
+                result[position - 1] = result[position - 1].with_body(body)
     return result
 
 

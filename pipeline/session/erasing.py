@@ -72,8 +72,7 @@ def cleaned(events: Sequence[LoggedEvent], everywhere: Sequence[Erased] = ()) ->
                 body += b" "
             identities.add(identity)
         if (new_headers, body) != (event.headers, event.body):
-            # Its tag quotes it, so it is classified again.
-            event = event._replace(headers=new_headers, body=body, sha256=hashlib.sha256(body).digest(), tag=None)
+            event = event.with_body(body)._replace(headers=new_headers)
         result.append(event)
         own += [new for new in erasures_in([event]) if new not in own and len(own) < MAX_ERASED_VALUES]
     return result

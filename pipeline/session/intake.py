@@ -97,6 +97,10 @@ class LoggedEvent(NamedTuple):
     # In place of the body, if the memory had it ready.
     packed: Packed | None = None
 
+    def with_body(self, body: bytes) -> "LoggedEvent":
+        """Its tag quotes the old body, so it has none, and is classified again."""
+        return self._replace(body=body, sha256=hashlib.sha256(body).digest(), tag=None)
+
 
 class Upload:
     """The pieces of one event. A piece that is sent again replaces the earlier one."""

@@ -3,7 +3,6 @@
 The source still has that text, and the log has only hints of what it was. So nothing is restored that might hold it.
 """
 
-import hashlib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
@@ -76,11 +75,7 @@ def _cannot(cause: str) -> KeeplineError:
 
 
 def _with_bodies(events: list[LoggedEvent], bodies: dict[int, bytes]) -> list[LoggedEvent]:
-    # A tag quotes its event, so that is classified again.
-    return [
-        event._replace(body=bodies[at], sha256=hashlib.sha256(bodies[at]).digest(), tag=None) if at in bodies else event
-        for at, event in enumerate(events, 1)
-    ]
+    return [event.with_body(bodies[at]) if at in bodies else event for at, event in enumerate(events, 1)]
 
 
 def _is_one_event(old: LoggedEvent, new: LoggedEvent) -> bool:
