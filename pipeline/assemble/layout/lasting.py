@@ -1,8 +1,6 @@
 """Which lasting items a layout keeps. When they alone outgrow the budget they give way, group by group."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple, get_args
 
@@ -96,12 +94,10 @@ class _Offers:
         # The offer that has paid for each block, by its key, and for each outcome, by its exchange's number.
         self._payers: dict[object, Place] = {}
         self.cost, used = 0, dict.fromkeys(get_args(Keep), 0)
-        by_weight = defaultdict[float, list[tuple[Place, Keep]]](list)
-        for place in newest_first:
-            keep = keeps.get(place, "")
-            by_weight[self._weights.get(place[0], 0) if keep == "human" else 0].append((place, keep))
         with_rules = {*self._standing, *self._of_pins}
-        for place, keep in chain.from_iterable(by_weight[weight] for weight in sorted(by_weight, reverse=True)):
+        # Heaviest first, and then newest first.
+        for place in sorted(newest_first, key=lambda place: self._weight_of(place, keeps.get(place, "")), reverse=True):
+            keep = keeps.get(place, "")
             if keep and keep != "opening" and (used[keep] <= most or place in self._spared or keep == "state"):
                 used[keep] += self._offer_whole(place)
             elif place[0] in with_rules and keep != "opening":
@@ -198,11 +194,13 @@ class _Offers:
             entry = shorten.to_rules(self._frame, block, entry, sentences)
         self._add(block, entry)
 
+    def _weight_of(self, place: Place, keep: Keep) -> float:
+        return self._weights.get(place[0], 0) if keep == "human" else 0
+
     def _add(self, bare: Block, entry: Entry) -> int:
         place, mark = entry.place, self._marks.get(entry.place)
         asks = mark.exchange if mark and mark.is_request else None
-        weight = self._weights.get(place[0], 0) if entry.keep == "human" else 0
-        offer = self._offers[place] = _Offer(place, bare, entry, asks, weight)
+        offer = self._offers[place] = _Offer(place, bare, entry, asks, self._weight_of(place, entry.keep))
         offer.price = entry.cost - sum([one.cost for one in bare.entries if one.place == place])
         for shared, cost in ((bare.key, bare.cost), (offer.asks, self._outcomes.cost(offer.asks))):
             if (payer := self._payers.setdefault(shared, place)) == place or payer not in self._offers:
